@@ -1,0 +1,1 @@
+"""Implementations of distance, top-k and vote. `protocol` says what each must provide."""

@@ -1,0 +1,62 @@
+"""The numpy backend: the tiled search on NumPy. It needs no compiler."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from ..arrays import Array
+from ..metrics import Metric
+from .host import HostBackend
+from .protocol import Searcher
+from .tiled import screen, search, vote
+
+# 2²¹ float32 scores stay in a last-level cache between the product and the comparison.
+DEVICE = search.Device(
+    xp=np,
+    upload=np.asarray,
+    download=np.asarray,
+    precisions=(screen.FLOAT32, screen.FLOAT64),
+    tile_pairs=2**21,
+    chunk_values=2**17,
+)
+
+_blas = functools.cache(lambda: ThreadpoolController().select(user_api="blas"))
+_limiting = threading.Lock()
+
+
+@contextlib.contextmanager
+def _blas_threads(threads: int) -> Iterator[None]:
+    """Lower BLAS's thread count. It is process-wide, so one search at a time may change it."""
+    excess = any(library.num_threads > threads for library in _blas().lib_controllers)
+    with contextlib.ExitStack() as stack:
+        if excess and _limiting.acquire(blocking=False):
+            stack.callback(_limiting.release)
+            stack.enter_context(_blas().limit(limits=threads))
+        yield
+
+
+class _Searcher(search.TiledSearcher):
+    def search(self, queries: Array, k: int, threads: int) -> tuple[Array, Array]:
+        with _blas_threads(threads):
+            return super().search(queries, k, threads)
+
+
+class NumpyBackend(HostBackend):
+    name = "numpy"
+
+    def describe(self) -> str:
+        libraries = sorted({library.internal_api for library in _blas().lib_controllers})
+        return f"CPU, tiled matmul ({', '.join(libraries) or 'built-in BLAS'})"
+
+    def least_memory(self, features: int, k: int) -> int:
+        return search.least_memory(features, k)
+
+    def prepare(self, rows: Array, metric: Metric, memory: int, threads: int) -> Searcher:
+        return _Searcher(DEVICE, rows, metric, memory)
+
+    def vote(self, codes: Array, weights: Array | None, classes: int) -> Array:
+        return vote.tally(np, codes, weights, classes)

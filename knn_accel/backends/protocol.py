@@ -1,0 +1,52 @@
+"""What a backend provides. Validation, batching, weighting and labels are written once, above."""
+
+from typing import Any, Protocol
+
+from ..arrays import Array
+from ..metrics import Metric
+
+
+class BackendUnavailableError(RuntimeError):
+    """A backend cannot run here. The message gives the reason and the remedy."""
+
+
+class Searcher(Protocol):
+    """Training rows made ready for one metric. Immutable, so threads may share it."""
+
+    def batch_size(self, threads: int) -> int:
+        """How many queries a call needs to run at full speed."""
+
+    def search(self, queries: Array, k: int, threads: int) -> tuple[Array, Array]:
+        """Float64 ranks and int64 indices on the device, (queries, k), sorted by (rank, index).
+
+        `queries` has at least one row, of any numeric dtype and layout, and is already checked.
+        """
+
+
+class Backend(Protocol):
+    """One way to search. Its constructor raises `BackendUnavailableError` if it cannot run."""
+
+    name: str
+    xp: Any
+    """The namespace of the arrays that `Searcher.search` returns."""
+
+    def describe(self) -> str:
+        """The device and kernel in use, in a few words."""
+
+    def to_device(self, array: Array) -> Array:
+        """`array` in `xp`, copied only if it is elsewhere."""
+
+    def to_host(self, array: Array) -> Array:
+        """`array` in NumPy, copied only if it is elsewhere."""
+
+    def free_memory(self) -> int:
+        """Bytes free on the device."""
+
+    def least_memory(self, features: int, k: int) -> int:
+        """The smallest `memory` with which a searcher can find k neighbours."""
+
+    def prepare(self, rows: Array, metric: Metric, memory: int, threads: int) -> Searcher:
+        """A searcher that holds and uses at most `memory` bytes, apart from what it returns."""
+
+    def vote(self, codes: Array, weights: Array | None, classes: int) -> Array:
+        """Float64 tallies, (queries, classes), of int64 `codes`, added in neighbour order."""

@@ -1,0 +1,77 @@
+"""The contract's float64 formula in array code.
+
+Features lie along the first axis, so that each step of the fixed summation order is one long
+elementwise add. `sum` and `einsum` are no use here: their order depends on layout and library.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...arrays import Array, spans
+from ...metrics import PARTIAL_SUMS, RESCALE, SAFE_SQUARED_NORM, Metric, Primitive
+
+
+def _reduce(terms: Callable[[slice], Array], features: int, combine: Any) -> Array:
+    """Combine `terms` of each eight features in the contract's order. They are overwritten."""
+    blocks = spans(features, PARTIAL_SUMS)
+    partial = terms(next(blocks))
+    for block in blocks:
+        head = partial[: block.stop - block.start]
+        combine(head, terms(block), out=head)
+    for gap in (1, 2, 4):  # a partial sum that no feature reached would add nothing
+        right = partial[gap :: 2 * gap]
+        left = partial[:: 2 * gap][: len(right)]
+        combine(left, right, out=left)
+    return partial[0]
+
+
+def _power(xp: Any, gaps: Array, metric: Metric) -> Array:
+    if not metric.whole_power:
+        return xp.power(gaps, metric.p, out=gaps)
+    result = gaps.copy()
+    for bit in f"{metric.whole_power:b}"[1:]:
+        result *= result
+        if bit == "1":
+            result *= gaps
+    return result
+
+
+def _squared_norms(xp: Any, points: Array) -> Array:
+    columns = points.T
+    return _reduce(lambda block: columns[block] * columns[block], len(columns), xp.add)
+
+
+def as_points(xp: Any, rows: Array, metric: Metric) -> Array:
+    """A float64 copy of `rows`, normalised for cosine. There a zero vector becomes NaNs."""
+    points = rows.astype(xp.float64, order="C")
+    if metric.unit_rows:
+        with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+            squared = _squared_norms(xp, points)
+            large, small = squared > SAFE_SQUARED_NORM, squared < 1 / SAFE_SQUARED_NORM
+            if (large | small).any():
+                points *= xp.where(large, 1 / RESCALE, xp.where(small, RESCALE, 1.0))[:, None]
+                squared = _squared_norms(xp, points)
+            points /= xp.sqrt(squared)[:, None]
+    return points
+
+
+def exact_ranks(xp: Any, metric: Metric, queries: Array, rows: Array) -> Array:
+    """Ranks between points whose first axis is the features and whose other axes broadcast."""
+
+    def terms(block: slice) -> Array:
+        if metric.primitive is Primitive.PRODUCTS:
+            return queries[block] * rows[block]
+        gaps = queries[block] - rows[block]
+        if metric.primitive is Primitive.SQUARES:
+            return xp.multiply(gaps, gaps, out=gaps)
+        xp.abs(gaps, out=gaps)
+        return _power(xp, gaps, metric) if metric.primitive is Primitive.POWERS else gaps
+
+    combine = xp.maximum if metric.primitive is Primitive.MAXIMUM else xp.add
+    with np.errstate(under="ignore"):
+        total = _reduce(terms, len(queries), combine)
+        if metric.unit_rows:
+            return xp.where(xp.isnan(total), 1.0, xp.minimum(total * 0.5, 2.0))
+    return 0.0 - total if metric.primitive is Primitive.PRODUCTS else total

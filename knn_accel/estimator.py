@@ -1,0 +1,111 @@
+"""What scikit-learn estimators over an `Index` share: fitting, querying and pickling."""
+
+from numbers import Integral
+from typing import Any
+
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from .arrays import Array, as_table
+from .index import Index, Settings
+from .metrics import Metric, resolve_metric
+from .queries import Neighbours, Question, ask
+from .resources import parse_memory_limit, thread_count
+
+PICKLE_FORMAT = 1
+
+
+def check_count(value: Any, name: str) -> int:
+    """A number of neighbours."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
+        raise ValueError(f"{name} must be a positive integer, got {value!r}.")
+    return int(value)
+
+
+class SearchEstimator(BaseEstimator):
+    """An estimator whose fitted state is an index. Subclasses own the parameters named here."""
+
+    metric: Any
+    p: Any
+    backend: str
+    n_jobs: int | None
+    memory_limit: int | str | None
+    progress: bool
+
+    _index: Index
+    _fitted_metric: tuple[str, float]
+
+    @property
+    def backend_(self) -> str:
+        """The name of the backend that queries run on."""
+        check_is_fitted(self)
+        return self._index.backend(self._settings()).name
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_index")
+
+    def _metric_parameters(self) -> tuple[Any, Any]:
+        """The name and p to hand to `resolve_metric`."""
+        return self.metric, self.p
+
+    def _metric(self) -> Metric:
+        return resolve_metric(*self._metric_parameters())
+
+    def _settings(self) -> Settings:
+        memory_limit = parse_memory_limit(self.memory_limit)
+        return Settings(self.backend, thread_count(self.n_jobs), memory_limit, bool(self.progress))
+
+    def _fit_index(self, X: Any, rows: Array, k: int, held: int = 0) -> None:
+        """Index `rows`, the table of X. If this raises, the estimator is as it was."""
+        index = Index(rows, self._metric(), held)
+        index.prepare(self._settings(), min(k, len(rows)))
+        self._check_columns(X, rows, reset=True)
+        name, p = self._metric_parameters()
+        self._index, self._fitted_metric = index, (name, float(p))
+
+    def _check_columns(self, X: Any, table: Array, reset: bool) -> None:
+        named = hasattr(X, "columns")
+        plain = not (reset or named or hasattr(self, "feature_names_in_"))
+        if not plain or table.shape[1] != self.n_features_in_:  # else skip its 100 µs
+            validate_data(self, X if named else table, reset=reset, skip_check_array=True)
+
+    def _queries(self, X: Any) -> Array | None:
+        """The table of X (None for leave-one-out), if this model can answer for it."""
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        if self._metric_parameters() != self._fitted_metric:
+            fitted = "metric={!r}, p={:g}".format(*self._fitted_metric)
+            raise ValueError(
+                f"metric or p changed after the model was fitted with {fitted}. Call fit again."
+            )
+        if X is None:
+            return None
+        table = as_table(X, allow_empty=True)
+        self._check_columns(X, table, reset=False)
+        return table
+
+    def _ask(self, X: Any, k: int, question: Question) -> tuple[Any, ...]:
+        queries = self._queries(X)
+        return ask(self._index, queries, k, self._settings(), question, like=X)
+
+    def _kneighbors(self, X: Any, k: int, return_distance: bool) -> Any:
+        results = self._ask(X, k, Neighbours(with_distances=bool(return_distance)))
+        return results if return_distance else results[0]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Built-in types and host arrays only, so no internal class is part of the format."""
+        state = {**self.__dict__, "_format": PICKLE_FORMAT}
+        if index := state.pop("_index", None):
+            state["_rows"] = {"rows": index.rows, "held": index.held, "magnitude": index.magnitude}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        if (version := state.pop("_format")) > PICKLE_FORMAT:
+            raise ValueError(
+                f"This model was pickled in format {version} by a newer knn_accel. This release "
+                f"reads up to format {PICKLE_FORMAT}: upgrade it."
+            )
+        if stored := state.pop("_rows", None):
+            state["_index"] = Index(metric=resolve_metric(*state["_fitted_metric"]), **stored)
+        self.__dict__.update(state)

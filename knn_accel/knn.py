@@ -1,0 +1,170 @@
+"""The `KNN` facade."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from .arrays import Array, as_table
+from .estimator import SearchEstimator, check_count
+from .labels import Labels, as_labels, encode_labels
+from .queries import Vote
+from .weights import Weighting, resolve_weighting
+
+
+class KNN(ClassifierMixin, SearchEstimator):
+    """Exact k-nearest-neighbour search and classification.
+
+    Results are the same on every backend. Neighbours are ordered by distance, then by training
+    index, and a tied vote goes to the first class in `classes_`. Every parameter except `metric`
+    and `p` can be changed without a refit.
+
+    Parameters
+    ----------
+    k : int, default=10
+        The number of neighbours.
+    metric : str, default="euclidean"
+        "euclidean", "manhattan", "chebyshev", "minkowski", "cosine" or "inner_product" (the
+        negated dot product).
+    p : float, default=2
+        The power of "minkowski". Other metrics ignore it.
+    weights : str or callable, default="uniform"
+        "uniform"; "distance" for 1/d; "softmax" for exp(−d / `temperature`); or a function from
+        NumPy distances of shape (queries, k) to weights, which treats each row on its own.
+    temperature : float, default=0.07
+        The temperature of "softmax".
+    backend : str, default="auto"
+        "numpy", "numba", or "auto" for the fastest usable one at the training set's size. A named
+        backend that cannot run raises `RuntimeError`.
+    n_jobs : int, optional
+        CPU threads; −1 is all. The default is ``NUMBA_NUM_THREADS``, else ``OMP_NUM_THREADS``,
+        else all.
+    memory_limit : int or str, optional
+        The most that the model may allocate on its device, in bytes or as a size such as "2GB",
+        apart from the arrays that it returns. The default is half of what is free.
+    progress : bool, default=False
+        Show a progress bar during queries.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The sorted labels. A model fitted without labels has none.
+    backend_ : str
+        The backend in use.
+    n_features_in_ : int
+    feature_names_in_ : ndarray
+        Only after a fit on a frame whose column names are strings.
+
+    Examples
+    --------
+    >>> model = KNN(k=3).fit([[0], [1], [2], [8], [9]], ["low", "low", "low", "high", "high"])
+    >>> model.predict([[1.5], [7]]).tolist()
+    ['low', 'high']
+    >>> model.kneighbors([[7]], k=2)
+    (array([[1., 2.]]), array([[3, 4]]))
+    """
+
+    def __init__(
+        self,
+        k: int = 10,
+        *,
+        metric: str = "euclidean",
+        p: float = 2,
+        weights: str | Callable[[Any], Any] = "uniform",
+        temperature: float = 0.07,
+        backend: str = "auto",
+        n_jobs: int | None = None,
+        memory_limit: int | str | None = None,
+        progress: bool = False,
+    ) -> None:
+        self.k = k
+        self.metric = metric
+        self.p = p
+        self.weights = weights
+        self.temperature = temperature
+        self.backend = backend
+        self.n_jobs = n_jobs
+        self.memory_limit = memory_limit
+        self.progress = progress
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Index the training rows.
+
+        The model refers to an array X instead of copying it, and also holds data packed from it.
+        After changing X, fit again.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, features)
+        y : array-like of shape (rows,), optional
+            Class labels. Without them the model can search but not predict.
+        """
+        k = check_count(self.k, "k")
+        self._weighting()
+        rows = as_table(X, allow_empty=False)
+        labels = None if y is None else encode_labels(y, len(rows))
+        self._fit_index(X, rows, k, held=labels.codes.nbytes if labels else 0)
+        if labels:
+            self.classes_, self._codes = labels
+        elif hasattr(self, "classes_"):
+            del self.classes_, self._codes
+        return self
+
+    def kneighbors(self, X: Any = None, k: int | None = None, return_distance: bool = True) -> Any:
+        """Find each query's nearest training rows, nearest first.
+
+        Parameters
+        ----------
+        X : array-like of shape (queries, features), optional
+            By default, each training row with its own index left out.
+        k : int, optional
+            By default, the model's.
+        return_distance : bool, default=True
+
+        Returns
+        -------
+        distances : float64 array of shape (queries, k)
+            Only with `return_distance`.
+        indices : int64 array of shape (queries, k)
+        """
+        return self._kneighbors(X, check_count(self.k if k is None else k, "k"), return_distance)
+
+    def predict(self, X: Any = None) -> Array:
+        """The class that wins each query's vote. `X=None` is leave-one-out."""
+        return self._vote(X, shares=False)
+
+    def predict_proba(self, X: Any = None) -> Array:
+        """Each class's share of the vote, in the order of `classes_`. `X=None` is leave-one-out."""
+        return self._vote(X, shares=True)
+
+    def score(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> float:
+        """Accuracy. `X=None` is leave-one-out, where `y` defaults to the training labels."""
+        classes, codes = self._labels()
+        if y is None and X is not None:
+            raise ValueError("score(X) needs y, the true labels of X.")
+        queries = self._queries(X)
+        truth = classes[codes] if y is None else as_labels(y, len(codes if X is None else queries))
+        return float(accuracy_score(truth, self.predict(X), sample_weight=sample_weight))
+
+    def _weighting(self) -> Weighting:
+        return resolve_weighting(self.weights, self.temperature, self._metric())
+
+    def _labels(self) -> Labels:
+        if not hasattr(self, "classes_"):
+            check_is_fitted(self)
+            raise ValueError(
+                "This model was fitted without labels, so it can only search. Call fit(X, y)."
+            )
+        return Labels(self.classes_, self._codes)
+
+    def _vote(self, X: Any, shares: bool) -> Array:
+        question = Vote(self._labels(), self._weighting(), shares)
+        return self._ask(X, check_count(self.k, "k"), question)[0]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = False
+        return tags

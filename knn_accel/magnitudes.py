@@ -1,0 +1,72 @@
+"""Refuse values that have no distance: NaN, infinity, and sizes that overflow float64."""
+
+import math
+
+import numpy as np
+
+from .arrays import Array, spans
+from .metrics import Metric, Primitive
+
+# Small enough that the second of min and max reads from cache, and that Ctrl-C is prompt.
+CHUNK_VALUES = 2**17
+# Just short of overflow, which leaves room for the rounding in any sum.
+LARGEST_RANK = np.finfo(np.float64).max * (1 - 2.0**-20)
+
+
+def _chunks(table: Array) -> list[slice]:
+    return list(spans(len(table), max(1, CHUNK_VALUES // table.shape[1])))
+
+
+def _chunk_magnitude(chunk: Array) -> float:
+    if chunk.dtype == np.float16:  # NumPy compares halves slowly; their bits sort the same way
+        bits = (chunk.view(np.uint16) & 0x7FFF).max()
+        return float(bits.view(np.float16))
+    return max(-float(chunk.min()), float(chunk.max()))
+
+
+def finite_magnitude(table: Array) -> float:
+    """An upper bound on the absolute values in `table`, all of which must be finite."""
+    if table.dtype.kind != "f":
+        return 2.0 ** (8 * table.dtype.itemsize)
+    largest = 0.0
+    for span in _chunks(table):
+        magnitude = _chunk_magnitude(table[span])
+        if not math.isfinite(magnitude):
+            with np.errstate(over="ignore"):
+                values = table[span].astype(np.float64)
+            row = int((~np.isfinite(values)).any(axis=1).argmax())
+            what = "NaN" if np.isnan(values[row]).any() else "infinity"
+            raise ValueError(f"X contains {what}, first in row {span.start + row}.")
+        largest = max(largest, magnitude)
+    return largest
+
+
+def _farthest_ranks(metric: Metric, points: Array, low: Array, high: Array) -> Array:
+    """For each point, a bound on |rank| to anywhere in the box from `low` to `high`."""
+    if metric.primitive is Primitive.PRODUCTS:
+        return (abs(points) * np.maximum(abs(low), abs(high))).sum(axis=-1)
+    gaps = np.maximum(abs(points - low), abs(points - high))
+    if metric.primitive is Primitive.MAXIMUM:
+        return gaps.max(axis=-1)
+    return (gaps**metric.p).sum(axis=-1)
+
+
+def refuse_overflow(metric: Metric, queries: Array, rows: Array, magnitude: float) -> None:
+    """Raise if a query's rank to the far corner of the rows' bounding box overflows.
+
+    `magnitude` bounds the values in both tables, and nearly always settles the matter alone.
+    """
+    degree = 2 if metric.primitive is Primitive.PRODUCTS else metric.p
+    exponent = max(degree, 1) * (math.log2(max(magnitude, 1)) + 1) + math.log2(rows.shape[1])
+    if metric.unit_rows or exponent < 1023:
+        return
+    low, high = (bound.astype(np.float64) for bound in (rows.min(axis=0), rows.max(axis=0)))
+    for span in _chunks(queries):
+        with np.errstate(over="ignore"):
+            ranks = _farthest_ranks(metric, queries[span].astype(np.float64), low, high)
+        if (ranks > LARGEST_RANK).any():
+            row = span.start + int((ranks > LARGEST_RANK).argmax())
+            raise ValueError(
+                f"The values in X are too large: distances from row {row} overflow float64. "
+                "Scale the data down."
+            )

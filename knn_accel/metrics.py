@@ -1,0 +1,76 @@
+"""The metrics, each a record over one of a few primitives that the backends implement.
+
+Backends order rows by *rank*: the metric's value before any root is taken. A rank is computed in
+float64 without fused multiply-adds. Feature j goes to partial sum j mod 8, in rising j, and the
+eight are combined as ((s0+s1)+(s2+s3))+((s4+s5)+(s6+s7)).
+"""
+
+import enum
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+PARTIAL_SUMS = 8
+
+# A row whose squared norm is outside [1/SAFE_SQUARED_NORM, SAFE_SQUARED_NORM] is multiplied or
+# divided by RESCALE before it is normalised. That brings the squares of any finite row into
+# float64's normal range, and a power of two does not change the row's direction.
+SAFE_SQUARED_NORM = 2.0**500
+RESCALE = 2.0**600
+
+
+class Primitive(enum.IntEnum):
+    """How two rows are reduced to a rank."""
+
+    SQUARES = 0  # Σ (q−x)²
+    ABSOLUTES = 1  # Σ |q−x|
+    MAXIMUM = 2  # max |q−x|
+    PRODUCTS = 3  # 0 − Σ q·x
+    POWERS = 4  # Σ |q−x|^p
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A primitive, the root that turns its rank into a distance, and how rows are prepared.
+
+    With `unit_rows`, rows are normalised first and the rank is min(2, ½ Σ (u−v)²), which is
+    1 − cos without its cancellation. A zero vector is at 1 from every row.
+    """
+
+    primitive: Primitive
+    p: float = 1.0
+    unit_rows: bool = False
+
+    @property
+    def whole_power(self) -> int:
+        """`p` if powers are taken by square-and-multiply from its top bit down, or 0 for `pow`."""
+        return int(self.p) if self.p.is_integer() and self.p < 2**53 else 0
+
+    def distances(self, xp: Any, ranks: Any) -> Any:
+        """Turn ranks into distances in the array namespace `xp`."""
+        if self.p == 1:
+            return ranks
+        return xp.sqrt(ranks) if self.p == 2 else xp.power(ranks, 1 / self.p)
+
+
+_FIXED = {
+    "euclidean": Metric(Primitive.SQUARES, p=2.0),
+    "manhattan": Metric(Primitive.ABSOLUTES),
+    "chebyshev": Metric(Primitive.MAXIMUM),
+    "cosine": Metric(Primitive.SQUARES, unit_rows=True),
+    "inner_product": Metric(Primitive.PRODUCTS),
+}
+_MINKOWSKI_CASES = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
+METRIC_NAMES = (*_FIXED, "minkowski")
+
+
+def resolve_metric(name: object, p: Any) -> Metric:
+    """The record for a metric's name. `p` matters to "minkowski" alone."""
+    if not isinstance(name, str) or name not in METRIC_NAMES:
+        raise ValueError(f"Unknown metric {name!r}. Valid metrics: {', '.join(METRIC_NAMES)}.")
+    if isinstance(p, bool) or not isinstance(p, Real) or not float(p) > 0:
+        raise ValueError(f"p must be a positive number, got {p!r}.")
+    if name == "minkowski":
+        name = _MINKOWSKI_CASES.get(float(p), name)
+    return _FIXED.get(name) or Metric(Primitive.POWERS, p=float(p))

@@ -1,0 +1,79 @@
+"""How much each neighbour's vote counts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from .arrays import Array
+from .backends.protocol import Backend
+from .metrics import Metric, Primitive
+
+WEIGHT_NAMES = ("uniform", "distance", "softmax")
+# Below this, distances are scaled up by a power of two so that sums of 1/d stay finite.
+TINY_DISTANCE = 2.0**-900
+
+
+@dataclass(frozen=True)
+class Weighting:
+    """A checked `weights` parameter."""
+
+    rule: str | Callable[[Any], Any]
+    temperature: float
+
+    def weigh(self, backend: Backend, distances: Array) -> Array | None:
+        """Weights for sorted distances of shape (queries, k), or None if all count as 1."""
+        if callable(self.rule):
+            return backend.to_device(_call(self.rule, backend.to_host(distances)))
+        if self.rule == "uniform":
+            return None
+        xp, nearest = backend.xp, distances[:, :1]
+        with np.errstate(divide="ignore", over="ignore", under="ignore"):
+            if self.rule == "softmax":
+                return xp.exp((nearest - distances) / self.temperature)
+            inverse = 1 / (distances * xp.where(nearest < TINY_DISTANCE, 2.0**200, 1.0))
+        return xp.where(nearest == 0, (distances == 0).astype(xp.float64), inverse)
+
+
+def _call(rule: Callable[[Any], Any], distances: Array) -> Array:
+    if not len(distances):
+        return distances
+    weights = np.asarray(rule(distances.copy()), dtype=np.float64)
+    if weights.shape != distances.shape:
+        raise ValueError(
+            f"The weights callable returned shape {weights.shape} for distances of shape "
+            f"{distances.shape}. It must return one weight for each distance."
+        )
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError("The weights callable returned a negative, NaN or infinite weight.")
+    if not weights.any(axis=1).all():
+        raise ValueError("The weights callable gave all neighbours of a query zero weight.")
+    return weights
+
+
+def resolve_weighting(weights: Any, temperature: Any, metric: Metric) -> Weighting:
+    """Check the weighting parameters against each other and the metric."""
+    if not callable(weights) and (not isinstance(weights, str) or weights not in WEIGHT_NAMES):
+        raise ValueError(
+            f"Unknown weights {weights!r}. Valid weights: {', '.join(WEIGHT_NAMES)}, or a callable."
+        )
+    if not isinstance(temperature, Real) or not 0 < float(temperature) < np.inf:
+        raise ValueError(f"temperature must be a positive number, got {temperature!r}.")
+    if weights == "distance" and metric.primitive is Primitive.PRODUCTS:
+        raise ValueError(
+            "weights='distance' has no meaning for metric='inner_product', whose distances can "
+            "be negative. Use 'uniform' or 'softmax'."
+        )
+    return Weighting(weights, float(temperature))
+
+
+def total_weight(weights: Array | None, k: int) -> Array:
+    """Each query's weights added in neighbour order, as a column (or just k)."""
+    if weights is None:
+        return float(k)
+    total = weights[:, :1].copy()
+    for column in range(1, k):
+        total += weights[:, column : column + 1]
+    return total
