@@ -1,0 +1,1 @@
+"""Benchmarks. `pytest bench` runs them, and `python -m bench` writes the comparison in docs/."""

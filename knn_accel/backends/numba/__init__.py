@@ -1,0 +1,42 @@
+"""The numba backend: SIMD screens fused with selection, on all cores.
+
+A query tries a short list of methods (`methods`) and stays with the first that does not give up:
+a k-d tree in low dimensions (`tree`), an int8 and then a float32 screen (`scan`), and last the
+exact formula on every row. All of them end in the same exact heap (`topk`).
+
+The loops are Numba functions, compiled once. Whatever depends on the CPU, the dtype or the metric
+is a small *routine*, emitted as vector IR (`simd`) and called through its address: reading rows
+(`reading`), the exact formula (`distance`), rounding (`rounding`) and the tile (`microkernel`).
+"""
+
+import numba
+
+from ...arrays import Array
+from ...metrics import Metric
+from ..host import HostBackend
+from ..protocol import BackendUnavailableError, Searcher
+from . import search, tiles, vote
+
+
+class NumbaBackend(HostBackend):
+    name = "numba"
+
+    def __init__(self) -> None:
+        if numba.config.DISABLE_JIT:
+            raise BackendUnavailableError(
+                "The numba backend cannot run: Numba's compiler is off. Unset NUMBA_DISABLE_JIT."
+            )
+        self.cpu = tiles.target_cpu()
+
+    def describe(self) -> str:
+        names = [tile.name for tile in (self.cpu.codes, self.cpu.floats) if tile]
+        return f"CPU, tiles {' and '.join(names)}"
+
+    def least_memory(self, features: int, k: int) -> int:
+        return search.least_memory(self.cpu, features, k)
+
+    def prepare(self, rows: Array, metric: Metric, memory: int, threads: int) -> Searcher:
+        return search.NumbaSearcher(self.cpu, rows, metric, memory, threads)
+
+    def vote(self, codes: Array, weights: Array | None, classes: int) -> Array:
+        return vote.tally(codes, weights, classes)

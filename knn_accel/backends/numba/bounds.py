@@ -1,0 +1,177 @@
+"""What a tile's score proves about a pair.
+
+Bounds enclose the pair's *level*: the distance that the float64 formula gives, in the frame's units
+(for cosine, √(2·rank) · scale). Let a, b be the framed query and row, â, b̂ their rounded forms,
+A = ‖â‖², B = ‖b̂‖², and r_a ≥ ‖a − â‖, r_b ≥ ‖b − b̂‖ their *residuals* in the metric's own norm.
+Each row has its own, so an outlier loosens only its own bounds. A tile computes, in float32,
+
+    score = base_b + factor_a · sum,   and passes the pair if   score + slope_a · r_b ≤ limit_a.
+
+Two allowances cover float32. `slack` (ε) is relative to the norms. For int8 the sum is exact, and
+five roundings of numbers below A + B remain; a float32 dot product adds d roundings of at most
+‖â‖‖b̂‖ ≤ (A + B)/2 each, doubled. `drift` (δ) is relative to the result: sums of differences have
+no cancellation, so they err by under (d + 4) · 2⁻²⁴ of themselves. Both include ROUNDING, which is
+sixteen float32 roundings and also dwarfs every float64 one, the exact formula's among them.
+
+EUCLIDEAN. With s = ‖â − b̂‖², the triangle inequality gives |level − √s| ≤ r_a + r_b. Take
+
+    margin_a = εA,  base_a = A − margin_a,  margin_b = ε(B + r_b²),  base_b = B − r_b² − margin_b,
+
+with sum = â·b̂ and factor −2. (A tile of differences has sum = s, factor 1, and A = B = 0. A zero
+vector under cosine adds scale² to its A or B.) Then low = score + r_b² + base_a is at most s(1+δ),
+high = low + 2(margin_a + margin_b) is at least s(1−δ), and
+
+    (1−δ)√low − r_a − r_b  ≤  level  ≤  (1+δ)√high + r_a + r_b.
+
+If level ≤ bound, then low ≤ (reach + r_b)² for reach = (bound + r_a)(1+2δ), given that r_b is stored
+(1+2δ) too large. Expanding the square gives the tile's test: slope −2·reach, limit reach² − base_a.
+
+LINEAR (Manhattan, Chebyshev). score is the distance between â and b̂, within δ of itself, so
+
+    (1−δ)·score − r_a − r_b  ≤  level  ≤  (1+δ)·score + r_a + r_b:   slope −1, limit reach.
+
+INNER. |a·b − â·b̂| ≤ ‖a‖r_b + r_a‖b̂‖ by Cauchy–Schwarz, and float32 adds ε‖â‖‖b̂‖. For any τ > 0
+that is at most g_a · g_b, with g_b = r_b + τ‖b̂‖ and g_a = max(‖a‖, (r_a + ε‖â‖)/τ). It is tight
+when τ is the usual relative residual. g_a and g_b are stored in place of the residuals:
+
+    score − g_a·g_b − margin_a  ≤  level  ≤  score + g_a·g_b + margin_a:   slope −g_a, limit bound.
+
+Underflow in float32 is covered by TINY_SQUARE in each margin and TINY in each residual. The exact
+formula's own underflow goes into r_a (as its root) or, for INNER, into margin_a.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...frame import Frame
+from ...metrics import Metric, Primitive
+from .compiling import helper
+from .tiles import Tile
+
+EUCLIDEAN, LINEAR, INNER = range(3)
+
+ROUNDING = 2.0**-20
+# With at most MOST_FEATURES values that each lose 2⁻¹²⁶ to a flush, these leave ample room.
+TINY, TINY_SQUARE = 2.0**-55, 2.0**-100
+# Past this, d roundings are no longer a small share of a float32 sum.
+MOST_FEATURES = 2**20
+
+QUERY = np.dtype(
+    [(name, np.float64) for name in ("base", "margin", "residual", "bound")]
+    + [(name, np.int64) for name in ("waiting", "rechecked", "given_up")]
+)
+"""A query's terms, and its progress: `bound` is a level that k rows are known not to exceed."""
+
+
+class Bounds(NamedTuple):
+    """The constants above for one tile, metric and frame."""
+
+    geometry: int
+    factor: float
+    norms: float
+    """1 if A and B enter the score, 0 for a tile of differences."""
+    slack: float
+    drift: float
+    relative_residual: float
+    """The part of a residual that is not measured, over ‖b̂‖."""
+    tau: float
+    underflow: float
+    scale: float
+    rank_factor: float
+
+
+def derive_bounds(tile: Tile, metric: Metric, frame: Frame) -> Bounds:
+    features = len(frame.centre)
+    summing = 0.0 if tile.code_limit else (features + 4) * 2.0**-24 * 1.125
+    differences = tile.step in ("squares", "absolutes", "maximum")
+    geometry = {Primitive.SQUARES: EUCLIDEAN, Primitive.PRODUCTS: INNER}.get(metric.primitive, LINEAR)
+    # Centring rounds each value by 2⁻⁵³ and float32 by 2⁻²⁴. ‖·‖∞ ≤ ‖·‖₂, and ‖·‖₁ ≤ √d‖·‖₂.
+    relative = 2.0**-50 if tile.code_limit else 2.0**-24 * 1.125
+    if metric.primitive is Primitive.ABSOLUTES:
+        relative *= math.sqrt(features)
+    slack = ROUNDING + (0.0 if differences else summing)
+    return Bounds(
+        geometry=geometry,
+        factor=1.0 if differences else -1.0 if geometry == INNER else -2.0,
+        norms=0.0 if differences else 1.0,
+        slack=slack,
+        drift=ROUNDING + (summing if differences else 0.0),
+        relative_residual=relative,
+        tau=2.0**-7 if tile.code_limit else slack + relative,
+        underflow=frame.underflow,
+        scale=frame.scale,
+        rank_factor=2.0 if metric.unit_rows else 1.0,
+    )
+
+
+@helper
+def _residual(bounds: Bounds, squared_norm: float, squared_error: float) -> float:
+    unmeasured = bounds.relative_residual * math.sqrt(squared_norm) + TINY
+    return (math.sqrt(squared_error) + unmeasured) * (1 + 2 * bounds.drift)
+
+
+@helper
+def row_terms(bounds: Bounds, norm: float, error: float, lift: float) -> tuple[float, float, float]:
+    """base, residual and margin from ‖b̂‖² and ‖b − b̂‖². A wild row's residual is infinite."""
+    residual = _residual(bounds, norm, error)
+    if bounds.geometry == INNER:
+        residual = (residual + bounds.tau * math.sqrt(norm)) * (1 + ROUNDING)
+    if bounds.geometry != EUCLIDEAN or residual == np.inf:
+        return 0.0, residual, 0.0
+    own, squared = bounds.norms * norm + lift, residual * residual
+    margin = bounds.slack * (own + squared) + TINY_SQUARE
+    return own - squared - margin, residual, margin
+
+
+@helper
+def set_query_terms(bounds: Bounds, query: Any, norm: float, error: float, lift: float) -> None:
+    residual, own = _residual(bounds, norm, error), bounds.norms * norm + lift
+    query.base = query.margin = 0.0
+    if bounds.geometry == INNER:
+        length = math.sqrt(norm)
+        residual = max(length + residual, (residual + bounds.slack * length) / bounds.tau)
+        query.margin = bounds.underflow + TINY_SQUARE
+    elif bounds.geometry == EUCLIDEAN:
+        residual += math.sqrt(bounds.underflow)
+        query.margin = bounds.slack * own + TINY_SQUARE
+        query.base = own - query.margin
+    query.residual = residual
+
+
+@helper
+def slope_and_limit(bounds: Bounds, query: Any) -> tuple[float, float]:
+    """The tile's test for the query's present bound."""
+    if bounds.geometry == INNER:
+        return -query.residual, query.bound + abs(query.bound) * ROUNDING + 2 * query.margin
+    reach = (query.bound + query.residual) * (1 + 2 * bounds.drift)
+    if bounds.geometry == LINEAR:
+        return -1.0, reach
+    return -2 * reach, reach * reach - query.base
+
+
+@helper
+def enclose(
+    bounds: Bounds, query: Any, score: float, residual: float, margin: float
+) -> tuple[float, float]:
+    """Lower and upper bounds on a pair's level, from its score and the row's terms."""
+    if residual == np.inf:
+        return -np.inf, np.inf
+    if bounds.geometry == INNER:
+        error = query.residual * residual + query.margin
+        return score - error, score + error
+    low = high = score
+    if bounds.geometry == EUCLIDEAN:
+        low = score + residual * residual + query.base
+        high = math.sqrt(max(low + 2 * (margin + query.margin), 0.0))
+        low = math.sqrt(max(low, 0.0))
+    error = residual + query.residual
+    return low * (1 - bounds.drift) - error, high * (1 + bounds.drift) + error
+
+
+@helper
+def level(bounds: Bounds, rank: float) -> float:
+    if bounds.geometry == EUCLIDEAN:
+        return math.sqrt(rank * bounds.rank_factor) * bounds.scale
+    return rank * (bounds.scale if bounds.geometry == LINEAR else bounds.scale * bounds.scale)

@@ -1,0 +1,106 @@
+"""Compiling kernels and routines, with a disk cache that cannot go stale."""
+
+import functools
+import hashlib
+import inspect
+from collections.abc import Callable, Hashable
+from importlib import resources
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+from .simd import I64, Code, Pointer, Value
+
+# Kernels allocate nothing, so they can do without reference counts, which are atomic.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_ROUTINE = types.int64(types.CPointer(types.int64))
+
+
+def _source_digest() -> str:
+    """Numba's cache key covers one function, not the intrinsics and constants that it uses."""
+    top = resources.files(__name__.partition(".")[0])
+    files = [top / "metrics.py", top / "frame.py", *(top / "backends" / "numba").iterdir()]
+    sources = sorted(file.read_bytes() for file in files if file.name.endswith(".py"))
+    return hashlib.sha256(b"".join(sources)).hexdigest()[:12]
+
+
+_DIGEST = _source_digest()
+
+
+def _cached(decorator: Callable[..., Any], function: Any, name: str) -> Any:
+    function.__qualname__ = f"{name}_{_DIGEST}"  # names both the cache file and the symbol
+    try:
+        return decorator(cache=True)(function)
+    except RuntimeError:  # no cache folder is writable
+        return decorator()(function)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile, on first use, a function that Python calls."""
+    decorator = functools.partial(numba.njit, no_cfunc_wrapper=True, **_OPTIONS)
+    return _cached(decorator, function, function.__name__)
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call."""
+    function.__qualname__ = f"{function.__name__}_{_DIGEST}"
+    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+
+
+_emitters: dict[str, tuple[Callable[..., Value | None], Hashable]] = {}
+
+
+@intrinsic(prefer_literal=True)
+def _emit(typing_context: Any, name: Any, arguments: Any) -> Any:
+    emitter, variant = _emitters[name.literal_value]
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        words = Pointer(builder, values[1], I64)
+        count = len(inspect.signature(emitter).parameters) - 2
+        result = emitter(Code(builder), variant, *((words + i).load() for i in range(count)))
+        return result.raw if result else I64(0)
+
+    return types.int64(name, arguments), generate
+
+
+@functools.cache
+def routine(emitter: Callable[..., Value | None], variant: Hashable) -> Any:
+    """Compile `emitter(code, variant, *arguments)`, whose arguments arrive as int64 values.
+
+    Kernels `call` the result's `address`. The repr of `variant` must identify it.
+    """
+    name = f"{emitter.__name__}_{hashlib.sha256(repr(variant).encode()).hexdigest()[:12]}"
+    _emitters[name] = emitter, variant
+
+    def entry(arguments: Any) -> Any:
+        return _emit(name, arguments)
+
+    # Two threads may both get here, and an address must outlive the loser's cache entry.
+    return _routines.setdefault(name, _cached(functools.partial(numba.cfunc, _ROUTINE), entry, name))
+
+
+_routines: dict[str, Any] = {}
+
+
+@intrinsic
+def call(typing_context: Any, address: Any, arguments: Any) -> Any:
+    """Call a routine with a tuple. An array is passed as its address, a float as its bits."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        words = cgutils.alloca_once(builder, I64, size=len(arguments))
+        for i, kind in enumerate(arguments):
+            value = builder.extract_value(values[1], i)
+            if isinstance(kind, types.Array):
+                value = builder.ptrtoint(context.make_array(kind)(context, builder, value).data, I64)
+            elif isinstance(kind, types.Float):
+                value = builder.bitcast(value, I64)
+            else:
+                value = context.cast(builder, value, kind, types.int64)
+            builder.store(value, builder.gep(words, [I64(i)]))
+        function = ir.FunctionType(I64, [words.type]).as_pointer()
+        return builder.call(builder.inttoptr(values[0], function), [words])
+
+    return types.int64(address, arguments), generate

@@ -1,0 +1,173 @@
+"""The ways to find a block of queries' neighbours. All but the last may give up on a query."""
+
+import functools
+import math
+from threading import Event
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ...arrays import Array, spans
+from ...frame import Frame
+from ...metrics import Metric, Primitive
+from . import packing, scan, shortlist, topk, tree
+from .reading import Table
+from .threads import run_tasks
+from .tiles import Cpu, Tile
+
+# One kernel call compares about this many values (some 30 ms), so that Ctrl-C is prompt.
+SCREEN_CALL_TERMS = 2**31
+EXACT_CALL_TERMS = 2**23
+# What a pair costs beyond its features, counted in features.
+PAIR_OVERHEAD = 16
+# Rows that are not kept packed are packed this many bytes at a time, within the L2 cache.
+SLAB_BYTES = 2**18
+
+
+class Appetite(NamedTuple):
+    """How a method likes its queries to be divided."""
+
+    least_queries: int
+    """With fewer than this for each thread, the rows are divided instead. 0: they never are."""
+    most_queries: int
+
+
+class Method(Protocol):
+    appetite: Appetite
+
+    def search(self, nearest: topk.Nearest, span: slice, cancelled: Event) -> Array:
+        """Offer the rows in `span` to the heaps. Return a mask of the queries that gave up."""
+
+
+class Exhaustive:
+    """The exact formula on every row."""
+
+    appetite = Appetite(16, 128)
+
+    def __init__(self, rows: Table) -> None:
+        self.rows = rows
+
+    def search(self, nearest: topk.Nearest, span: slice, cancelled: Event) -> Array:
+        scratch = topk.new_scratch(self.rows.width)
+        terms = len(nearest.points) * (self.rows.width + PAIR_OVERHEAD)
+        for part in spans(span.stop, max(1, EXACT_CALL_TERMS // terms), span.start):
+            if cancelled.is_set():
+                break
+            topk.measure_all(self.rows, part.start, part.stop, nearest, scratch)
+        return np.zeros(len(nearest.points), bool)
+
+
+class Pruned:
+    """A k-d tree. A query gives up after `share` of the rows, when a scan would be quicker."""
+
+    appetite = Appetite(0, 1024)
+
+    def __init__(self, rows: Table, share: float, threads: int) -> None:
+        self.rows, self.share, self.tree = rows, share, tree.build_tree(rows, threads)
+
+    def search(self, nearest: topk.Nearest, span: slice, cancelled: Event) -> Array:
+        count, k = nearest.ranks.shape
+        allowance = int(self.share * self.rows.rows) + 16 * (k + tree.LEAF_ROWS)
+        depth = self.tree.leaves.bit_length() + 1
+        work = (np.empty(depth, np.int64), np.empty(depth), topk.new_scratch(self.rows.width))
+        given_up = np.zeros(count, bool)
+        for part in spans(count, max(1, EXACT_CALL_TERMS // allowance)):
+            if cancelled.is_set():
+                break
+            block = topk.Nearest(*(array[part] for array in nearest))
+            tree.descend(self.rows, self.tree, block, allowance, given_up[part], *work)
+        return given_up
+
+
+class Screened:
+    """A tile over all the rows, packed once by `keep_packed` or else again for each block.
+
+    A query gives up when it rechecks over `share` of the rows: the next method would be quicker.
+    """
+
+    def __init__(self, rows: Table, tile: Tile, metric: Metric, frame: Frame, share: float) -> None:
+        self.rows, self.tile, self.metric, self.frame, self.share = rows, tile, metric, frame, share
+        self.centre = np.pad(frame.centre, (0, rows.width - rows.features))
+        self.row_bytes = packing.row_bytes(tile, rows.features)
+        self.panels: packing.Panels | None = None
+        # Packing a row costs as much as screening it for dozens of queries.
+        self.appetite = Appetite(256, 2400)
+
+    @functools.cached_property
+    def screen(self) -> packing.Screen:
+        return packing.compile_screen(self.tile, self.metric, self.frame)
+
+    def _whole_panels(self, rows: int) -> int:
+        return max(1, rows // self.tile.panel_rows) * self.tile.panel_rows
+
+    def _part(self, panels: packing.Panels, span: slice) -> packing.Panels:
+        chosen = slice(span.start // self.tile.panel_rows, -(-span.stop // self.tile.panel_rows))
+        return packing.Panels(panels.words[chosen], panels.terms[chosen])
+
+    def keep_packed(self, threads: int) -> None:
+        screen, panels = self.screen, packing.new_panels(self.screen, self.rows.rows)
+
+        def pack(span: slice, cancelled: Event) -> None:
+            part, scratch = self._part(panels, span), topk.new_scratch(self.rows.width)
+            packing.pack_rows(screen, self.rows, span.start, self.centre, part, scratch)
+
+        parts = spans(self.rows.rows, self._whole_panels(8 * SLAB_BYTES // self.row_bytes))
+        run_tasks([functools.partial(pack, span) for span in parts], threads)
+        self.panels, self.appetite = panels, Appetite(24, 360)
+
+    def search(self, nearest: topk.Nearest, span: slice, cancelled: Event) -> Array:
+        screen, rows, (count, k) = self.screen, self.rows, nearest.ranks.shape
+        scratch, groups = topk.new_scratch(rows.width), packing.new_groups(screen, count)
+        packing.pack_queries(screen, nearest.points, self.centre, groups, scratch)
+        work = (groups, scan.new_hits(screen), shortlist.new_shortlist(count, k), nearest, scratch)
+
+        size = SCREEN_CALL_TERMS // (max(count, 2 * screen.height) * self.row_bytes)
+        size = self._whole_panels(size if self.panels else min(size, SLAB_BYTES // self.row_bytes))
+        buffer = self.panels or packing.new_panels(screen, size)
+        total = span.stop - span.start
+        slabs = -(-total // size)
+        stride = scan.scattered_stride(slabs)
+        for visit in range(slabs):
+            if cancelled.is_set() or groups.queries["given_up"].all():
+                break
+            start = span.start + visit * stride % slabs * size
+            stop = min(start + size, span.stop)
+            if self.panels:
+                panels = self._part(buffer, slice(start, stop))
+            else:
+                panels = self._part(buffer, slice(0, stop - start))
+                packing.pack_rows(screen, rows, start, self.centre, panels, scratch)
+            # Early rows are rechecked more often than later ones, as the bound is still loose.
+            allowance = int(self.share * total * (2 + visit / slabs) / 3) + shortlist.capacity(k)
+            scan.scan(screen, rows, scan.new_slab(panels, start, allowance, visit == slabs - 1), *work)
+        return groups.queries["given_up"] != 0
+
+
+# A recheck costs about as much as this many pairs in a float32 tile, and in the exact scan.
+FLOAT_PAIRS, EXACT_PAIRS = 48, 6
+_DIFFERENCES = {
+    Primitive.SQUARES: "squares",
+    Primitive.ABSOLUTES: "absolutes",
+    Primitive.MAXIMUM: "maximum",
+}
+
+
+def screen_tiles(cpu: Cpu, metric: Metric) -> list[Tile]:
+    """The tiles that suit a metric, fastest and least precise first."""
+    tiles = []
+    if metric.primitive is Primitive.PRODUCTS:
+        tiles = [cpu.codes, cpu.floats] if cpu.codes else [cpu.floats]
+    elif metric.primitive is Primitive.SQUARES:
+        tiles = [cpu.codes or cpu.floats]
+    if step := _DIFFERENCES.get(metric.primitive):
+        # Differences need a register for the gap and one for the sign mask.
+        tiles.append(cpu.floats._replace(step=step, height=cpu.floats.height - 1))
+    return tiles
+
+
+def suits_tree(rows: Table, metric: Metric) -> bool:
+    """Whether a tree is likely to visit so few rows that it beats the metric's fastest scan."""
+    if metric.primitive is Primitive.PRODUCTS or metric.unit_rows:
+        return False
+    depth = math.log2(rows.rows)
+    return rows.features <= (depth / 2 - 2 if metric.primitive is Primitive.SQUARES else depth / 2 - 1)

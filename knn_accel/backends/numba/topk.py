@@ -1,0 +1,114 @@
+"""Each query's exact neighbours so far, in a max-heap ordered by (rank, index)."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...arrays import Array
+from .compiling import call, helper, kernel
+from .reading import Table, read
+
+# Rows are converted this many bytes at a time, so that they are measured from the L1 cache.
+POINT_BYTES = 2**14
+# No panel is longer, and `Scratch.indices` must hold a panel's.
+MOST_POINTS = 64
+
+
+class Nearest(NamedTuple):
+    """A block of queries as float64 points, and their heaps."""
+
+    points: Array
+    ranks: Array
+    indices: Array
+
+
+class Scratch(NamedTuple):
+    """One thread's room for a few rows."""
+
+    points: Array
+    ranks: Array
+    indices: Array
+
+
+def new_scratch(width: int) -> Scratch:
+    count = max(2, min(MOST_POINTS, POINT_BYTES // (8 * width)))
+    return Scratch(np.zeros((count, width)), np.empty(MOST_POINTS), np.empty(MOST_POINTS, np.int64))
+
+
+def new_nearest(queries: Table, chosen: Array, k: int) -> Nearest:
+    shape = (len(chosen), k)
+    nearest = Nearest(
+        np.empty((len(chosen), queries.width)), np.empty(shape), np.empty(shape, np.int64)
+    )
+    nearest.ranks.fill(np.inf)
+    nearest.indices.fill(np.iinfo(np.int64).max)
+    read_points(queries, chosen, nearest.points)
+    return nearest
+
+
+@kernel
+def read_points(table: Table, indices: Array, points: Array) -> None:
+    read(table, indices, points)
+
+
+@helper
+def _after(rank: float, index: int, other_rank: float, other_index: int) -> bool:
+    return (rank > other_rank) | ((rank == other_rank) & (index > other_index))
+
+
+@helper
+def _replace_worst(ranks: Array, indices: Array, size: int, rank: float, index: int) -> None:
+    slot, child = 0, 1
+    while child < size:
+        right = min(child + 1, size - 1)
+        child += _after(ranks[right], indices[right], ranks[child], indices[child])
+        if not _after(ranks[child], indices[child], rank, index):
+            break
+        ranks[slot], indices[slot] = ranks[child], indices[child]
+        slot, child = child, 2 * child + 1
+    ranks[slot], indices[slot] = rank, index
+
+
+@helper
+def _offer(
+    rows: Table, nearest: Nearest, i: int, scratch: Scratch, chosen: Array, count: int
+) -> None:
+    """Measure query i against `count` points in `scratch`, which are the rows at `chosen`."""
+    call(rows.measure, (nearest.points[i], scratch.points, count, rows.width, scratch.ranks))
+    ranks, indices = nearest.ranks[i], nearest.indices[i]
+    for c in range(count):
+        rank = scratch.ranks[c]
+        if rank <= ranks[0] and _after(ranks[0], indices[0], rank, chosen[c]):
+            _replace_worst(ranks, indices, len(ranks), rank, chosen[c])
+
+
+@helper
+def recheck(rows: Table, nearest: Nearest, i: int, chosen: Array, scratch: Scratch) -> None:
+    """Offer the `chosen` rows, none of them offered before, to query i."""
+    while len(chosen):
+        count = read(rows, chosen, scratch.points)
+        _offer(rows, nearest, i, scratch, chosen, count)
+        chosen = chosen[count:]
+
+
+@kernel
+def measure_all(rows: Table, start: int, stop: int, nearest: Nearest, scratch: Scratch) -> None:
+    """Offer every row from `start` to `stop` to every query."""
+    while start < stop:
+        known = min(len(scratch.indices), stop - start)
+        for c in range(known):
+            scratch.indices[c] = start + c
+        count = read(rows, scratch.indices[:known], scratch.points)
+        for i in range(len(nearest.points)):
+            _offer(rows, nearest, i, scratch, scratch.indices, count)
+        start += count
+
+
+@kernel
+def sort_heaps(all_ranks: Array, all_indices: Array) -> None:
+    for i in range(len(all_ranks)):
+        ranks, indices = all_ranks[i], all_indices[i]
+        for size in range(len(ranks) - 1, 0, -1):
+            rank, index = ranks[size], indices[size]
+            ranks[size], indices[size] = ranks[0], indices[0]
+            _replace_worst(ranks, indices, size, rank, index)

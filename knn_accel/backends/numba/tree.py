@@ -1,0 +1,178 @@
+"""A k-d tree that holds only an order of the rows and a box for each node.
+
+Node 1 is the root, node v has children 2v and 2v+1, and all leaves are at one depth and of nearly
+one size. A box is ranked by applying the exact formula to its point nearest the query. Every step
+of that formula is monotonic, so no row in the box ranks lower, and no error bound is needed.
+"""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from ...arrays import Array
+from .compiling import call, helper, kernel
+from .reading import Table, read
+from .threads import run_tasks
+from .topk import Nearest, Scratch, new_scratch, recheck
+
+LEAF_ROWS = 24
+# Rows looked at to find a node's widest feature.
+SPREAD_SAMPLE = 8
+# The rows that one build task splits, at most: about a tenth of a second.
+TASK_ROWS = 2**18
+# `pow` is monotonic only to within its last bit.
+BOX_SHRINK = 1 - 2.0**-40
+
+
+class Tree(NamedTuple):
+    order: Array
+    boxes: Array
+    """[node][0 for the lowest values, 1 for the highest][feature]"""
+    leaves: int
+
+
+def _leaves(rows: int) -> int:
+    return 1 << ((rows - 1) // LEAF_ROWS).bit_length()
+
+
+def tree_bytes(rows: int, features: int) -> int:
+    """The peak while building."""
+    return 16 * rows + 32 * _leaves(rows) * features
+
+
+@helper
+def _edge(tree: Tree, node: int, level_nodes: int) -> int:
+    """Where a node's rows begin in `order`, given how many nodes share its depth."""
+    return np.int64((node - level_nodes) / level_nodes * len(tree.order))
+
+
+@helper
+def _enclose(rows: Table, chosen: Array, box: Array, scratch: Scratch) -> None:
+    for j in range(rows.features):
+        box[0, j], box[1, j] = np.inf, -np.inf
+    while len(chosen):
+        count = read(rows, chosen, scratch.points)
+        for j in range(rows.features):
+            low, high = box[0, j], box[1, j]
+            for c in range(count):
+                low, high = min(low, scratch.points[c, j]), max(high, scratch.points[c, j])
+            box[0, j], box[1, j] = low, high
+        chosen = chosen[count:]
+
+
+@helper
+def _partition(keys: Array, order: Array, start: int, stop: int, pivot: float) -> int:
+    """Move keys below `pivot` to the front without a branch, and return where the rest begin."""
+    for c in range(start, stop):
+        key, index = keys[c], order[c]
+        keys[c], order[c] = keys[start], order[start]
+        keys[start], order[start] = key, index
+        start += key < pivot
+    return start
+
+
+@helper
+def _select(keys: Array, order: Array, start: int, middle: int, stop: int) -> None:
+    """Quickselect. The boxes are measured afterwards, so a poor split costs only speed."""
+    for attempt in range(64):
+        if stop - start < 2:
+            return
+        size = stop - start
+        a, b = keys[start + size // 4], keys[start + size // 2]
+        pivot = max(min(a, b), min(max(a, b), keys[start + (3 * size // 4 + 7 * attempt) % size]))
+        split = _partition(keys, order, start, stop, pivot)
+        if split == start:  # the pivot is the least key: set its copies aside
+            split = _partition(keys, order, start, stop, np.nextafter(pivot, np.inf))
+            if split >= middle:
+                return
+        start, stop = (split, stop) if split <= middle else (start, split)
+        if start == middle:
+            return
+
+
+@kernel
+def _split(
+    rows: Table, tree: Tree, keys: Array, top: int, level_nodes: int, levels: int, scratch: Scratch
+) -> None:
+    """Split `top` and its descendants for `levels` levels, or box those that are leaves."""
+    for level in range(levels):
+        across = level_nodes << level
+        for node in range(top << level, (top + 1) << level):
+            start, stop = _edge(tree, node, across), _edge(tree, node + 1, across)
+            box, leaf = tree.boxes[node], across == tree.leaves
+            for c in range(SPREAD_SAMPLE):
+                scratch.indices[c] = tree.order[start + (stop - start) * c // SPREAD_SAMPLE]
+            chosen = tree.order[start:stop] if leaf else scratch.indices[:SPREAD_SAMPLE]
+            _enclose(rows, chosen, box, scratch)
+            if leaf:
+                continue
+            axis = 0
+            for j in range(rows.features):
+                if box[1, j] - box[0, j] > box[1, axis] - box[0, axis]:
+                    axis = j
+            done = start
+            while done < stop:
+                for c in range(read(rows, tree.order[done:stop], scratch.points)):
+                    keys[done] = scratch.points[c, axis]
+                    done += 1
+            _select(keys, tree.order, start, _edge(tree, 2 * node + 1, 2 * across), stop)
+
+
+def build_tree(rows: Table, threads: int) -> Tree:
+    leaves = _leaves(rows.rows)
+    tree = Tree(np.arange(rows.rows), np.empty((2 * leaves, 2, rows.features)), leaves)
+    keys = np.empty(rows.rows)
+
+    def split(node: int, across: int, levels: int, cancelled: object) -> None:
+        _split(rows, tree, keys, node, across, levels, new_scratch(rows.width))
+
+    across, levels = 1, 1
+    while across <= leaves:
+        if across >= threads and rows.rows <= across * TASK_ROWS:  # finish each subtree in one go
+            levels = (leaves // across).bit_length()
+        nodes = range(across, 2 * across)
+        run_tasks([functools.partial(split, node, across, levels) for node in nodes], threads)
+        across <<= levels
+    while leaves := leaves // 2:
+        parents, children = tree.boxes[leaves : 2 * leaves], tree.boxes[2 * leaves : 4 * leaves]
+        np.minimum(children[::2, 0], children[1::2, 0], out=parents[:, 0])
+        np.maximum(children[::2, 1], children[1::2, 1], out=parents[:, 1])
+    return tree
+
+
+@kernel
+def descend(
+    rows: Table,
+    tree: Tree,
+    nearest: Nearest,
+    allowance: int,
+    given_up: Array,
+    nodes: Array,
+    floors: Array,
+    scratch: Scratch,
+) -> None:
+    """Search depth first, nearer child first. `nodes` and `floors` are the stack."""
+    for i in range(len(nearest.points)):
+        point, visited = nearest.points[i], 0
+        nodes[0], floors[0], size = 1, 0.0, 1
+        while size and visited <= allowance:
+            size -= 1
+            node = nodes[size]
+            if floors[size] * BOX_SHRINK > nearest.ranks[i, 0]:
+                continue
+            if node >= tree.leaves:
+                start, stop = _edge(tree, node, tree.leaves), _edge(tree, node + 1, tree.leaves)
+                recheck(rows, nearest, i, tree.order[start:stop], scratch)
+                visited += stop - start
+                continue
+            for side in range(2):
+                box, corner = tree.boxes[2 * node + side], scratch.points[side]
+                for j in range(rows.features):
+                    corner[j] = min(max(point[j], box[0, j]), box[1, j])
+            call(rows.measure, (point, scratch.points, 2, rows.width, scratch.ranks))
+            near = np.int64(scratch.ranks[1] < scratch.ranks[0])
+            nodes[size], floors[size] = 2 * node + 1 - near, scratch.ranks[1 - near]
+            nodes[size + 1], floors[size + 1] = 2 * node + near, scratch.ranks[near]
+            size += 2
+        given_up[i] = size > 0

@@ -1,0 +1,94 @@
+"""The contract, written out slowly and with no code from the package."""
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+
+def ordered_sum(terms):
+    """Sum over the last axis in the contract's order."""
+    s = [np.zeros(terms.shape[:-1]) for _ in range(8)]
+    for j in range(terms.shape[-1]):
+        s[j % 8] = s[j % 8] + terms[..., j]
+    return ((s[0] + s[1]) + (s[2] + s[3])) + ((s[4] + s[5]) + (s[6] + s[7]))
+
+
+def unit(rows):
+    # Scaling by a power of two changes no bit of the result, but keeps the squares in range.
+    rows = np.ldexp(rows, -np.frexp(abs(rows).max(axis=-1, keepdims=True))[1])
+    norms = np.sqrt(ordered_sum(rows * rows))[..., None]
+    return rows / np.where(norms == 0, 1, norms)
+
+
+def whole_power(values, p):
+    if p == 1:
+        return values
+    half = whole_power(values, p // 2)
+    return half * half * values if p % 2 else half * half
+
+
+def ranks(queries, rows, metric="euclidean", p=2):
+    """The distance before any root, between arrays that broadcast over all but the last axis."""
+    q, x = np.asarray(queries, np.float64), np.asarray(rows, np.float64)
+    if metric == "inner_product":
+        return 0.0 - ordered_sum(q * x)
+    if metric == "cosine":
+        halved = np.minimum(2, ordered_sum(np.square(unit(q) - unit(x))) / 2)
+        return np.where(q.any(axis=-1) & x.any(axis=-1), halved, 1.0)
+    p, gaps = exponent(metric, p), abs(q - x)
+    if p == np.inf:
+        return gaps.max(axis=-1)
+    return ordered_sum(whole_power(gaps, int(p)) if p == int(p) else gaps**p)
+
+
+def exponent(metric, p):
+    return {"euclidean": 2, "minkowski": p, "chebyshev": np.inf}.get(metric, 1)
+
+
+def root(values, metric, p):
+    p = exponent(metric, p)
+    return values if p in (1, np.inf) else np.sqrt(values) if p == 2 else values ** (1 / p)
+
+
+def kneighbors(rows, queries, k, metric="euclidean", p=2):
+    """Distances and indices. `queries=None` leaves each row out of its own search."""
+    rows = np.asarray(rows, np.float64)
+    table = rows if queries is None else np.asarray(queries, np.float64)
+    step = max(1, 2**21 // rows.size)
+    found, order = [], []
+    for start in range(0, len(table), step):
+        block = ranks(table[start : start + step, None], rows, metric, p)
+        if queries is None:
+            block[np.arange(len(block)), start + np.arange(len(block))] = np.inf
+        order.append(np.argsort(block, axis=1, kind="stable")[:, :k])
+        found.append(np.take_along_axis(block, order[-1], axis=1))
+    return root(np.vstack(found), metric, p), np.vstack(order)
+
+
+def kneighbors_of_many(rows, queries, k, metric="euclidean"):
+    """`kneighbors` for large, well-scaled tables: SciPy first discards the rows clearly too far."""
+    name = {"manhattan": "cityblock"}.get(metric, metric)
+    rough = np.hstack([cdist(queries, rows[s : s + 512], name) for s in range(0, len(rows), 512)])
+    distances, indices = [], []
+    for query, line in zip(queries, rough, strict=True):
+        near = np.flatnonzero(line <= np.partition(line, k - 1)[k - 1] * (1 + 1e-9) + 1e-12)
+        found, order = kneighbors(rows[near], query[None], k, metric)
+        distances.append(found[0])
+        indices.append(near[order[0]])
+    return np.array(distances), np.array(indices)
+
+
+def tallies(distances, indices, labels, weights="uniform", temperature=0.07):
+    """The sorted classes, each query's votes for each, and its total, all in neighbour order."""
+    classes = sorted(set(labels.tolist()))
+    votes, totals = np.zeros((len(indices), len(classes))), np.zeros((len(indices), 1))
+    for i, (line, neighbours) in enumerate(zip(distances, indices, strict=True)):
+        for distance, neighbour in zip(line, neighbours, strict=True):
+            if weights == "softmax":
+                weight = np.exp((line[0] - distance) / temperature)
+            elif weights == "distance":
+                weight = float(distance == 0) if line[0] == 0 else 1 / distance
+            else:
+                weight = 1.0
+            votes[i, classes.index(labels[neighbour])] += weight
+            totals[i] += weight
+    return np.array(classes), votes, totals
