@@ -146,7 +146,11 @@ class KNN(ClassifierMixin, SearchEstimator):
         if y is None and X is not None:
             raise ValueError("score(X) needs y, the true labels of X.")
         queries = self._queries(X)
-        truth = classes[codes] if y is None else as_labels(y, len(codes if X is None else queries))
+        truth = (
+            classes[codes]
+            if y is None
+            else as_labels(y, len(codes if queries is None else queries))
+        )
         return float(accuracy_score(truth, self.predict(X), sample_weight=sample_weight))
 
     def _weighting(self) -> Weighting:

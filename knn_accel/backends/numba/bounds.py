@@ -23,8 +23,8 @@ high = low + 2(margin_a + margin_b) is at least s(1−δ), and
 
     (1−δ)√low − r_a − r_b  ≤  level  ≤  (1+δ)√high + r_a + r_b.
 
-If level ≤ bound, then low ≤ (reach + r_b)² for reach = (bound + r_a)(1+2δ), given that r_b is stored
-(1+2δ) too large. Expanding the square gives the tile's test: slope −2·reach, limit reach² − base_a.
+If level ≤ bound, then low ≤ (reach + r_b)² for reach = (bound + r_a)(1+2δ), as r_b is stored (1+2δ)
+too large. Expanding the square gives the tile's test: slope −2·reach, limit reach² − base_a.
 
 LINEAR (Manhattan, Chebyshev). score is the distance between â and b̂, within δ of itself, so
 
@@ -86,7 +86,9 @@ def derive_bounds(tile: Tile, metric: Metric, frame: Frame) -> Bounds:
     features = len(frame.centre)
     summing = 0.0 if tile.code_limit else (features + 4) * 2.0**-24 * 1.125
     differences = tile.step in ("squares", "absolutes", "maximum")
-    geometry = {Primitive.SQUARES: EUCLIDEAN, Primitive.PRODUCTS: INNER}.get(metric.primitive, LINEAR)
+    geometry = {Primitive.SQUARES: EUCLIDEAN, Primitive.PRODUCTS: INNER}.get(
+        metric.primitive, LINEAR
+    )
     # Centring rounds each value by 2⁻⁵³ and float32 by 2⁻²⁴. ‖·‖∞ ≤ ‖·‖₂, and ‖·‖₁ ≤ √d‖·‖₂.
     relative = 2.0**-50 if tile.code_limit else 2.0**-24 * 1.125
     if metric.primitive is Primitive.ABSOLUTES:

@@ -9,7 +9,8 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from .simd import I64, Code, Pointer, Value
@@ -79,7 +80,9 @@ def routine(emitter: Callable[..., Value | None], variant: Hashable) -> Any:
         return _emit(name, arguments)
 
     # Two threads may both get here, and an address must outlive the loser's cache entry.
-    return _routines.setdefault(name, _cached(functools.partial(numba.cfunc, _ROUTINE), entry, name))
+    return _routines.setdefault(
+        name, _cached(functools.partial(numba.cfunc, _ROUTINE), entry, name)
+    )
 
 
 _routines: dict[str, Any] = {}
@@ -94,7 +97,9 @@ def call(typing_context: Any, address: Any, arguments: Any) -> Any:
         for i, kind in enumerate(arguments):
             value = builder.extract_value(values[1], i)
             if isinstance(kind, types.Array):
-                value = builder.ptrtoint(context.make_array(kind)(context, builder, value).data, I64)
+                value = builder.ptrtoint(
+                    context.make_array(kind)(context, builder, value).data, I64
+                )
             elif isinstance(kind, types.Float):
                 value = builder.bitcast(value, I64)
             else:

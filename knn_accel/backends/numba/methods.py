@@ -139,7 +139,9 @@ class Screened:
                 packing.pack_rows(screen, rows, start, self.centre, panels, scratch)
             # Early rows are rechecked more often than later ones, as the bound is still loose.
             allowance = int(self.share * total * (2 + visit / slabs) / 3) + shortlist.capacity(k)
-            scan.scan(screen, rows, scan.new_slab(panels, start, allowance, visit == slabs - 1), *work)
+            scan.scan(
+                screen, rows, scan.new_slab(panels, start, allowance, visit == slabs - 1), *work
+            )
         return groups.queries["given_up"] != 0
 
 
@@ -170,4 +172,6 @@ def suits_tree(rows: Table, metric: Metric) -> bool:
     if metric.primitive is Primitive.PRODUCTS or metric.unit_rows:
         return False
     depth = math.log2(rows.rows)
-    return rows.features <= (depth / 2 - 2 if metric.primitive is Primitive.SQUARES else depth / 2 - 1)
+    return rows.features <= (
+        depth / 2 - 2 if metric.primitive is Primitive.SQUARES else depth / 2 - 1
+    )

@@ -115,14 +115,18 @@ def screen_panels(
         rows = words.pointer(I32) + panel.value * depth * tile.panel_rows
         row_terms = terms.pointer(F32) + panel.value * (ROW_TERMS * tile.panel_rows)
         sums = accumulate(code, tile, rows, group.pointer(I32), starts.pointer(I32), steps)
-        judged = [_judge(tile, line, row_terms, limits.pointer(F32) + m) for m, line in enumerate(sums)]
+        judged = [
+            _judge(tile, line, row_terms, limits.pointer(F32) + m) for m, line in enumerate(sums)
+        ]
         anywhere = functools.reduce(operator.or_, (lanes for _, line in judged for lanes in line))
         with code.when(anywhere.bits().differs(0)):
-            # Every query writes a hit and only real ones advance: a branch here would be a coin toss.
+            # Every query writes a hit and only real ones advance: a branch would be a coin toss.
             for member, (line, passed) in enumerate(judged):
                 mask = code.constant(0)
                 for v, (score, lanes) in enumerate(zip(line, passed, strict=True)):
-                    (scores.pointer(F32) + count.value * tile.panel_rows + v * tile.lanes).store(score)
+                    (scores.pointer(F32) + count.value * tile.panel_rows + v * tile.lanes).store(
+                        score
+                    )
                     mask |= lanes.bits() << (v * tile.lanes)
                 hit = hits.pointer(I64) + count.value * HIT_FIELDS
                 (hit + HIT_PANEL).store(panel.value)

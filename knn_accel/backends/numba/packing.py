@@ -139,7 +139,7 @@ def pack_rows(
 @helper
 def _cancel_bias(screen: Screen, words: Array, starts: Array, member: int) -> None:
     for chunk in range(len(starts)):
-        low = high = 0
+        low = high = np.int64(0)
         first = chunk * screen.chunk_steps
         for step in range(first, min(first + screen.chunk_steps, screen.steps)):
             word = words[step, member]

@@ -28,7 +28,7 @@ def _zeros(code: Code) -> Variable:
 def _frame(
     code: Code, tile: Tile, point: Pointer, width: Value, centre: Pointer, scale: Value
 ) -> tuple[Value, Value]:
-    """Frame `point` in place. Return its squared norm, and the least step at which its codes fit."""
+    """Frame `point` in place. Return its squared norm, and the least step that fits its codes."""
     chunk = 4 * tile.chunk_steps or 2**40
     total, peak, half_peak = _zeros(code), _zeros(code), Variable(code.constant(0.0, F64, 2))
     with code.loop(width, chunk) as first:

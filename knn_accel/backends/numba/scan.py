@@ -121,10 +121,14 @@ def scan(
                             query.bound = min(query.bound, shortlist.uppers[i, 0])
                     if query.waiting > room:
                         leave, allowance = room // 2, slab.allowance
-                        settle(bounds, rows, query, i, shortlist, nearest, scratch, leave, allowance)
+                        settle(
+                            bounds, rows, query, i, shortlist, nearest, scratch, leave, allowance
+                        )
                     if query.bound < before or query.given_up:
                         publish(screen, query, groups.terms[group], member)
     for i in range(len(groups.queries) if slab.last else 0):
         if not groups.queries[i].given_up:
             leave, allowance = np.int64(0), rows.rows
-            settle(bounds, rows, groups.queries[i], i, shortlist, nearest, scratch, leave, allowance)
+            settle(
+                bounds, rows, groups.queries[i], i, shortlist, nearest, scratch, leave, allowance
+            )

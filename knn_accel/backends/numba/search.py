@@ -91,7 +91,10 @@ class _Job:
         self.rows, self.queries, self.k = searcher.rows, queries, k
         self.ranks = np.empty((queries.rows, k))
         self.indices = np.empty((queries.rows, k), np.int64)
-        fixed, each = _fixed_bytes(searcher.cpu, queries.features), _query_bytes(queries.features, k)
+        fixed, each = (
+            _fixed_bytes(searcher.cpu, queries.features),
+            _query_bytes(queries.features, k),
+        )
         self.height = height = searcher.cpu.floats.height
         self.threads = max(1, min(threads, searcher.memory // (fixed + height * each)))
         room = min(THREAD_MEMORY, searcher.memory // self.threads - fixed)

@@ -185,7 +185,7 @@ class Code:
 
     @contextlib.contextmanager
     def repeat(self, condition: Callable[[], Value]) -> Iterator[None]:
-        """A while loop, which LLVM is told not to unroll: that spills registers and slows compiling."""
+        """A while loop. Unrolling is off: it spills registers and slows compiling."""
         builder = self.builder
         test, body, end = (builder.append_basic_block(name) for name in ("test", "body", "end"))
         builder.branch(test)

@@ -58,7 +58,9 @@ def widen_halves(total: Value) -> Value:
 
 
 def _real(step: Step) -> Step:
-    return lambda total, row, query: step(total, row.view(F32, row.lanes), query.view(F32, row.lanes))
+    return lambda total, row, query: step(
+        total, row.view(F32, row.lanes), query.view(F32, row.lanes)
+    )
 
 
 STEPS: dict[str, Step] = {

@@ -44,7 +44,7 @@ def tree_bytes(rows: int, features: int) -> int:
 @helper
 def _edge(tree: Tree, node: int, level_nodes: int) -> int:
     """Where a node's rows begin in `order`, given how many nodes share its depth."""
-    return np.int64((node - level_nodes) / level_nodes * len(tree.order))
+    return int((node - level_nodes) / level_nodes * len(tree.order))
 
 
 @helper

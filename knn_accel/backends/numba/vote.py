@@ -17,6 +17,6 @@ def tally(codes: Array, weights: Array | None, classes: int) -> Array:
     """Each query's votes for each class."""
     tallies = np.zeros((len(codes), classes))
     # One array type, and so one compilation, whatever a callable weighting returned.
-    weights = np.ones(codes.shape) if weights is None else np.require(weights, requirements="CAW")
+    weights = np.ones(codes.shape) if weights is None else np.array(weights, order="C")
     _add_votes(np.ascontiguousarray(codes), weights, tallies)
     return tallies
