@@ -1,6 +1,7 @@
 """The `KNN` facade."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from sklearn.base import ClassifierMixin
@@ -12,6 +13,8 @@ from .arrays import Array, as_table
 from .estimator import SearchEstimator, check_count
 from .labels import Labels, as_labels, encode_labels
 from .queries import Vote
+from .sweep import Hits, resolve_grid, run_sweep, true_codes
+from .sweep_result import SweepResult
 from .weights import Weighting, resolve_weighting
 
 
@@ -152,6 +155,60 @@ class KNN(ClassifierMixin, SearchEstimator):
             else as_labels(y, len(codes if queries is None else queries))
         )
         return float(accuracy_score(truth, self.predict(X), sample_weight=sample_weight))
+
+    def sweep(
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        ks: int | Iterable[int] | None = None,
+        weights: Any = None,
+        top: int | Iterable[int] = 1,
+    ) -> SweepResult:
+        """Score many values of k, and several weightings, with one search.
+
+        Each accuracy equals `score(X, y)` with that k and weighting. The model does not change.
+
+        Parameters
+        ----------
+        X : array-like of shape (queries, features), optional
+            By default, each training row with its own index left out.
+        y : array-like of shape (queries,), optional
+            The true labels. Without X, the default is the training labels.
+        ks : int or iterable of int, optional
+            By default, 1 to the model's k.
+        weights : str, callable or an iterable of them, optional
+            By default, the model's. "softmax" uses the model's `temperature`.
+        top : int or iterable of int, default=1
+            A query counts as right if its class is among the `top` with the most votes, ties
+            going to the first in `classes_`. Of several values, the first picks `best_params`.
+
+        Returns
+        -------
+        SweepResult
+            With `scores[k, weights]`, `top_scores`, `best_params`, `best_score`, `to_frame()`
+            and `plot()`.
+
+        Examples
+        --------
+        >>> model = KNN().fit([[0], [1], [2], [8], [9]], ["low", "low", "low", "high", "high"])
+        >>> model.sweep(ks=[1, 3], weights=["uniform", "distance"])
+        Accuracy
+        k  uniform  distance
+        1   1.0000    1.0000
+        3   0.6000    1.0000
+        Best: 1.0000 at k=1, weights=uniform
+        """
+        labels = self._labels()
+        if y is None and X is not None:
+            raise ValueError("sweep(X) needs y, the true labels of X. Give values of k as ks=.")
+        ks = range(1, check_count(self.k, "k") + 1) if ks is None else ks
+        weights = self.weights if weights is None else weights
+        grid = resolve_grid(ks, weights, top, self.temperature, self._metric())
+        queries = self._queries(X)
+        count = len(labels.codes if queries is None else queries)
+        truth = labels.codes if y is None else true_codes(labels.classes, y, count)
+        return run_sweep(functools.partial(self._ask, X), Hits(labels, truth, grid))
 
     def _weighting(self) -> Weighting:
         return resolve_weighting(self.weights, self.temperature, self._metric())
