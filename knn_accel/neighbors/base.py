@@ -1,0 +1,223 @@
+"""What the four drop-ins share: scikit-learn's parameters, and the choice of who searches."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn import neighbors
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from ..arrays import Array, as_table
+from ..dispatch import choose_backend
+from ..estimator import SearchEstimator, check_count
+from ..queries import Question
+from . import handover
+from .graphs import MODES, as_graph
+
+ALGORITHMS = ("auto", "ball_tree", "brute", "kd_tree")
+PEER_PARAMETERS = ("n_neighbors", "algorithm", "leaf_size", "metric", "p", "metric_params")
+
+
+def check_option(value: Any, name: str, options: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"Unknown {name} {value!r}. Valid values: {', '.join(options)}.")
+
+
+def check_enough_rows(k: int, rows: int, leave_one_out: bool) -> None:
+    if k > rows - leave_one_out:
+        note = ", less one that is left out" if leave_one_out else ""
+        raise ValueError(
+            f"n_neighbors asks for {k} of the training rows, but there are only "
+            f"n_samples_fit={rows}{note}."
+        )
+
+
+class DropIn(SearchEstimator):
+    """A fitted drop-in has an `_index`, or else `_peer_rows` that scikit-learn searches.
+
+    The *peer*, scikit-learn's `NearestNeighbors`, is never pickled but built again when needed,
+    so that a pickle does not depend on scikit-learn's version.
+    """
+
+    n_neighbors: int
+    algorithm: str
+    leaf_size: int
+    metric_params: dict[str, Any] | None
+
+    # scikit-learn's functions read these three from any instance of its classes.
+    _fit_method = "brute"
+    _tree = None
+
+    @property
+    def _fit_X(self) -> Any:
+        return self._peer_rows if self._handed_over() else self._index.rows
+
+    @property
+    def backend_(self) -> str:
+        """The backend that queries run on, or "sklearn" if the fit was handed over."""
+        return "sklearn" if self._handed_over() else super().backend_
+
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """Find each query's nearest training rows, ordered by distance and then by index.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (queries, features), optional
+            By default, each training row with its own index left out.
+        n_neighbors : int, optional
+            By default, the model's.
+        return_distance : bool, default=True
+
+        Returns
+        -------
+        distances : float64 array of shape (queries, n_neighbors)
+            Only with `return_distance`.
+        indices : int64 array of shape (queries, n_neighbors)
+        """
+        return self._kneighbors(X, self._count(n_neighbors), return_distance)
+
+    def kneighbors_graph(
+        self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
+    ) -> Any:
+        """The result of `kneighbors` as a CSR matrix of shape (queries, training rows).
+
+        Its entries are ones if `mode` is "connectivity", and distances if it is "distance".
+        """
+        check_option(mode, "mode", MODES)
+        if mode == "distance":
+            distances, indices = map(np.asarray, self.kneighbors(X, n_neighbors))
+        else:
+            distances, indices = None, np.asarray(self.kneighbors(X, n_neighbors, False))
+        return as_graph(distances, indices, self.n_samples_fit_)
+
+    def _count(self, n_neighbors: Any = None) -> int:
+        return check_count(self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors")
+
+    def _engine_metric(self) -> tuple[str, Any] | None:
+        return handover.engine_metric(self.metric, self.p, self.metric_params)
+
+    def _metric_parameters(self) -> tuple[Any, Any]:
+        return self._engine_metric() or (None, None)
+
+    def _handed_over(self) -> bool:
+        return hasattr(self, "_peer_rows")
+
+    def _refuse_if_backend_named(self, what: str) -> None:
+        if self.backend != "auto":
+            choose_backend(self.backend, None)  # a misspelt name is the first thing to report
+            raise ValueError(
+                f"backend={self.backend!r} does not cover {what}. With backend='auto', "
+                "scikit-learn runs such searches. The backends cover k-neighbour searches of dense "
+                f"rows under these metrics: {', '.join(handover.ENGINE_METRICS)}."
+            )
+
+    def _uncovered(self, X: Any) -> str | None:
+        """Why the engine cannot index X, if it cannot."""
+        if self._engine_metric() is None:
+            extra = " with these metric_params" if self.metric_params else ""
+            return f"metric={self.metric!r}{extra}"
+        if handover.is_prebuilt(X):
+            return f"a {type(X).__name__} in place of rows"
+        return "sparse input" if handover.is_sparse(X) else None
+
+    def _training_rows(self, X: Any) -> tuple[Any, int]:
+        """Check the parameters, and return X in the form that `_fit_rows` takes, and its length."""
+        if self.n_neighbors is not None:  # each query may bring its own
+            self._count()
+        check_option(self.algorithm, "algorithm", ALGORITHMS)
+        check_count(self.leaf_size, "leaf_size")
+        if not isinstance(self.metric_params, dict | None):
+            raise ValueError(f"metric_params must be a dict or None, got {self.metric_params!r}.")
+        self._settings()
+        if not (reason := self._uncovered(X)):
+            rows = as_table(X, allow_empty=False)
+            return rows, len(rows)
+        self._refuse_if_backend_named(reason)
+        if handover.is_prebuilt(X):
+            return X, neighbors.NearestNeighbors().fit(X).n_samples_fit_
+        rows = handover.as_peer_table(X, allow_empty=False)
+        return rows, rows.shape[0]
+
+    def _fit_rows(self, X: Any, rows: Any, held: int = 0) -> None:
+        """Fit the engine or the peer. If this raises, the estimator is as it was."""
+        parameters = {name: getattr(self, name) for name in PEER_PARAMETERS}
+        peers = {}
+        if self._uncovered(X):
+            peer = neighbors.NearestNeighbors(**parameters, n_jobs=self.n_jobs).fit(rows)
+            validate_data(self, X, reset=True, skip_check_array=True)
+            if handover.is_prebuilt(X):
+                self.__dict__.pop("n_features_in_", None)
+            self.__dict__.pop("_index", None)
+            self._peer_rows, count, peers[self.algorithm] = rows, peer.n_samples_fit_, peer
+            effective = peer.effective_metric_, peer.effective_metric_params_
+        else:
+            if self.p is not None and "p" in (self.metric_params or {}):
+                message = "metric_params has a p, which overrides the parameter p. Set p=None."
+                warnings.warn(message, SyntaxWarning, stacklevel=3)
+            self._fit_index(X, rows, self.n_neighbors or 1, held)
+            self.__dict__.pop("_peer_rows", None)
+            count, power = len(rows), self._metric_parameters()[1]
+            effective = handover.effective_metric(self.metric, power, self.metric_params)
+        self.effective_metric_, self.effective_metric_params_ = effective
+        self.n_samples_fit_ = count
+        self._peer_parameters, self._peers = parameters, peers
+
+    def _peer(self, X: Any, what: str) -> tuple[Any, Any]:
+        """The fitted peer, and X as it takes it, for a search that the engine does not cover."""
+        check_is_fitted(self)
+        self._refuse_if_backend_named(what)
+        fitted = self._peer_parameters
+        if not self._handed_over():
+            self._queries(None)  # refuses a changed metric
+        elif (self.metric, self.p) != (fitted["metric"], fitted["p"]):
+            raise ValueError("metric or p changed after the model was fitted. Call fit again.")
+        queries = None if X is None else handover.as_peer_table(X, allow_empty=True)
+        if X is not None:
+            validate_data(self, X, reset=False, skip_check_array=True)
+        # The trees that scikit-learn may choose for dense rows take no sparse queries.
+        mixed = sparse.issparse(queries) and not self._handed_over()
+        algorithm = "brute" if mixed else fitted["algorithm"]
+        if algorithm not in self._peers:
+            peer = neighbors.NearestNeighbors(**{**fitted, "algorithm": algorithm})
+            self._peers[algorithm] = peer.fit(self._fit_X)
+        self._peers[algorithm].n_jobs = self.n_jobs
+        return self._peers[algorithm], queries
+
+    def _ask(self, X: Any, k: int, question: Question) -> tuple[Array, ...]:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        check_enough_rows(k, self.n_samples_fit_, leave_one_out=X is None)
+        if self._handed_over():
+            peer, queries = self._peer(X, "a model that scikit-learn fitted")
+        elif handover.is_sparse(X):
+            peer, queries = self._peer(X, "sparse input")
+        else:
+            return super()._ask(X, k, question)
+        return handover.ask_peer(peer, queries, k, question)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "n_samples_fit_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self.backend == "auto"
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        state.pop("_peers", None)
+        if sparse.issparse(state.get("_peer_rows")):
+            rows = state.pop("_peer_rows")
+            state["_peer_csr"] = (rows.data, rows.indices, rows.indptr), rows.shape
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if stored := self.__dict__.pop("_peer_csr", None):
+            self._peer_rows = sparse.csr_matrix(*stored)
+        if self.__sklearn_is_fitted__():
+            self._peers = {}

@@ -1,0 +1,221 @@
+"""The classifier and the regressor."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import issparse
+from sklearn import neighbors
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted
+
+from ..arrays import Array
+from ..labels import Labels, encode_labels
+from ..queries import Vote
+from ..weights import Weighting
+from .base import DropIn, check_option
+from .questions import Mean, Votes
+
+
+class _Supervised(DropIn):
+    """scikit-learn's parameters for a model that predicts from its neighbours' targets."""
+
+    weights: Any
+
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        *,
+        weights: str | Callable[[Any], Any] | None = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float | None = 2,
+        metric: Any = "minkowski",
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        backend: str = "auto",
+        memory_limit: int | str | None = None,
+        progress: bool = False,
+    ) -> None:
+        super().__init__(
+            n_neighbors=n_neighbors,
+            weights=weights,
+            algorithm=algorithm,
+            leaf_size=leaf_size,
+            p=p,
+            metric=metric,
+            metric_params=metric_params,
+            n_jobs=n_jobs,
+        )
+        self.backend = backend
+        self.memory_limit = memory_limit
+        self.progress = progress
+
+    def _weighting(self) -> Weighting:
+        rule = "uniform" if self.weights is None else self.weights
+        if not callable(rule):
+            check_option(rule, "weights", ("uniform", "distance"))
+        return Weighting(rule, temperature=1.0)
+
+    def _check_supervision(self, y: Any) -> None:
+        self._weighting()
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        if issparse(y):
+            raise TypeError("y is sparse. Convert it with y.toarray().")
+
+
+def _label_columns(y: Any) -> list[Any] | None:
+    """The columns of y, each in its own type, if there are several."""
+    listed = isinstance(y, list | tuple)
+    table = np.asanyarray(y, dtype=object if listed else None)
+    if table.ndim != 2 or table.shape[1] < 2:
+        return None
+    return table.T.tolist() if listed else list(table.T)
+
+
+class KNeighborsClassifier(_Supervised, neighbors.KNeighborsClassifier):
+    """A vote among the exact nearest neighbours, in place of scikit-learn's class.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+        The number of neighbours.
+    weights : {"uniform", "distance"} or callable, default="uniform"
+        As in `knn_accel.KNN`. None is "uniform".
+    algorithm : {"auto", "ball_tree", "kd_tree", "brute"}, default="auto"
+    leaf_size : int, default=30
+        These two matter only to searches that are handed over to scikit-learn.
+    metric : str or callable, default="minkowski"
+        Any that scikit-learn takes. The engine runs "euclidean", "manhattan", "chebyshev",
+        "minkowski", "cosine" and their aliases on dense rows, and hands over the rest.
+    p : float, default=2
+        The power of "minkowski".
+    metric_params : dict, optional
+        Further arguments of the metric.
+    n_jobs, backend, memory_limit, progress
+        As in `knn_accel.KNN`. With a named backend, nothing is handed over: it is refused.
+
+    Attributes
+    ----------
+    backend_ : str
+        The backend in use, or "sklearn" if the fit was handed over.
+    n_samples_fit_, n_features_in_, feature_names_in_, effective_metric_, effective_metric_params_
+        As in scikit-learn.
+    classes_ : ndarray, or a list with one for each output
+        The sorted labels. A tied vote goes to the first.
+    outputs_2d_ : bool
+        Whether y had several columns.
+
+    Examples
+    --------
+    >>> model = KNeighborsClassifier(3).fit([[0], [1], [2], [8], [9]], list("aaabb"))
+    >>> model.predict([[1.5], [7]]).tolist()
+    ['a', 'b']
+    """
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Index the rows X, whose labels y have shape (rows,) or (rows, outputs).
+
+        The model refers to an array X instead of copying it. After changing X, fit again.
+        """
+        self._check_supervision(y)
+        rows, count = self._training_rows(X)
+        columns = _label_columns(y)
+        outputs = [encode_labels(column, count) for column in columns or [y]]
+        self._fit_rows(X, rows, held=sum(labels.codes.nbytes for labels in outputs))
+        self.outputs_2d_ = columns is not None
+        self.classes_ = [labels.classes for labels in outputs] if columns else outputs[0].classes
+        self._codes = [labels.codes for labels in outputs]
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """The class that wins each query's vote, for each output. `X=None` is leave-one-out."""
+        return self._vote(X, shares=False)[0]
+
+    def predict_proba(self, X: Any) -> Array | list[Array]:
+        """Each class's share of the vote; a list for several outputs. `X=None` is leave-one-out."""
+        shares = self._vote(X, shares=True)
+        return list(shares) if self.outputs_2d_ else shares[0]
+
+    def _vote(self, X: Any, shares: bool) -> tuple[Array, ...]:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        classes = self.classes_ if self.outputs_2d_ else [self.classes_]
+        outputs = map(Labels, classes, self._codes)
+        votes = tuple(Vote(labels, self._weighting(), shares) for labels in outputs)
+        return self._ask(X, self._count(), Votes(votes) if self.outputs_2d_ else votes[0])
+
+
+def _as_targets(y: Any, count: int) -> Array:
+    """A float64 copy of y, which has `count` rows of finite numbers."""
+    targets = check_array(
+        y, dtype=np.float64, ensure_2d=False, ensure_all_finite=False, copy=True, input_name="y"
+    )
+    if len(targets) != count:
+        raise ValueError(
+            f"X and y have inconsistent numbers of samples: {count} rows, {len(targets)} targets."
+        )
+    bad = ~np.isfinite(targets)
+    if np.ma.is_masked(y):
+        bad |= np.ma.getmaskarray(y)
+    if bad.any():
+        row = np.nonzero(bad)[0][0]
+        raise ValueError(f"y has NaN, infinity or a masked value, first in row {row}.")
+    return targets
+
+
+class KNeighborsRegressor(_Supervised, neighbors.KNeighborsRegressor):
+    """The mean target of the exact nearest neighbours, in place of scikit-learn's class.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+        The number of neighbours.
+    weights : {"uniform", "distance"} or callable, default="uniform"
+        As in `knn_accel.KNN`. None is "uniform".
+    algorithm : {"auto", "ball_tree", "kd_tree", "brute"}, default="auto"
+    leaf_size : int, default=30
+        These two matter only to searches that are handed over to scikit-learn.
+    metric : str or callable, default="minkowski"
+        Any that scikit-learn takes. The engine runs "euclidean", "manhattan", "chebyshev",
+        "minkowski", "cosine" and their aliases on dense rows, and hands over the rest.
+    p : float, default=2
+        The power of "minkowski".
+    metric_params : dict, optional
+        Further arguments of the metric.
+    n_jobs, backend, memory_limit, progress
+        As in `knn_accel.KNN`. With a named backend, nothing is handed over: it is refused.
+
+    Attributes
+    ----------
+    backend_ : str
+        The backend in use, or "sklearn" if the fit was handed over.
+    n_samples_fit_, n_features_in_, feature_names_in_, effective_metric_, effective_metric_params_
+        As in scikit-learn.
+
+    Examples
+    --------
+    >>> KNeighborsRegressor(2).fit([[0], [1], [9]], [10, 20, 90]).predict([[0.4]])
+    array([15.])
+    """
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Index the rows X, whose targets y have shape (rows,) or (rows, outputs).
+
+        The model refers to an array X instead of copying it. After changing X, fit again.
+        """
+        self._check_supervision(y)
+        rows, count = self._training_rows(X)
+        targets = _as_targets(y, count)
+        self._fit_rows(X, rows, held=targets.nbytes)
+        self._targets = targets
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """The weighted mean of the neighbours' targets, in float64. `X=None` is leave-one-out."""
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        return self._ask(X, self._count(), Mean(self._targets, self._weighting()))[0]
