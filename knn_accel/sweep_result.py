@@ -119,11 +119,12 @@ class SweepResult:
         for text, name in zip(legend.get_texts(), curves, strict=True):
             text.set(text=name, parse_math=False)
         ax.set(xlabel="k", ylabel=self._measure())
-        ticker = _optional("matplotlib.ticker", remedy)
         if self._ks[-1] > LOG_AXIS_RATIO * self._ks[0] and np.ptp(np.diff(self._ks, prepend=0)):
             ax.set_xscale("log")
-            ax.xaxis.set_major_formatter(ticker.ScalarFormatter())
+            ax.xaxis.set_major_formatter("{x:g}")
         else:
-            ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
+            ticker = _optional("matplotlib.ticker", remedy)
+            whole = ticker.MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
+            ax.xaxis.set_major_locator(whole)
         ax.grid(alpha=0.3)
         return ax
