@@ -163,6 +163,11 @@ def test_scores_are_scikit_learn_s(name):
         assert mine.score(*arguments) == pytest.approx(other.score(*arguments))
 
 
+def test_densified_multilabel_targets_are_several_outputs():
+    targets = sparse.csr_matrix(LABELS > 0).todense()
+    assert_same([ours.KNeighborsClassifier(1).fit(ROWS, targets).predict(ROWS)], [LABELS > 0])
+
+
 def test_a_column_of_labels_is_one_output_with_a_warning():
     with pytest.warns(DataConversionWarning):
         model = ours.KNeighborsClassifier().fit(ROWS, LABELS[:, :1])
@@ -270,6 +275,7 @@ def test_an_unfitted_model_says_so(name):
         ("KNeighborsClassifier", {"weights": "near"}, [0, 1], "Valid values: uniform"),
         ("KNeighborsClassifier", {}, [[0, 1], [1, 0.5]], "fractional label, first in row 1"),
         ("KNeighborsClassifier", {}, [["a", "b"], ["a", None]], "missing label.*row 1"),
+        ("KNeighborsClassifier", {}, np.ma.masked_equal([[0, 1], [1, 9]], 9), "missing.*row 1"),
         ("KNeighborsClassifier", {}, sparse.eye(2), "y is sparse"),
         ("KNeighborsRegressor", {}, [[0, 1], [np.nan, 1]], "y has NaN.*row 1"),
         ("KNeighborsRegressor", {}, np.ma.array([1, 2], mask=[0, 1]), "masked value.*row 1"),

@@ -70,7 +70,7 @@ class _Supervised(DropIn):
 def _label_columns(y: Any) -> list[Any] | None:
     """The columns of y, each in its own type, if there are several."""
     listed = isinstance(y, list | tuple)
-    table = np.asanyarray(y, dtype=object if listed else None)
+    table = y if np.ma.isMaskedArray(y) else np.asarray(y, dtype=object if listed else None)
     if table.ndim != 2 or table.shape[1] < 2:
         return None
     return table.T.tolist() if listed else list(table.T)
