@@ -11,6 +11,7 @@ import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from .simd import I64, Code, Pointer, Value
@@ -20,15 +21,19 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
 _ROUTINE = types.int64(types.CPointer(types.int64))
 
 
-def _source_digest() -> str:
-    """Numba's cache key covers one function, not the intrinsics and constants that it uses."""
+def _digest() -> str:
+    """Numba's cache key covers one function, not the intrinsics and constants that it uses.
+
+    The target is included so that unlike machines with one cache folder never write the same file.
+    """
+    target = repr(cpu_target.target_context.codegen().magic_tuple()).encode()
     top = resources.files(__name__.partition(".")[0])
     files = [top / "metrics.py", top / "frame.py", *(top / "backends" / "numba").iterdir()]
     sources = sorted(file.read_bytes() for file in files if file.name.endswith(".py"))
-    return hashlib.sha256(b"".join(sources)).hexdigest()[:12]
+    return hashlib.sha256(b"".join([target, *sources])).hexdigest()[:12]
 
 
-_DIGEST = _source_digest()
+_DIGEST = _digest()
 
 
 def _cached(decorator: Callable[..., Any], function: Any, name: str) -> Any:
@@ -52,6 +57,7 @@ def helper(function: Callable[..., Any]) -> Any:
 
 
 _emitters: dict[str, tuple[Callable[..., Value | None], Hashable]] = {}
+_routines: dict[str, Any] = {}
 
 
 @intrinsic(prefer_literal=True)
@@ -83,9 +89,6 @@ def routine(emitter: Callable[..., Value | None], variant: Hashable) -> Any:
     return _routines.setdefault(
         name, _cached(functools.partial(numba.cfunc, _ROUTINE), entry, name)
     )
-
-
-_routines: dict[str, Any] = {}
 
 
 @intrinsic

@@ -1,6 +1,7 @@
 """Choosing the methods for a training set, and dividing a search among threads."""
 
 import functools
+import mmap
 from threading import Event
 
 import numpy as np
@@ -13,7 +14,7 @@ from . import methods, packing, shortlist, topk, tree
 from .bounds import MOST_FEATURES
 from .reading import Table, open_table, padded_width, readable
 from .threads import run_tasks
-from .tiles import Cpu
+from .tiles import Cpu, Tile
 
 # A thread's blocks stop gaining from more scratch memory than this.
 THREAD_MEMORY = 2**25
@@ -39,6 +40,14 @@ def least_memory(cpu: Cpu, features: int, k: int) -> int:
     return 2 * (_fixed_bytes(cpu, features) + cpu.floats.height * _query_bytes(features, k))
 
 
+def _may_keep_packed(tile: Tile, rows: Array) -> bool:
+    """Packed values are never wider than the caller's, and are narrower than a mapped file's."""
+    owner, packed = rows, 1 if tile.code_limit else 4
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    return bool(packed < rows.itemsize if isinstance(owner, mmap.mmap) else packed <= rows.itemsize)
+
+
 class NumbaSearcher:
     def __init__(self, cpu: Cpu, rows: Array, metric: Metric, memory: int, threads: int) -> None:
         self.cpu, self.metric, self.array = cpu, metric, readable(rows)
@@ -52,14 +61,14 @@ class NumbaSearcher:
                 screens.append(methods.Screened(table, tile, metric, frame, share))
         self.methods: list[methods.Method] = [*screens, methods.Exhaustive(table)]
 
-        # Only the first method keeps anything, and never a copy wider than the rows themselves.
+        # Only the first method keeps anything.
         self.memory = memory
         kept = tree.tree_bytes(table.rows, table.features)
         if methods.suits_tree(table, metric) and kept <= memory // 2:
             share = 1 / (methods.FLOAT_PAIRS if screens else methods.EXACT_PAIRS)
             self.methods.insert(0, methods.Pruned(table, share, threads))
             self.memory -= kept
-        elif screens and (tiles[0].code_limit or rows.itemsize >= 4):
+        elif screens and _may_keep_packed(tiles[0], rows):
             kept = screens[0].row_bytes * (table.rows + tiles[0].panel_rows)
             if kept <= memory // 2:
                 screens[0].keep_packed(threads)

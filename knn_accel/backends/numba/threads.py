@@ -12,6 +12,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
 Result = TypeVar("Result")
+# On Windows, and for notebooks that interrupt without a signal, Ctrl-C does not end a wait.
+POLL_SECONDS = 0.1
 
 
 @functools.lru_cache(maxsize=4)
@@ -35,6 +37,8 @@ def run_tasks(tasks: Sequence[Callable[[threading.Event], Result]], threads: int
     try:
         for task in tasks:
             futures.append(_pool(threads).submit(task, cancelled))
+        while wait(futures, POLL_SECONDS).not_done:
+            pass
         return [future.result() for future in futures]
     except BaseException:
         cancelled.set()

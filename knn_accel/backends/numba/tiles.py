@@ -41,6 +41,11 @@ def _vnni(total: Value, row: Value, query: Value) -> Value:
     return total.call(f"llvm.x86.avx512.vpdpbusd.{32 * total.lanes}", total.raw.type, row, query)
 
 
+def _sdot(total: Value, row: Value, query: Value) -> Value:
+    operands = row.view(I8, 16), query.view(I8, 16)
+    return total.call("llvm.aarch64.neon.sdot.v4i32.v16i8", total.raw.type, *operands)
+
+
 def _byte_pairs(total: Value, row: Value, query: Value) -> Value:
     """Two instructions for 32 products, where widening at every step would take three.
 
@@ -65,6 +70,7 @@ def _real(step: Step) -> Step:
 
 STEPS: dict[str, Step] = {
     "vnni": _vnni,
+    "sdot": _sdot,
     "byte_pairs": _byte_pairs,
     "products": _real(lambda total, row, query: row.times_plus(query, total)),
     "squares": _real(lambda total, row, query: (gap := row - query).times_plus(gap, total)),
@@ -78,6 +84,7 @@ CODE_TILES = {
     "avx512vnni": Tile("int8 AVX-512 VNNI", 16, 4, 6, "vnni", code_limit=127, bias=128),
     "avxvnni": Tile("int8 AVX-VNNI", 8, 2, 6, "vnni", code_limit=127, bias=128),
     "avx2": Tile("int8 AVX2", 8, 2, 6, "byte_pairs", code_limit=90, bias=90, chunk_steps=32),
+    "dotprod": Tile("int8 NEON", 4, 4, 4, "sdot", code_limit=127),
 }
 FLOAT_TILES = {
     "avx512f": Tile("float32 512-bit", 16, 4, 6, "products"),
@@ -98,7 +105,11 @@ def choose_tiles(features: Collection[str]) -> Cpu:
     )
 
 
-def target_cpu() -> Cpu:
+def target_features() -> set[str]:
     """Numba's target decides, not the host: LLVM aborts on an instruction that the target lacks."""
     features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
-    return choose_tiles({feature[1:] for feature in features if feature.startswith("+")})
+    return {feature[1:] for feature in features if feature.startswith("+")}
+
+
+def target_cpu() -> Cpu:
+    return choose_tiles(target_features())
