@@ -1,5 +1,7 @@
 """What scikit-learn estimators over an `Index` share: fitting, querying and pickling."""
 
+import importlib.util
+import sys
 from numbers import Integral
 from typing import Any
 
@@ -22,6 +24,24 @@ def check_count(value: Any, name: str) -> int:
     return int(value)
 
 
+def is_lazy(X: Any) -> bool:
+    """Whether X is a Dask collection. Dask is not imported to find out."""
+    return "dask" in sys.modules and bool(sys.modules["dask"].is_dask_collection(X))
+
+
+def read_table(X: Any, *, allow_empty: bool) -> Array:
+    """`as_table`, except that a Dask array stays lazy."""
+    if is_lazy(X):
+        return _graphs().as_lazy_table(X, allow_empty=allow_empty)
+    return as_table(X, allow_empty=allow_empty)
+
+
+def _graphs() -> Any:
+    if not importlib.util.find_spec("distributed"):
+        raise ImportError("Dask input needs `distributed`. Run `pip install 'dask[distributed]'`.")
+    return importlib.import_module(".distributed.graphs", __package__)
+
+
 class SearchEstimator(BaseEstimator):
     """An estimator whose fitted state is an index. Subclasses own the parameters named here."""
 
@@ -32,14 +52,23 @@ class SearchEstimator(BaseEstimator):
     memory_limit: int | str | None
     progress: bool
 
-    _index: Index
+    _index: Any
+    """An `Index`, or a `ShardedIndex` after a fit on a Dask array."""
     _fitted_metric: tuple[str, float]
 
     @property
     def backend_(self) -> str:
         """The name of the backend that queries run on."""
         check_is_fitted(self)
-        return self._index.backend(self._settings()).name
+        if self._is_sharded():
+            return str(self._index.backend_name(self._settings()))
+        return str(self._index.backend(self._settings()).name)
+
+    def _is_sharded(self) -> bool:
+        return not isinstance(self._index, Index)
+
+    def _job(self, k: int) -> Any:
+        return _graphs().Job(k, self._metric(), self._settings(), self.n_jobs)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_index")
@@ -57,9 +86,15 @@ class SearchEstimator(BaseEstimator):
 
     def _fit_index(self, X: Any, rows: Array, k: int, held: int = 0) -> None:
         """Index `rows`, the table of X. If this raises, the estimator is as it was."""
-        index = Index(rows, self._metric(), held)
-        index.prepare(self._settings(), min(k, len(rows)))
+        if is_lazy(rows):
+            index = _graphs().ShardedIndex(rows, self._job(k))
+        else:
+            index = Index(rows, self._metric(), held)
+            index.prepare(self._settings(), min(k, len(rows)))
         self._check_columns(X, rows, reset=True)
+        self._adopt(index)
+
+    def _adopt(self, index: Any) -> None:
         name, p = self._metric_parameters()
         self._index, self._fitted_metric = index, (name, float(p))
 
@@ -80,22 +115,34 @@ class SearchEstimator(BaseEstimator):
             )
         if X is None:
             return None
-        table = as_table(X, allow_empty=True)
+        table = read_table(X, allow_empty=True)
         self._check_columns(X, table, reset=False)
         return table
 
     def _ask(self, X: Any, k: int, question: Question) -> tuple[Any, ...]:
         queries = self._queries(X)
+        if self._is_sharded():
+            return tuple(self._index.ask(queries, self._job(k), question))
+        if is_lazy(queries):
+            return tuple(_graphs().ask_lazily(self._index, queries, self._job(k), question))
         return ask(self._index, queries, k, self._settings(), question, like=X)
 
     def _kneighbors(self, X: Any, k: int, return_distance: bool) -> Any:
         results = self._ask(X, k, Neighbours(with_distances=bool(return_distance)))
         return results if return_distance else results[0]
 
+    def _refuse_if_sharded(self, action: str) -> None:
+        if self._is_sharded():
+            raise TypeError(
+                f"{action} is not possible for a model fitted on a Dask array, whose rows stay "
+                "on the workers. Store the array, and fit again."
+            )
+
     def __getstate__(self) -> dict[str, Any]:
         """Built-in types and host arrays only, so no internal class is part of the format."""
         state = {**self.__dict__, "_format": PICKLE_FORMAT}
         if index := state.pop("_index", None):
+            self._refuse_if_sharded("Pickling")
             state["_rows"] = {"rows": index.rows, "held": index.held, "magnitude": index.magnitude}
         return state
 

@@ -1,18 +1,22 @@
 """The `KNN` facade."""
 
 import functools
+import os
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .arrays import Array, as_table
-from .estimator import SearchEstimator, check_count
+from .arrays import Array
+from .estimator import SearchEstimator, check_count, read_table
+from .index import Index
 from .labels import Labels, as_labels, encode_labels
 from .queries import Vote
+from .storage import StoredModel, read_model, write_model
 from .sweep import Hits, resolve_grid, run_sweep, true_codes
 from .sweep_result import SweepResult
 from .weights import Weighting, resolve_weighting
@@ -107,7 +111,7 @@ class KNN(ClassifierMixin, SearchEstimator):
         """
         k = check_count(self.k, "k")
         self._weighting()
-        rows = as_table(X, allow_empty=False)
+        rows = read_table(X, allow_empty=False)
         labels = None if y is None else encode_labels(y, len(rows))
         self._fit_index(X, rows, k, held=labels.codes.nbytes if labels else 0)
         if labels:
@@ -154,7 +158,9 @@ class KNN(ClassifierMixin, SearchEstimator):
             if y is None
             else as_labels(y, len(codes if queries is None else queries))
         )
-        return float(accuracy_score(truth, self.predict(X), sample_weight=sample_weight))
+        return float(
+            accuracy_score(truth, np.asarray(self.predict(X)), sample_weight=sample_weight)
+        )
 
     def sweep(
         self,
@@ -209,6 +215,49 @@ class KNN(ClassifierMixin, SearchEstimator):
         count = len(labels.codes if queries is None else queries)
         truth = labels.codes if y is None else true_codes(labels.classes, y, count)
         return run_sweep(functools.partial(self._ask, X), Hits(labels, truth, grid))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model, training rows included, to one file for `KNN.load`.
+
+        If the save fails or is killed, a file already at `path` stays as it was.
+        """
+        self._queries(None)
+        self._refuse_if_sharded("save")
+        if callable(self.weights):
+            name = getattr(self.weights, "__name__", repr(self.weights))
+            raise TypeError(
+                f"The callable weights={name} cannot be saved, as the file holds no code. Save "
+                "with weights='uniform', and set the callable again after loading."
+            )
+        names = getattr(self, "feature_names_in_", None)
+        stored = StoredModel(
+            {name: getattr(self, name) for name in KNN._get_param_names()},
+            self._index.rows,
+            self._index.magnitude,
+            self._labels() if hasattr(self, "classes_") else None,
+            None if names is None else names.tolist(),
+        )
+        write_model(path, stored)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], mmap: bool = False) -> Self:
+        """Open a file written by `save`. No code in it is run.
+
+        Parameters
+        ----------
+        path : str or path
+        mmap : bool, default=False
+            Map the training rows instead of reading them. Their checksum is then not verified.
+        """
+        parameters, rows, magnitude, labels, names = read_model(path, mmap)
+        model = cls(**parameters)
+        model._adopt(Index(rows, model._metric(), labels.codes.nbytes if labels else 0, magnitude))
+        model.n_features_in_ = rows.shape[1]
+        if names is not None:
+            model.feature_names_in_ = np.array(names, object)
+        if labels:
+            model.classes_, model._codes = labels
+        return model
 
     def _weighting(self) -> Weighting:
         return resolve_weighting(self.weights, self.temperature, self._metric())
