@@ -1,0 +1,105 @@
+"""Targets that are not a race on one workload: dtypes, threads, growth, hard data, start-up."""
+
+import functools
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+from sklearn.neighbors import KNeighborsClassifier
+
+from knn_accel import KNN
+from tests import hard_inputs
+from tests.helpers import assert_same, run_python
+
+from .measure import best_in_turn, in_subprocess, record
+from .workloads import fashion_mnist, load, normal
+
+
+def searching(rows, queries, **parameters):
+    return functools.partial(KNN(backend="numba", **parameters).fit(rows).kneighbors, queries)
+
+
+def ratio(benchmark, numerator, denominator, rounds=5):
+    def measurement():
+        above, below = best_in_turn(numerator, denominator, rounds=rounds)
+        return {"ratio": above / below, "numerator": above, "denominator": below}
+
+    return record(benchmark, measurement)["ratio"]
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float16", "uint8"])
+def test_other_dtypes_cost_about_the_same(benchmark, dtype):
+    tables = [np.clip(table * 30 + 128, 0, 255).round() for table in load("dense")]
+    other = searching(*(table.astype(dtype) for table in tables))
+    assert ratio(benchmark, other, searching(*tables)) <= 1.25
+
+
+@pytest.mark.parametrize(("name", "target"), [("dense", 1.8), ("single", 1.2)])
+def test_two_threads_against_one(benchmark, name, target):
+    one, two = (searching(*load(name), n_jobs=n_jobs) for n_jobs in (1, 2))
+    assert ratio(benchmark, one, two, rounds=9) >= target
+
+
+@pytest.mark.parametrize("more", ["rows", "queries"])
+def test_ten_times_the_work(benchmark, more):
+    rows, queries = load("single")[0], normal(np.random.default_rng(1), (20_000, 128))
+    large = (
+        searching(rows, queries[:2000]) if more == "rows" else searching(rows[:100_000], queries)
+    )
+    assert ratio(benchmark, large, searching(rows[:100_000], queries[:2000])) <= 11
+
+
+@pytest.mark.parametrize("name", hard_inputs.MAKERS)
+def test_hard_inputs_beat_a_direct_scan(benchmark, name):
+    rows, queries = hard_inputs.make(name, 100_000, 200)
+
+    def direct():
+        return np.argpartition(cdist(queries, rows), 10, axis=1)[:, :10]
+
+    assert ratio(benchmark, direct, searching(rows, queries), rounds=2) >= 1
+
+
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+def test_one_small_query_beats_scikit_learn(benchmark, backend):
+    rows, labels = normal(np.random.default_rng(0), (1000, 20)), np.arange(1000) % 3
+    theirs, ours = (
+        functools.partial(model.fit(rows, labels).predict, rows[:1])
+        for model in (KNeighborsClassifier(10), KNN(backend=backend))
+    )
+    assert ratio(benchmark, theirs, ours, rounds=300) > 1
+
+
+def test_compiling_and_loading(benchmark, tmp_path):
+    script = """
+        import time, numpy as np
+        from knn_accel import KNN
+        rows = np.random.default_rng(0).random((5000, 32), np.float32)
+        start = time.perf_counter()
+        KNN(backend="numba").fit(rows).kneighbors(rows[:100])
+        print(time.perf_counter() - start)
+    """
+
+    def measurement():
+        cold, *warm = (float(run_python(script, NUMBA_CACHE_DIR=str(tmp_path))) for _ in range(4))
+        return {"compile": cold, "load": min(warm)}
+
+    figures = record(benchmark, measurement)
+    assert figures["compile"] <= 10
+    assert figures["load"] <= 0.5
+
+
+def test_all_of_fashion_mnist(benchmark):
+    (rows, labels), (queries, truth) = fashion_mnist("train"), fashion_mnist("t10k")
+    models = {backend: KNN(backend=backend).fit(rows, labels) for backend in ("numpy", "numba")}
+    assert_same(*(model.kneighbors(queries) for model in models.values()))
+    assert [model.score(queries, truth) for model in models.values()] == [0.8515] * 2
+    setup = "from bench.workloads import *; train, test = map(fashion_mnist, ['train', 't10k'])"
+
+    def measurement():
+        runs = {
+            b: in_subprocess(setup, f"KNN(backend={b!r}).fit(*train).score(*test)") for b in models
+        }
+        return {f"{b} {name}": value for b, run in runs.items() for name, value in run.items()}
+
+    figures = record(benchmark, measurement)
+    assert max(figures["numpy megabytes"], figures["numba megabytes"]) <= 400
