@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator
 from typing import Any, NamedTuple
 
 import humanfriendly
@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 from .arrays import Array, spans
 from .backends.protocol import Backend, Searcher
 from .dispatch import choose_backend
+from .foreign import device_of, to_host
 from .magnitudes import finite_magnitude, refuse_overflow
 from .metrics import Metric
 
@@ -67,7 +68,7 @@ class Index:
         self._locks: dict[int, threading.Lock] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Index, (self.rows, self.metric, self.held, self.magnitude)
+        return Index, (to_host(self.rows), self.metric, self.held, self.magnitude)
 
     def backend(self, settings: Settings) -> Backend:
         return choose_backend(settings.backend, self.rows)
@@ -92,7 +93,9 @@ class Index:
                 prepared = self._prepared = None  # free the old packed rows first
                 memory = (limit or max(backend.free_memory() // 2, least)) - self.held
                 share = memory - memory // BATCH_SHARE
-                searcher = backend.prepare(self.rows, self.metric, share, settings.threads)
+                with backend.current():
+                    rows = _readable(backend, self.rows)
+                    searcher = backend.prepare(rows, self.metric, share, settings.threads)
                 prepared = self._prepared = _Prepared(key, backend, searcher, memory, {})
             return prepared
 
@@ -118,32 +121,41 @@ class Index:
 
     def search(
         self, queries: Array | None, k: int, settings: Settings, query_bytes: int = 0
-    ) -> Iterator[Batch]:
+    ) -> Generator[Batch, None, None]:
         """The k nearest rows, in at least one batch. None queries each row against the others.
 
-        `query_bytes` is what the caller will allocate for each query of a batch.
+        `query_bytes` is what the caller will allocate for each query of a batch. The backend's
+        device is current from the first batch until the generator ends or is closed.
         """
         self.check(queries, k)
         table, wanted = (self.rows, k + 1) if queries is None else (queries, k)
         _, backend, searcher, memory, _ = self.prepare(settings, wanted, query_bytes)
         xp = backend.xp
         if not len(table):
-            yield Batch(backend, slice(0, 0), xp.empty((0, k)), xp.empty((0, k), xp.int64))
+            with backend.current():
+                yield Batch(backend, slice(0, 0), xp.empty((0, k)), xp.empty((0, k), xp.int64))
             return
         room = min(memory // BATCH_SHARE, BATCH_MEMORY) // (wanted * NEIGHBOUR_BYTES + query_bytes)
         size = max(1, min(room, searcher.batch_size(settings.threads)))
         bar = tqdm(total=len(table), unit="query", unit_scale=True) if settings.progress else None
         try:
-            for span in spans(len(table), size):
-                ranks, indices = searcher.search(table[span], wanted, settings.threads)
-                if queries is None:
-                    ranks, indices = _without_self(xp, span, ranks, indices)
-                yield Batch(backend, span, ranks, indices)
-                if bar is not None:
-                    bar.update(len(ranks))
+            with backend.current():
+                for span in spans(len(table), size):
+                    part = _readable(backend, table[span])
+                    ranks, indices = searcher.search(part, wanted, settings.threads)
+                    if queries is None:
+                        ranks, indices = _without_self(xp, span, ranks, indices)
+                    yield Batch(backend, span, ranks, indices)
+                    if bar is not None:
+                        bar.update(len(ranks))
         finally:
             if bar is not None:
                 bar.close()
+
+
+def _readable(backend: Backend, table: Array) -> Array:
+    """`table`, or a host copy if it is on a GPU that is not the backend's."""
+    return table if device_of(table) == backend.device else to_host(table)
 
 
 def _without_self(xp: Any, span: slice, ranks: Array, indices: Array) -> tuple[Array, Array]:

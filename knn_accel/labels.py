@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.utils import column_or_1d
 
 from .arrays import Array, spans
+from .foreign import to_host
 
 # Labels are read in chunks so that encoding needs no temporary as long as the training set.
 CHUNK_LABELS = 2**14
@@ -32,6 +33,7 @@ def _refuse_first(bad: Array, start: int, message: str) -> None:
 def as_labels(y: Any, count: int) -> Array:
     """A 1-D array of `count` class labels, none of them missing or fractional."""
     missing = "y has a missing label (None, NaN or masked), first in row {row}."
+    y = to_host(y)
     if np.ma.is_masked(y):
         _refuse_first(np.ma.getmaskarray(y), 0, missing)
     # NumPy would turn a NaN or a number in a list of strings into text.

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from .arrays import Array, spans
+from .arrays import Array, on_device_of, spans
+from .foreign import device_of, to_host
 from .metrics import Metric, Primitive
 
 # Small enough that the second of min and max reads from cache, and that Ctrl-C is prompt.
@@ -24,16 +25,25 @@ def _chunk_magnitude(chunk: Array) -> float:
     return max(-float(chunk.min()), float(chunk.max()))
 
 
+def _device_magnitude(table: Array) -> float:
+    """NaN if any value is. One reduction each way allocates nothing of the table's size."""
+    with on_device_of(table):
+        return max(-float(table.min()), float(table.max())) if len(table) else 0.0
+
+
 def finite_magnitude(table: Array) -> float:
     """An upper bound on the absolute values in `table`, all of which must be finite."""
     if table.dtype.kind != "f":
         return 2.0 ** (8 * table.dtype.itemsize)
+    if device_of(table) is not None and math.isfinite(magnitude := _device_magnitude(table)):
+        return magnitude
     largest = 0.0
     for span in _chunks(table):
-        magnitude = _chunk_magnitude(table[span])
+        chunk = to_host(table[span])
+        magnitude = _chunk_magnitude(chunk)
         if not math.isfinite(magnitude):
             with np.errstate(over="ignore"):
-                values = table[span].astype(np.float64)
+                values = chunk.astype(np.float64)
             row = int((~np.isfinite(values)).any(axis=1).argmax())
             what = "NaN" if np.isnan(values[row]).any() else "infinity"
             raise ValueError(f"X contains {what}, first in row {span.start + row}.")
@@ -60,10 +70,13 @@ def refuse_overflow(metric: Metric, queries: Array, rows: Array, magnitude: floa
     exponent = max(degree, 1) * (math.log2(max(magnitude, 1)) + 1) + math.log2(rows.shape[1])
     if metric.unit_rows or exponent < 1023:
         return
-    low, high = (bound.astype(np.float64) for bound in (rows.min(axis=0), rows.max(axis=0)))
+    with on_device_of(rows):
+        low, high = (
+            to_host(end).astype(np.float64) for end in (rows.min(axis=0), rows.max(axis=0))
+        )
     for span in _chunks(queries):
         with np.errstate(over="ignore"):
-            ranks = _farthest_ranks(metric, queries[span].astype(np.float64), low, high)
+            ranks = _farthest_ranks(metric, to_host(queries[span]).astype(np.float64), low, high)
         if (ranks > LARGEST_RANK).any():
             row = span.start + int((ranks > LARGEST_RANK).argmax())
             raise ValueError(

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 PARTIAL_SUMS = 8
 
 # A row whose squared norm is outside [1/SAFE_SQUARED_NORM, SAFE_SQUARED_NORM] is multiplied or
@@ -51,7 +53,11 @@ class Metric:
         """Turn ranks into distances in the array namespace `xp`."""
         if self.p == 1:
             return ranks
-        return xp.sqrt(ranks) if self.p == 2 else xp.power(ranks, 1 / self.p)
+        if self.p == 2:
+            return xp.sqrt(ranks)
+        if self.whole_power and xp is not np:  # a device's `pow` differs in the last bit
+            return xp.asarray(np.power(xp.asnumpy(ranks), 1 / self.p))
+        return xp.power(ranks, 1 / self.p)
 
 
 _FIXED = {

@@ -1,10 +1,12 @@
 """What can be asked of an index, each as a function from a batch of neighbours to results."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from .arrays import Array, gather
+from .foreign import is_portable
 from .index import Batch, Index, Settings
 from .labels import Labels
 from .metrics import Metric
@@ -63,13 +65,16 @@ class Vote:
         tallies = backend.vote(codes, weights, len(classes))
         if self.shares:
             return (tallies / total_weight(weights, codes.shape[1]),)
-        return (classes[backend.to_host(tallies.argmax(axis=1))],)
+        winners = tallies.argmax(axis=1)
+        if is_portable(classes.dtype):
+            return (backend.to_device(classes)[winners],)
+        return (classes[backend.to_host(winners)],)
 
 
 def ask(
     index: Index, queries: Array | None, k: int, settings: Settings, question: Question, like: Any
 ) -> tuple[Any, ...]:
     """Stream `queries` through `index`, and return the answers as the kind of array `like` is."""
-    batches = index.search(queries, k, settings, question.query_bytes)
-    answers = (question.answer(batch, index.metric, index.lookup) for batch in batches)
-    return gather(answers, len(index.rows if queries is None else queries), like)
+    with contextlib.closing(index.search(queries, k, settings, question.query_bytes)) as batches:
+        answers = (question.answer(batch, index.metric, index.lookup) for batch in batches)
+        return gather(answers, len(index.rows if queries is None else queries), like)

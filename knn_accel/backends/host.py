@@ -1,5 +1,6 @@
 """What the backends that run on the CPU have in common."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,10 @@ class HostBackend:
     """The part of `Backend` that says where arrays live."""
 
     xp: Any = np
+    device: int | None = None
+
+    def current(self) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()
 
     def to_device(self, array: Array) -> Array:
         return array

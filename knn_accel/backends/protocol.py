@@ -1,13 +1,13 @@
 """What a backend provides. Validation, batching, weighting and labels are written once, above."""
 
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from ..arrays import Array
+from ..errors import BackendUnavailableError
 from ..metrics import Metric
 
-
-class BackendUnavailableError(RuntimeError):
-    """A backend cannot run here. The message gives the reason and the remedy."""
+__all__ = ["Backend", "BackendUnavailableError", "Searcher"]
 
 
 class Searcher(Protocol):
@@ -29,6 +29,11 @@ class Backend(Protocol):
     name: str
     xp: Any
     """The namespace of the arrays that `Searcher.search` returns."""
+    device: int | None
+    """The GPU whose arrays it reads in place, if any. Every backend reads host arrays."""
+
+    def current(self) -> AbstractContextManager[Any]:
+        """The context in which to prepare, search, vote and compute with `xp`."""
 
     def describe(self) -> str:
         """The device and kernel in use, in a few words."""

@@ -47,6 +47,8 @@ class Precision(NamedTuple):
 
 
 FLOAT32 = Precision(np.float32, 2.0**-24, 2.0**-24)
+# Tensor cores keep 10 fraction bits of a float32 operand, and may truncate both it and their sums.
+TF32 = Precision(np.float32, 2.0**-10, 2.0**-22)
 FLOAT64 = Precision(np.float64, 2.0**-53, 2.0**-53)
 
 
@@ -74,7 +76,7 @@ class Screen:
         lift = 0.0
         if self.metric.unit_rows:
             zero = xp.isnan(points[:, 0])
-            framed[zero] = -frame.centre
+            framed = xp.where(zero[:, None], -frame.centre, framed)
             lift = zero * frame.scale**2
         framed *= frame.scale
         squared_norms = xp.einsum("ij,ij->i", framed, framed) + lift
@@ -119,5 +121,5 @@ class Screen:
         # Rounding is monotonic, so a score at or below a limit is also at or below its rounding.
         limits = self.xp.where(queries.wild, np.inf, levels - self.offsets(queries))
         mask = scores <= limits.astype(self.dtype)[:, None]
-        mask[:, rows.wild] = True
+        mask |= rows.wild
         return mask

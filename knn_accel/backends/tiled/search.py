@@ -114,7 +114,7 @@ class TiledSearcher:
         mask = screen.survivors(queries, rows, scores, levels)
         expected = 2 * k * len(scores)
         if k < len(points) and int(xp.count_nonzero(mask)) > expected:
-            scores[:, rows.wild] = np.inf
+            xp.copyto(scores, np.inf, where=rows.wild)
             uppers = screen.uppers(queries, rows, *smallest(xp, scores, k))
             mask = screen.survivors(queries, rows, scores, xp.minimum(levels, uppers.max(axis=1)))
         pairs = xp.flatnonzero(mask)

@@ -1,0 +1,106 @@
+"""The cuda backend: two paths on CuPy that give the same bits.
+
+The *tiled* path is the numpy backend's code on CuPy arrays. The *fused* path (`fused`) runs the
+kernels in `kernels/`: a screen lists each query's candidates without storing a distance matrix
+(`screens`), and a second kernel rechecks and sorts them. It is used once it has passed a self-test
+on the card (`selftest`), and hands the queries that it cannot settle to the tiled path (`shard`).
+`search` fits either path into device memory.
+"""
+
+import threading
+import warnings
+from typing import Any
+
+from ...arrays import Array
+from ...errors import INSTALL_CUPY, cuda_unavailable
+from ...foreign import to_host
+from ...metrics import Metric, resolve_metric
+from ..protocol import Searcher
+from ..tiled.vote import tally
+from . import search, selftest
+from .gpu import Gpu, first_line
+from .programs import WIDE_TILE, Tile
+from .transfer import upload
+from .vote import fused_tally
+
+# The first with fp16 mma.m16n8k8.
+OLDEST_FUSED_ARCHITECTURE = 75
+
+
+class CudaBackend:
+    def __init__(self, device: int = 0) -> None:
+        self.gpu = Gpu(device)
+        self.xp: Any = self.gpu.xp
+        self.device: int | None = device
+        self.name = f"cuda:{device}" if device else "cuda"
+        self.tile: Tile = WIDE_TILE
+        self.tiled_because: str | None = None
+        """Why the fused path is not in use, if it is not."""
+        self._tested: set[Metric] = set()
+        self._testing = threading.Lock()
+        if self.gpu.architecture < OLDEST_FUSED_ARCHITECTURE:
+            self.tiled_because = f"the fused path needs sm_{OLDEST_FUSED_ARCHITECTURE}"
+        self._check_libraries()
+
+    def _check_libraries(self) -> None:
+        """CuPy loads its compiler and cuBLAS on first use, and may find neither."""
+        try:
+            with self.current():
+                ones = self.xp.full((2, 2), 1.0)
+                self.xp.asnumpy(ones @ ones + ones)
+        except MemoryError:
+            raise cuda_unavailable("the GPU has no free memory. See `nvidia-smi`.") from None
+        except Exception as error:
+            reason = f"CuPy cannot compute on {self.gpu.name} ({first_line(error)}). {INSTALL_CUPY}"
+            raise cuda_unavailable(reason) from None
+
+    def _fused(self, metric: Metric) -> bool:
+        """Whether to use the fused path. A metric's kernels are tested when first asked for."""
+        with self._testing:
+            if self.tiled_because is None and metric not in self._tested:
+                try:
+                    selftest.check_vote(self.gpu)
+                    selftest.check_search(self.gpu, metric, self.tile)
+                except MemoryError:  # says nothing about the kernels
+                    raise
+                except Exception as error:
+                    self.tiled_because = f"the fused path failed: {first_line(error)}"
+                    warnings.warn(
+                        f"On {self.gpu.name}, {self.tiled_because}. Using the tiled path, which "
+                        "gives the same results more slowly.",
+                        RuntimeWarning,
+                        stacklevel=2,
+                    )
+                self._tested.add(metric)
+            return self.tiled_because is None
+
+    def describe(self) -> str:
+        with self.current():
+            fused = self._fused(resolve_metric("euclidean", 2))
+        path = "fused path (self-test passed)" if fused else f"tiled path ({self.tiled_because})"
+        return f"{self.gpu.name} (sm_{self.gpu.architecture}), {path}"
+
+    def current(self) -> Any:
+        return self.gpu.current()
+
+    def to_device(self, array: Array) -> Array:
+        with self.current():
+            return upload(self.xp, array)
+
+    def to_host(self, array: Array) -> Array:
+        return to_host(array)
+
+    def free_memory(self) -> int:
+        return self.gpu.free_memory()
+
+    def least_memory(self, features: int, k: int) -> int:
+        return search.least_memory(features, k)
+
+    def prepare(self, rows: Array, metric: Metric, memory: int, threads: int) -> Searcher:
+        tile = self.tile if self._fused(metric) else None
+        return search.CudaSearcher(self.gpu, rows, metric, memory, tile)
+
+    def vote(self, codes: Array, weights: Array | None, classes: int) -> Array:
+        if self._tested and self.tiled_because is None:
+            return fused_tally(self.gpu, codes, weights, classes)
+        return tally(self.xp, codes, weights, classes)

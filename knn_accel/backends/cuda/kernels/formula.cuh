@@ -1,0 +1,91 @@
+// The contract's float64 formula for the metric's PRIMITIVE. The compiler may fuse a * b + c, but
+// never the __d*_rn functions.
+
+enum Primitive { SQUARES, ABSOLUTES, MAXIMUM, PRODUCTS, POWERS };  // as in metrics.py
+enum Kind { F32, F64, F16, U8, I8, U16, I16, U32, I32, U64, I64 };  // as in records.py
+
+constexpr int PARTIAL_SUMS = 8;
+
+// The metric's parameters, and the frame in which the tensor cores screen (see frame.py).
+struct Geometry {
+  double p;
+  long long whole_power;
+  const double* centre;
+  double scale;
+  double underflow;
+};
+
+__device__ inline double infinity() { return __longlong_as_double(0x7FF0000000000000LL); }
+
+template <typename Value>
+__device__ inline Value load(const char* address) {
+  return *reinterpret_cast<const Value*>(address);
+}
+
+__device__ inline double stored_value(const Table& table, long long point, long long feature) {
+  const char* address = table.values + point * table.point_bytes + feature * table.feature_bytes;
+  if (table.kind == F32) return widen(load<float>(address));
+  switch (table.kind) {
+    case F64: return load<double>(address);
+    case F16: return widen(half_value(load<unsigned short>(address)));
+    case U8: return load<unsigned char>(address);
+    case I8: return load<signed char>(address);
+    case U16: return load<unsigned short>(address);
+    case I16: return load<short>(address);
+    case U32: return load<unsigned>(address);
+    case I32: return load<int>(address);
+    case U64: return static_cast<double>(load<unsigned long long>(address));
+    default: return static_cast<double>(load<long long>(address));
+  }
+}
+
+// The value that the formula sees. Under cosine, a zero vector's values are NaN.
+__device__ inline double value(const Table& table, long long point, long long feature) {
+  const double stored = stored_value(table, point, feature);
+  if (PRIMITIVE != SQUARES || !table.units) return stored;
+  return __ddiv_rn(__dmul_rn(stored, table.units[2 * point]), table.units[2 * point + 1]);
+}
+
+// Not inlined: the direct screen would hold sixteen copies of pow.
+__device__ __noinline__ double power(double gap, double p, long long whole_power) {
+  if (!whole_power) return pow(gap, p);
+  double result = gap;
+  for (int bit = 62 - __clzll(whole_power); bit >= 0; --bit) {
+    result = __dmul_rn(result, result);
+    if (whole_power >> bit & 1) result = __dmul_rn(result, gap);
+  }
+  return result;
+}
+
+__device__ inline double term(const Geometry& geometry, double query, double row) {
+  if (PRIMITIVE == PRODUCTS) return __dmul_rn(query, row);
+  const double gap = fabs(__dsub_rn(query, row));
+  if (PRIMITIVE == SQUARES) return __dmul_rn(gap, gap);
+  return PRIMITIVE == POWERS ? power(gap, geometry.p, geometry.whole_power) : gap;
+}
+
+__device__ inline double combine(double left, double right) {
+  return PRIMITIVE == MAXIMUM ? fmax(left, right) : __dadd_rn(left, right);
+}
+
+// Eight adjacent lanes each hold one partial sum. All get ((s0+s1)+(s2+s3))+((s4+s5)+(s6+s7)).
+__device__ inline double combine_lanes(double partial) {
+  for (int gap = 1; gap < PARTIAL_SUMS; gap *= 2) {
+    partial = combine(partial, __shfl_xor_sync(WHOLE_WARP, partial, gap));
+  }
+  return partial;
+}
+
+// Eight adjacent lanes rank one pair, or idle if `row` is negative. The whole warp must call this.
+__device__ inline double exact_rank(const Geometry& geometry, const Table& queries, int query,
+                                    const Table& rows, int row) {
+  const long long features = row < 0 ? 0 : rows.features;
+  double partial = 0;
+  for (long long j = threadIdx.x % PARTIAL_SUMS; j < features; j += PARTIAL_SUMS) {
+    partial = combine(partial, term(geometry, value(queries, query, j), value(rows, row, j)));
+  }
+  const double total = combine_lanes(partial);
+  if (PRIMITIVE == PRODUCTS) return __dsub_rn(0.0, total);
+  if (!rows.units) return total;
+  return total != total ? 1.0 : fmin(__dmul_rn(total, 0.5), 2.0);
+}

@@ -1,0 +1,173 @@
+// The tensor-core screen. Scores live and die in registers; pack.cu proves what they mean.
+//
+// A block takes BLOCK_PANELS panels of queries (blockIdx.x) through every gridDim.y-th tile of rows.
+// Its warps form a QUERY_WARPS by ROW_WARPS grid, and each multiplies QUERY_PANELS by ROW_PANELS
+// panels. Fragments pass through a ring of STAGES buffers that runs on from tile to tile.
+
+constexpr int THREADS = QUERY_WARPS * ROW_WARPS * WARP;
+constexpr int BLOCK_PANELS = QUERY_WARPS * QUERY_PANELS;
+constexpr int TILE_PANELS = ROW_WARPS * ROW_PANELS;
+constexpr int STAGED_WORDS = STAGE_STEPS * WARP;  // the uint4s of one panel in one stage
+constexpr int STAGE_WORDS = (BLOCK_PANELS + TILE_PANELS) * STAGED_WORDS;
+// A lane holds the scores of this many queries with this many rows.
+constexpr int LANE_QUERIES = 2 * QUERY_PANELS;
+constexpr int LANE_ROWS = 4 * ROW_PANELS;
+
+#if __CUDA_ARCH__ < 800  // Turing has half the mma, and only plain copies
+__device__ inline void mma_16x8x16(float (&sums)[4], uint4 left, unsigned low, unsigned high) {
+  mma_16x8x8(sums, left.x, left.y, low);
+  mma_16x8x8(sums, left.z, left.w, high);
+}
+__device__ inline void copy_async(uint4* target, const uint4* source) { *target = *source; }
+__device__ inline void commit_copies() {}
+template <int PENDING>
+__device__ inline void await_copies() {}
+#endif
+
+struct Scores {
+  float sums[QUERY_PANELS][2 * ROW_PANELS][4];
+
+  __device__ float& at(int query, int row) {
+    return sums[query / 2][row / 2][query % 2 * 2 + row % 2];
+  }
+};
+
+// How far a lane's queries and rows lie from its first.
+__device__ inline int query_offset(int query) { return query * 8; }
+__device__ inline int row_offset(int row) { return row / 2 * 8 + row % 2; }
+
+template <int PANELS>
+__device__ inline void stage_panels(uint4* target, const Packed& packed, long long first_panel,
+                                    int first_step) {
+  const uint4* source = packed.fragments + (first_panel * packed.steps + first_step) * WARP;
+  const int panel_words = static_cast<int>(packed.steps) * WARP;
+#pragma unroll
+  for (int start = 0; start < PANELS * STAGED_WORDS; start += THREADS) {
+    const int word = start + threadIdx.x;
+    if (PANELS * STAGED_WORDS % THREADS == 0 || word < PANELS * STAGED_WORDS) {
+      copy_async(target + word, source + word / STAGED_WORDS * panel_words + word % STAGED_WORDS);
+    }
+  }
+}
+
+// `queries` and `rows` point at this lane's word of the warp's first staged fragments.
+__device__ inline void multiply(Scores& scores, const uint4* queries, const uint4* rows) {
+#pragma unroll
+  for (int step = 0; step < STAGE_STEPS; ++step) {
+    uint4 left[QUERY_PANELS];
+#pragma unroll
+    for (int i = 0; i < QUERY_PANELS; ++i) left[i] = queries[i * STAGED_WORDS + step * WARP];
+#pragma unroll
+    for (int j = 0; j < ROW_PANELS; ++j) {
+      const uint4 right = rows[j * STAGED_WORDS + step * WARP];
+#pragma unroll
+      for (int i = 0; i < QUERY_PANELS; ++i) {
+        mma_16x8x16(scores.sums[i][2 * j], left[i], right.x, right.z);
+        mma_16x8x16(scores.sums[i][2 * j + 1], left[i], right.y, right.w);
+      }
+    }
+  }
+}
+
+// When SAMPLING, each lane lists the best row that it met for each query, and all of the `count`
+// positions must be in whole tiles. Otherwise every pair within its query's limit is listed.
+template <bool SAMPLING>
+__device__ inline void screen(const Packed& queries, const Packed& rows, const Shortlists& lists,
+                              int count) {
+  uint4* const ring = reinterpret_cast<uint4*>(shared_memory());
+  const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
+  const int query_panel = warp / ROW_WARPS * QUERY_PANELS, row_panel = warp % ROW_WARPS * ROW_PANELS;
+  const int first_query = (blockIdx.x * BLOCK_PANELS + query_panel) * PANEL + lane / QUAD;
+  const int tiles = (count + TILE_PANELS * PANEL - 1) / (TILE_PANELS * PANEL);
+  const int steps = static_cast<int>(rows.steps);
+
+  float slopes[LANE_QUERIES], cutoffs[LANE_QUERIES];
+  int best[LANE_QUERIES];
+#pragma unroll
+  for (int i = 0; i < LANE_QUERIES; ++i) {
+    const int query = first_query + query_offset(i);
+    slopes[i] = queries.terms[query];
+    cutoffs[i] = SAMPLING                ? -2 * WILD_SCORE
+                 : query < lists.queries ? score_of_key(lists.limits[query])
+                                         : 2 * WILD_SCORE;
+    best[i] = 0;
+  }
+
+  // If the ring holds a whole number of passes over the features, its queries never change.
+  const bool queries_stay = STAGES * STAGE_STEPS % steps == 0;
+  int next_tile = blockIdx.y, next_step = 0, next_stage = 0, stage = 0;
+  bool first_lap = true;
+  const auto fetch = [&]() {
+    uint4* const target = ring + next_stage * STAGE_WORDS;
+    if (next_tile < tiles) {
+      if (first_lap || !queries_stay) {
+        stage_panels<BLOCK_PANELS>(target, queries, blockIdx.x * BLOCK_PANELS, next_step);
+      }
+      stage_panels<TILE_PANELS>(target + BLOCK_PANELS * STAGED_WORDS, rows,
+                                next_tile * TILE_PANELS, next_step);
+    }
+    commit_copies();  // even an empty group, so that await_copies counts alike to the end
+    if ((next_step += STAGE_STEPS) == steps) next_step = 0, next_tile += gridDim.y;
+    if (++next_stage == STAGES) next_stage = 0, first_lap = false;
+  };
+  for (int ahead = 1; ahead < STAGES; ++ahead) fetch();
+
+  for (int tile = blockIdx.y; tile < tiles; tile += gridDim.y) {
+    const int first_row = (tile * TILE_PANELS + row_panel) * PANEL + lane % QUAD * 2;
+    Scores scores;
+#pragma unroll
+    for (int j = 0; j < LANE_ROWS; ++j) {
+      const float2 terms = reinterpret_cast<const float2*>(rows.terms)[first_row + row_offset(j)];
+      // A wild row would win every sample, and is unlikely to be near.
+      const float base = SAMPLING && terms.x > TAME_SCORE ? -WILD_SCORE : terms.x;
+#pragma unroll
+      for (int i = 0; i < LANE_QUERIES; ++i) scores.at(i, j) = fmaf(slopes[i], terms.y, base);
+    }
+
+    for (int step = 0; step < steps; step += STAGE_STEPS) {
+      await_copies<STAGES - 2>();
+      __syncthreads();  // this stage has arrived, and every warp has left the one before
+      fetch();
+      const uint4* const staged = ring + stage * STAGE_WORDS + lane;
+      multiply(scores, staged + query_panel * STAGED_WORDS,
+               staged + (BLOCK_PANELS + row_panel) * STAGED_WORDS);
+      if (++stage == STAGES) stage = 0;
+    }
+
+#pragma unroll
+    for (int i = 0; i < LANE_QUERIES; ++i) {
+      float top = scores.at(i, 0);
+#pragma unroll
+      for (int j = 1; j < LANE_ROWS; ++j) top = fmaxf(top, scores.at(i, j));
+      if (top < cutoffs[i]) continue;
+#pragma unroll
+      for (int j = 0; j < LANE_ROWS; ++j) {
+        const float score = scores.at(i, j);
+        const int position = first_row + row_offset(j);
+        if (score < cutoffs[i]) continue;
+        if (SAMPLING) {
+          cutoffs[i] = score, best[i] = position;
+        } else if (position < count &&
+                   !append(lists, first_query + query_offset(i), {key_of_score(score), position})) {
+          cutoffs[i] = 2 * WILD_SCORE;  // the list is lost, so spare its counter
+        }
+      }
+    }
+  }
+
+#pragma unroll
+  for (int i = 0; i < LANE_QUERIES; ++i) {
+    const int query = first_query + query_offset(i);
+    if (SAMPLING && query < lists.queries) append(lists, query, {key_of_score(cutoffs[i]), best[i]});
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+sample_pass(Packed queries, Packed rows, Shortlists lists, long long count) {
+  screen<true>(queries, rows, lists, static_cast<int>(count));
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+full_pass(Packed queries, Packed rows, Shortlists lists, long long count) {
+  screen<false>(queries, rows, lists, static_cast<int>(count));
+}

@@ -1,0 +1,23 @@
+"""Why a backend cannot run. This imports nothing of the package, so every layer may use it."""
+
+from typing import Any
+
+INSTALL_CUPY = 'Run `pip install "knn_accel[cuda13]"`, or [cuda12] with a driver older than 580.'
+
+
+class BackendUnavailableError(RuntimeError):
+    """A backend cannot run here. The message gives the reason and the remedy."""
+
+
+def cuda_unavailable(reason: str) -> BackendUnavailableError:
+    return BackendUnavailableError(f"The cuda backend cannot run: {reason}")
+
+
+def import_cupy() -> Any:
+    try:
+        import cupy
+    except (ImportError, OSError) as error:
+        missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
+        state = "is not installed" if missing else "is installed, but `import cupy` fails"
+        raise cuda_unavailable(f"CuPy {state}. {INSTALL_CUPY}") from None
+    return cupy
