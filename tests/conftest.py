@@ -5,6 +5,12 @@ from hypothesis import HealthCheck, settings
 
 from knn_accel import KNN
 
+from .cuda.fixtures import PATHS, cuda, cuda_tiled, emulated, real_cupy, torch  # noqa: F401
+
+CPU_BACKENDS = ["numpy", "numba"]
+# The modules whose `backend` and `knn` also run on both paths of the cuda backend.
+CONTRACT = {"test_search", "test_voting", "test_inputs", "test_estimator"}
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -16,9 +22,31 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.fixture(params=["numpy", "numba"])
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="run the cuda tests on the real device")
+    parser.addoption(
+        "--require-tools", action="store_true", help="fail without g++, CuPy, NVRTC or PyTorch"
+    )
+
+
+def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames and not _parametrized(metafunc, "backend"):
+        path = metafunc.definition.path
+        on_cuda = PATHS if path.stem in CONTRACT else []
+        names = PATHS if path.parent.name == "cuda" else CPU_BACKENDS + on_cuda
+        metafunc.parametrize("backend", names, indirect=True)
+
+
+def _parametrized(metafunc, name):
+    marks = metafunc.definition.iter_markers("parametrize")
+    return any(name in mark.args[0] for mark in marks)
+
+
+@pytest.fixture
 def backend(request):
-    return request.param
+    if request.param not in PATHS:
+        return request.param
+    return request.getfixturevalue(request.param.replace("-", "_")).name
 
 
 @pytest.fixture
