@@ -43,7 +43,8 @@ def tile_bounds(name, tile, rows, queries):
     ranks = oracle.ranks(queries[:, None], rows, name)
     for (i, j), rank in np.ndenumerate(ranks):
         query = groups.queries[i]
-        (group, member), (panel, lane) = divmod(i, tile.height), divmod(j, tile.panel_rows)
+        (group, member), lane = divmod(i, tile.height), j % tile.panel_rows
+        panel = panels.origins.tolist().index(j - lane)
         if query["given_up"]:
             continue
         query["bound"] = true = level(screen.bounds, rank)
@@ -54,7 +55,9 @@ def tile_bounds(name, tile, rows, queries):
         terms = panels.terms[panel, [microkernel.ROW_RESIDUAL, microkernel.ROW_MARGIN], lane]
         score = float(hits.scores[own[0], lane]) if passes else np.nan
         lower, upper = enclose(screen.bounds, query, score, *terms.tolist())
-        yield lower, true, upper, passes
+        with np.errstate(over="ignore"):
+            stored = np.float32([lower, upper]).tolist()
+        yield stored[0], true, stored[1], passes
 
 
 @pytest.mark.parametrize("case", TILES)

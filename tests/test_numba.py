@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from knn_accel import KNN
-from knn_accel.backends.numba import methods, search
+from knn_accel.backends.numba import methods, search, shortlist
 from knn_accel.dispatch import load_backend
 
 from . import hard_inputs, oracle
@@ -108,6 +108,26 @@ def test_the_cheapest_method_that_separates_the_rows_answers(monkeypatch, rows, 
     actual = KNN(backend="numba").fit(rows[100:]).kneighbors(rows[:100])
     assert_same(actual, oracle.kneighbors_of_many(rows[100:], rows[:100], 10))
     assert answered[expected] >= 98
+
+
+@pytest.mark.parametrize("doubt", [None, 0.0], ids=["usual guess", "reckless guess"])
+@pytest.mark.parametrize("k", [1, 100])
+def test_a_wrong_guess_is_noticed_and_a_usual_one_is_seldom_wrong(monkeypatch, doubt, k):
+    centres = np.repeat(normal(40, 64, seed=2), 500, axis=0)  # rows sorted by class
+    rows, queries = centres + normal(20_000, 64), centres[::200] + normal(100, 64, seed=1)
+    again, one_pass = [], methods.Screened._pass
+
+    def spy(method, nearest, span, guess, cancelled):
+        again.append(len(nearest.points) * (guess is shortlist.NO_GUESS))
+        return one_pass(method, nearest, span, guess, cancelled)
+
+    monkeypatch.setattr(load_backend("numba"), "cpu", CPUS["avx-vnni"])
+    monkeypatch.setattr(methods.Screened, "_pass", spy)
+    if doubt is not None:
+        monkeypatch.setattr(shortlist, "rounding_doubt", lambda features: doubt)
+    actual = KNN(k, backend="numba").fit(rows).kneighbors(queries)
+    assert_same(actual, oracle.kneighbors_of_many(rows, queries, k))
+    assert sum(again) <= 2 if doubt is None else sum(again) >= 20
 
 
 @pytest.mark.parametrize(("metric", "p"), [("euclidean", 2), ("chebyshev", 2), ("minkowski", 3)])

@@ -11,7 +11,8 @@ Two allowances cover float32. `slack` (ε) is relative to the norms. For int8 th
 five roundings of numbers below A + B remain; a float32 dot product adds d roundings of at most
 ‖â‖‖b̂‖ ≤ (A + B)/2 each, doubled. `drift` (δ) is relative to the result: sums of differences have
 no cancellation, so they err by under (d + 4) · 2⁻²⁴ of themselves. Both include ROUNDING, which is
-sixteen float32 roundings and also dwarfs every float64 one, the exact formula's among them.
+sixteen float32 roundings and also dwarfs every float64 one, the exact formula's among them. One of
+the sixteen is for storing the bounds themselves as float32.
 
 EUCLIDEAN. With s = ‖â − b̂‖², the triangle inequality gives |level − √s| ≤ r_a + r_b. Take
 
@@ -60,9 +61,9 @@ MOST_FEATURES = 2**20
 
 QUERY = np.dtype(
     [(name, np.float64) for name in ("base", "margin", "residual", "bound")]
-    + [(name, np.int64) for name in ("waiting", "rechecked", "given_up")]
+    + [(name, np.int64) for name in ("waiting", "due", "rechecked", "given_up", "unproven")]
 )
-"""A query's terms, and its progress: `bound` is a level that k rows are known not to exceed."""
+"""A query's terms, and its progress: see `shortlist`."""
 
 
 class Bounds(NamedTuple):

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from threading import Event
 from typing import NamedTuple, Protocol
 
@@ -36,7 +37,10 @@ class Method(Protocol):
     appetite: Appetite
 
     def search(self, nearest: topk.Nearest, span: slice, cancelled: Event) -> Array:
-        """Offer the rows in `span` to the heaps. Return a mask of the queries that gave up."""
+        """Offer a share of the rows to the heaps. Return a mask of the queries that gave up.
+
+        Spans that divide range(rows) at whole panels stand for shares that divide the rows.
+        """
 
 
 class Exhaustive:
@@ -97,52 +101,78 @@ class Screened:
     def screen(self) -> packing.Screen:
         return packing.compile_screen(self.tile, self.metric, self.frame)
 
-    def _whole_panels(self, rows: int) -> int:
-        return max(1, rows // self.tile.panel_rows) * self.tile.panel_rows
-
-    def _part(self, panels: packing.Panels, span: slice) -> packing.Panels:
-        chosen = slice(span.start // self.tile.panel_rows, -(-span.stop // self.tile.panel_rows))
-        return packing.Panels(panels.words[chosen], panels.terms[chosen])
+    def _panels_in(self, size: int) -> int:
+        return max(1, size // (self.row_bytes * self.tile.panel_rows))
 
     def keep_packed(self, threads: int) -> None:
-        screen, panels = self.screen, packing.new_panels(self.screen, self.rows.rows)
+        screen, count = self.screen, -(-self.rows.rows // self.tile.panel_rows)
+        panels = packing.new_panels(screen, count)
+        np.multiply(scattered(count), self.tile.panel_rows, out=panels.origins)
 
         def pack(span: slice, cancelled: Event) -> None:
-            part, scratch = self._part(panels, span), topk.new_scratch(self.rows.width)
-            packing.pack_rows(screen, self.rows, span.start, self.centre, part, scratch)
+            scratch = topk.new_scratch(self.rows.width)
+            packing.pack_rows(screen, self.rows, self.centre, panels.part(span), scratch)
 
-        parts = spans(self.rows.rows, self._whole_panels(8 * SLAB_BYTES // self.row_bytes))
+        parts = spans(count, self._panels_in(8 * SLAB_BYTES))
         run_tasks([functools.partial(pack, span) for span in parts], threads)
         self.panels, self.appetite = panels, Appetite(24, 360)
 
-    def search(self, nearest: topk.Nearest, span: slice, cancelled: Event) -> Array:
-        screen, rows, (count, k) = self.screen, self.rows, nearest.ranks.shape
-        scratch, groups = topk.new_scratch(rows.width), packing.new_groups(screen, count)
-        packing.pack_queries(screen, nearest.points, self.centre, groups, scratch)
-        work = (groups, scan.new_hits(screen), shortlist.new_shortlist(count, k), nearest, scratch)
+    def _slabs(self, span: slice, size: int, scratch: topk.Scratch) -> Iterator[packing.Panels]:
+        """The panels numbered in `span`, at most `size` at a time."""
+        if self.panels:
+            yield from map(self.panels.part, spans(span.stop, size, span.start))
+            return
+        size = min(size, self._panels_in(SLAB_BYTES))
+        buffer = packing.new_panels(self.screen, size)
+        # Each slab is one run of rows, as they may be on a disk.
+        for start in scattered(-(-(span.stop - span.start) // size)) * size + span.start:
+            numbers = np.arange(start, min(start + size, span.stop))
+            panels = buffer.part(slice(len(numbers)))
+            panels.origins[:] = numbers * self.tile.panel_rows
+            packing.pack_rows(self.screen, self.rows, self.centre, panels, scratch)
+            yield panels
 
-        size = SCREEN_CALL_TERMS // (max(count, 2 * screen.height) * self.row_bytes)
-        size = self._whole_panels(size if self.panels else min(size, SLAB_BYTES // self.row_bytes))
-        buffer = self.panels or packing.new_panels(screen, size)
-        total = span.stop - span.start
-        slabs = -(-total // size)
-        stride = scan.scattered_stride(slabs)
-        for visit in range(slabs):
+    def _pass(
+        self, nearest: topk.Nearest, span: slice, guess: shortlist.Guess, cancelled: Event
+    ) -> Array:
+        """Screen the panels numbered in `span`, and return the queries' final records."""
+        screen, (count, k) = self.screen, nearest.ranks.shape
+        scratch, groups = topk.new_scratch(self.rows.width), packing.new_groups(screen, count)
+        packing.pack_queries(screen, nearest.points, self.centre, groups, scratch)
+        work = (scan.new_hits(screen), shortlist.new_shortlist(count, k, guess), nearest, scratch)
+        size = self._panels_in(SCREEN_CALL_TERMS // max(count, 2 * screen.height))
+        done, total = 0, span.stop - span.start
+        for panels in self._slabs(span, size, scratch):
             if cancelled.is_set() or groups.queries["given_up"].all():
                 break
-            start = span.start + visit * stride % slabs * size
-            stop = min(start + size, span.stop)
-            if self.panels:
-                panels = self._part(buffer, slice(start, stop))
-            else:
-                panels = self._part(buffer, slice(0, stop - start))
-                packing.pack_rows(screen, rows, start, self.centre, panels, scratch)
             # Early rows are rechecked more often than later ones, as the bound is still loose.
-            allowance = int(self.share * total * (2 + visit / slabs) / 3) + shortlist.capacity(k)
-            scan.scan(
-                screen, rows, scan.new_slab(panels, start, allowance, visit == slabs - 1), *work
-            )
-        return groups.queries["given_up"] != 0
+            seen = done + len(panels.origins)
+            allowance = int(self.share * screen.panel_rows * min(2 * seen, total))
+            slab = scan.Slab(panels, done, total, allowance + shortlist.capacity(k))
+            scan.scan(screen, self.rows, slab, groups, *work)
+            done = seen
+        return groups.queries
+
+    def search(self, nearest: topk.Nearest, span: slice, cancelled: Event) -> Array:
+        span = slice(span.start // self.tile.panel_rows, -(-span.stop // self.tile.panel_rows))
+        doubt = shortlist.rounding_doubt(self.rows.features) if self.tile.code_limit else 1.0
+        records = self._pass(nearest, span, shortlist.Guess(doubt, bool(self.panels)), cancelled)
+        if len(missed := np.flatnonzero(records["unproven"])):
+            again = topk.empty_heaps(nearest.points[missed], nearest.ranks.shape[1])
+            records[missed] = self._pass(again, span, shortlist.NO_GUESS, cancelled)
+            nearest.ranks[missed], nearest.indices[missed] = again.ranks, again.indices
+        return (records["given_up"] | records["unproven"]) != 0
+
+
+def scattered(count: int) -> Array:
+    """All of range(count), ordered so that any prefix is spread evenly over it.
+
+    Rows sorted by class or by distance are then no worst case.
+    """
+    stride = max(1, round(count * 0.6180339887))
+    while math.gcd(stride, count) != 1:
+        stride += 1
+    return np.arange(count) * stride % count
 
 
 # A recheck costs about as much as this many pairs in a float32 tile, and in the exact scan.

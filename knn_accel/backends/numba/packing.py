@@ -39,6 +39,11 @@ class Screen(NamedTuple):
 class Panels(NamedTuple):
     words: Array
     terms: Array
+    origins: Array
+    """The index of each panel's first row."""
+
+    def part(self, span: slice) -> "Panels":
+        return Panels(self.words[span], self.terms[span], self.origins[span])
 
 
 class Groups(NamedTuple):
@@ -50,7 +55,7 @@ class Groups(NamedTuple):
 
 
 def row_bytes(tile: Tile, features: int) -> int:
-    return padded_width(features) * (1 if tile.code_limit else 4) + 4 * mk.ROW_TERMS
+    return padded_width(features) * (1 if tile.code_limit else 4) + 4 * mk.ROW_TERMS + 1
 
 
 def compile_screen(tile: Tile, metric: Metric, frame: Frame) -> Screen:
@@ -78,11 +83,11 @@ def _aligned(shape: tuple[int, ...], dtype: type) -> Array:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
-def new_panels(screen: Screen, rows: int) -> Panels:
-    count = -(-rows // screen.panel_rows)
+def new_panels(screen: Screen, count: int) -> Panels:
     return Panels(
         _aligned((count, screen.depth, screen.panel_rows), np.int32),
         _aligned((count, mk.ROW_TERMS, screen.panel_rows), np.float32),
+        np.empty(count, np.int64),
     )
 
 
@@ -112,14 +117,12 @@ def _round(
 
 
 @kernel
-def pack_rows(
-    screen: Screen, rows: Table, first: int, centre: Array, panels: Panels, scratch: Scratch
-) -> None:
-    """Fill `panels` with the rows from `first` on."""
+def pack_rows(screen: Screen, rows: Table, centre: Array, panels: Panels, scratch: Scratch) -> None:
+    """Fill `panels` with the rows at their origins."""
     report, indices = scratch.ranks[:REPORT_FIELDS], scratch.indices
     for panel in range(len(panels.words)):
         words, terms = panels.words[panel], panels.terms[panel]
-        start = first + panel * screen.panel_rows
+        start = panels.origins[panel]
         count = min(screen.panel_rows, rows.rows - start)
         for member in range(screen.panel_rows):
             indices[member] = start + member

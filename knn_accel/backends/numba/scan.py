@@ -1,6 +1,5 @@
 """The loop around a tile: stripes of panels, then groups of queries, then the hits."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +7,11 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from ...arrays import Array
 from . import microkernel as mk
-from .bounds import enclose
+from .bounds import enclose, level
 from .compiling import call, helper, kernel
 from .packing import Groups, Panels, Screen, publish
 from .reading import Table
-from .shortlist import Shortlist, replace_largest, settle
+from .shortlist import Shortlist, next_due, settle, tighten
 from .topk import Nearest, Scratch
 
 # A stripe of panels stays in the L2 cache while every group passes over it.
@@ -25,15 +24,13 @@ class Hits(NamedTuple):
 
 
 class Slab(NamedTuple):
-    """Consecutive packed rows, and how to go through them."""
+    """The panels that one call screens, out of a search's `total`, with `done` before them."""
 
     panels: Panels
-    first_row: int
-    stripe_panels: int
-    stripe_stride: int
+    done: int
+    total: int
     allowance: int
     """The rechecks after which a query gives up."""
-    last: bool
 
 
 def new_hits(screen: Screen) -> Hits:
@@ -41,20 +38,6 @@ def new_hits(screen: Screen) -> Hits:
     return Hits(
         np.empty((room, mk.HIT_FIELDS), np.int64), np.empty((room, screen.panel_rows), np.float32)
     )
-
-
-def scattered_stride(count: int) -> int:
-    """A stride that visits all of range(count), far apart, so sorted rows are no worst case."""
-    stride = max(1, round(count * 0.618))
-    while math.gcd(stride, count) != 1:
-        stride += 1
-    return stride
-
-
-def new_slab(panels: Panels, first_row: int, allowance: int, last: bool) -> Slab:
-    stripe = max(1, STRIPE_BYTES // (panels.words[0].nbytes + panels.terms[0].nbytes))
-    stride = scattered_stride(-(-len(panels.words) // stripe))
-    return Slab(panels, first_row, stripe, stride, allowance, last)
 
 
 @helper
@@ -86,13 +69,12 @@ def scan(
     nearest: Nearest,
     scratch: Scratch,
 ) -> None:
-    """Screen a slab for a block of queries. After the last one, their heaps are complete."""
-    bounds, height, terms = screen.bounds, screen.height, slab.panels.terms
-    room = shortlist.candidates.shape[1] - screen.panel_rows
-    stripes = -(-len(terms) // slab.stripe_panels)
-    for visit in range(stripes):
-        start = visit * slab.stripe_stride % stripes * slab.stripe_panels
-        stop = min(start + slab.stripe_panels, len(terms))
+    """Screen a slab for a block of queries. After the last slab, complete their heaps."""
+    bounds, height, (_, terms, origins) = screen.bounds, screen.height, slab.panels
+    k, room = nearest.ranks.shape[1], shortlist.indices.shape[1] - screen.panel_rows
+    stripe = max(1, STRIPE_BYTES // (4 * screen.panel_rows * (screen.depth + mk.ROW_TERMS)))
+    for start in range(0, len(terms), stripe):
+        stop = min(start + stripe, len(terms))
         for group in range(len(groups.words)):
             resume = start
             while resume < stop and _any_searching(groups.queries[group * height :][:height]):
@@ -101,34 +83,29 @@ def scan(
                 for hit in range(count):
                     panel, member = hits.fields[hit, mk.HIT_PANEL], hits.fields[hit, mk.HIT_MEMBER]
                     i, mask = group * height + member, hits.fields[hit, mk.HIT_MASK]
-                    query, before = groups.queries[i], groups.queries[i].bound
+                    query = groups.queries[i]
                     while mask:
-                        lane = trailing_zeros(mask)
+                        lane, slot = trailing_zeros(mask), query.waiting
                         mask &= mask - 1
-                        lower, upper = enclose(
+                        shortlist.lowers[i, slot], shortlist.uppers[i, slot] = enclose(
                             bounds,
                             query,
                             np.float64(hits.scores[hit, lane]),
                             np.float64(terms[panel, mk.ROW_RESIDUAL, lane]),
                             np.float64(terms[panel, mk.ROW_MARGIN, lane]),
                         )
-                        candidate = shortlist.candidates[i, query.waiting]
-                        candidate.lower, candidate.upper = lower, upper
-                        candidate.index = slab.first_row + panel * screen.panel_rows + lane
-                        query.waiting += lower <= query.bound
-                        if upper < query.bound:
-                            replace_largest(shortlist.uppers[i], upper)
-                            query.bound = min(query.bound, shortlist.uppers[i, 0])
-                    if query.waiting > room:
-                        leave, allowance = room // 2, slab.allowance
-                        settle(
-                            bounds, rows, query, i, shortlist, nearest, scratch, leave, allowance
-                        )
-                    if query.bound < before or query.given_up:
+                        shortlist.indices[i, slot] = origins[panel] + lane
+                        query.waiting += 1
+                    if query.waiting >= query.due:
+                        tighten(query, i, shortlist, k, (slab.done + panel + 1) / slab.total)
+                        leave, most = 3 * room // 4, slab.allowance
+                        if query.waiting > leave:
+                            settle(bounds, rows, query, i, shortlist, nearest, scratch, leave, most)
+                        query.due = min(room, next_due(query))
                         publish(screen, query, groups.terms[group], member)
-    for i in range(len(groups.queries) if slab.last else 0):
-        if not groups.queries[i].given_up:
-            leave, allowance = np.int64(0), rows.rows
-            settle(
-                bounds, rows, groups.queries[i], i, shortlist, nearest, scratch, leave, allowance
-            )
+    for i in range(len(groups.queries) if slab.done + len(terms) == slab.total else 0):
+        query = groups.queries[i]
+        if not query.given_up:
+            tighten(query, i, shortlist, k, 1.0)
+            settle(bounds, rows, query, i, shortlist, nearest, scratch, np.int64(0), rows.rows)
+            query.unproven = level(bounds, nearest.ranks[i, 0]) > query.bound

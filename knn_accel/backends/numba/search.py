@@ -151,9 +151,9 @@ class _Job:
         return np.concatenate(list(map(self._merge, blocks, shares)))
 
     def _merge(self, block: Array, results: list[tuple[Array, Array, Array]]) -> Array:
-        """Join a block's results for rising spans of rows. A stable sort keeps the tie order."""
+        """Join a block's results for different shares of the rows."""
         ranks, indices, given_up = zip(*results, strict=True)
-        joined = np.hstack(ranks)
-        order = np.arange(len(block))[:, None], np.argsort(joined, kind="stable")[:, : self.k]
-        self.ranks[block], self.indices[block] = joined[order], np.hstack(indices)[order]
+        all_ranks, all_indices = np.hstack(ranks), np.hstack(indices)
+        order = np.arange(len(block))[:, None], np.lexsort((all_indices, all_ranks))[:, : self.k]
+        self.ranks[block], self.indices[block] = all_ranks[order], all_indices[order]
         return block[np.any(given_up, axis=0)]

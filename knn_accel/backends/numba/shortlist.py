@@ -1,5 +1,12 @@
-"""Rows that passed a screen, and wait in case a tighter bound spares their recheck."""
+"""Rows that passed a screen, and wait in case a tighter bound spares their recheck.
 
+A query's `bound` is the level beyond which rows are dropped. The k-th least upper bound is always
+safe, but lets through several times as many rows as a good *guess* at the final k-th level does.
+A guess risks nothing but time: if the k-th exact level ends up within the bound, every dropped row
+is proven farther. If not, the query is searched again without guessing.
+"""
+
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,59 +17,119 @@ from .compiling import helper
 from .reading import Table
 from .topk import Nearest, Scratch, recheck
 
-CANDIDATE = np.dtype([("lower", np.float64), ("upper", np.float64), ("index", np.int64)])
+# How many standard deviations a guess keeps in hand.
+GUESS_DEVIATIONS = 3.5
+# Rows side by side are often alike, so a guess also allows for a whole run of neighbours.
+GUESS_RUN = 16
+# Fewer new candidates than this do not repay a search for a tighter bound.
+LEAST_ARRIVALS = 16
+BISECTIONS = 16
+
+
+class Guess(NamedTuple):
+    doubt: float
+    """Where a row's level is taken to be, from 0 at its lower bound to 1 at its upper."""
+    extrapolate: bool
+    """Whether the rows seen so far are a fair sample of the rest."""
+
+
+NO_GUESS = Guess(1.0, False)
 
 
 class Shortlist(NamedTuple):
-    candidates: Array
-    """[query][slot], of which each query's first `waiting` are in use."""
+    lowers: Array
+    """[query][slot], of which each query's first `waiting` are in use. So are the next two."""
     uppers: Array
-    """[query]: a max-heap of the k least upper bounds, and one slot of −∞ after it."""
+    indices: Array
+    estimates: Array
     chosen: Array
+    guess: Guess
+
+
+def rounding_doubt(features: int) -> float:
+    """Bounds allow for rounding errors that all point one way. In d dimensions they seldom do."""
+    return 0.5 + 0.5 * min(1.0, GUESS_DEVIATIONS / math.sqrt(features))
 
 
 def capacity(k: int) -> int:
     """Room for the rows that int8 bounds cannot tell from the k-th on high-dimensional data."""
-    return 6 * k + 512
+    return 6 * k + 640
 
 
 def query_bytes(k: int) -> int:
-    return CANDIDATE.itemsize * capacity(k) + 8 * (k + 1)
+    return 18 * capacity(k)
 
 
-def new_shortlist(queries: int, k: int) -> Shortlist:
-    uppers = np.full((queries, k + 1), np.inf)
-    uppers[:, k] = -np.inf
-    return Shortlist(
-        np.empty((queries, capacity(k)), CANDIDATE), uppers, np.empty(capacity(k), np.int64)
-    )
+def new_shortlist(queries: int, k: int, guess: Guess) -> Shortlist:
+    room = capacity(k)
+    lowers, uppers = np.empty((2, queries, room), np.float32)
+    indices, chosen = np.empty((queries, room), np.int64), np.empty(room, np.int64)
+    return Shortlist(lowers, uppers, indices, np.empty(room, np.float32), chosen, guess)
 
 
 @helper
-def replace_largest(heap: Array, value: float) -> None:
-    slot, child = 0, 1
-    while child < len(heap) - 1:
-        child += heap[child + 1] > heap[child]
-        if heap[child] <= value:
+def _estimate(lower: float, upper: float, doubt: float) -> float:
+    """Exactly `upper` for a doubt of 1, and NaN for a wild row."""
+    return upper - (1 - doubt) * (upper - lower)
+
+
+@helper
+def _count_within(values: Array, count: int, limit: Any) -> int:
+    within = np.int32(0)
+    for c in range(count):
+        within = np.int32(within + (values[c] <= limit))
+    return int(within)
+
+
+@helper
+def tighten(query: Any, i: int, shortlist: Shortlist, k: int, seen: float) -> None:
+    """Lower query i's bound, with the share `seen` of the rows behind it, and drop what it can."""
+    lowers, uppers, indices = shortlist.lowers[i], shortlist.uppers[i], shortlist.indices[i]
+    estimates, count, wanted = shortlist.estimates, query.waiting, k
+    if shortlist.guess.extrapolate:  # how many of the final k can have been seen: a binomial
+        spread = GUESS_DEVIATIONS * math.sqrt(k * seen * (1 - seen))
+        wanted = min(k, int(k * seen + spread) + GUESS_RUN)
+    low: Any = np.inf
+    high: Any = -np.inf
+    for c in range(count):
+        estimates[c] = _estimate(lowers[c], uppers[c], shortlist.guess.doubt)
+        low = estimates[c] if estimates[c] < low else low
+        high = estimates[c] if estimates[c] > high else high
+    # Any value with enough estimates at or below it will do, and counting them vectorises.
+    bound, middle = query.bound, np.float32(min(high, query.bound))
+    for _ in range(BISECTIONS):
+        within = _count_within(estimates, count, middle)
+        if within >= wanted:
+            bound = high = min(bound, middle)
+        else:
+            low = middle
+        if wanted <= within <= wanted + wanted // 32 or not low < min(high, bound):
             break
-        heap[slot] = heap[child]
-        slot, child = child, 2 * child + 1
-    heap[slot] = value
+        middle = np.float32(0.5 * low + 0.5 * high)
+    kept = 0
+    for c in range(count):
+        lower = lowers[c]
+        lowers[kept], uppers[kept], indices[kept] = lower, uppers[c], indices[c]
+        kept += lower <= bound
+    query.bound, query.waiting = bound, kept
 
 
 @helper
-def _sift(query: Any, candidates: Array, chosen: Array, doubt: float) -> int:
-    """Drop the candidates that are out of reach, and move to `chosen` those that look near.
+def next_due(query: Any) -> int:
+    """How many candidates may wait before the next `tighten`."""
+    return int(query.waiting + query.waiting // 2 + LEAST_ARRIVALS)
 
-    A candidate looks near if the point `doubt` of the way from its lower to its upper bound is
-    within the query's bound. Returns how many were moved.
-    """
+
+@helper
+def _sift(query: Any, i: int, shortlist: Shortlist, doubt: float) -> int:
+    """Move the candidates estimated within the bound to `chosen`, and return how many."""
+    lowers, uppers, indices = shortlist.lowers[i], shortlist.uppers[i], shortlist.indices[i]
     bound, kept, moved = query.bound, 0, 0
     for c in range(query.waiting):
-        lower, upper, index = candidates[c].lower, candidates[c].upper, candidates[c].index
-        far = lower + doubt * (upper - lower) > bound  # false for a wild row's NaN
-        candidates[kept].lower, candidates[kept].upper = lower, upper
-        candidates[kept].index = chosen[moved] = index
+        lower, upper, index = lowers[c], uppers[c], indices[c]
+        far = (_estimate(lower, upper, doubt) if doubt else lower) > bound
+        lowers[kept], uppers[kept], indices[kept] = lower, upper, index
+        shortlist.chosen[moved] = index
         kept += far & (lower <= bound)
         moved += not far
     query.waiting = kept
@@ -86,14 +153,13 @@ def settle(
     Each round's exact ranks tighten the bound for the next. The query gives up instead if that
     would take its rechecks past `allowance`.
     """
-    # An infinite doubt only drops, and a doubt of 0 takes all that are left.
-    for doubt in (np.inf, 1.0, 0.5, 0.0):
-        count = _sift(query, shortlist.candidates[i], shortlist.chosen, doubt)
+    for doubt in (shortlist.guess.doubt, 0.5, 0.0):
+        if query.waiting <= leave:
+            return
+        count = _sift(query, i, shortlist, doubt)
         query.rechecked += count
         if query.rechecked > allowance:
             query.given_up, query.waiting = True, 0
             return
         recheck(rows, nearest, i, shortlist.chosen[:count], scratch)
         query.bound = min(query.bound, level(bounds, nearest.ranks[i, 0]))
-        if query.waiting <= leave:
-            return

@@ -12,6 +12,7 @@ from .reading import Table, read
 POINT_BYTES = 2**14
 # No panel is longer, and `Scratch.indices` must hold a panel's.
 MOST_POINTS = 64
+NO_ROW = np.iinfo(np.int64).max
 
 
 class Nearest(NamedTuple):
@@ -35,15 +36,15 @@ def new_scratch(width: int) -> Scratch:
     return Scratch(np.zeros((count, width)), np.empty(MOST_POINTS), np.empty(MOST_POINTS, np.int64))
 
 
+def empty_heaps(points: Array, k: int) -> Nearest:
+    shape = (len(points), k)
+    return Nearest(points, np.full(shape, np.inf), np.full(shape, NO_ROW))
+
+
 def new_nearest(queries: Table, chosen: Array, k: int) -> Nearest:
-    shape = (len(chosen), k)
-    nearest = Nearest(
-        np.empty((len(chosen), queries.width)), np.empty(shape), np.empty(shape, np.int64)
-    )
-    nearest.ranks.fill(np.inf)
-    nearest.indices.fill(np.iinfo(np.int64).max)
-    read_points(queries, chosen, nearest.points)
-    return nearest
+    points = np.empty((len(chosen), queries.width))
+    read_points(queries, chosen, points)
+    return empty_heaps(points, k)
 
 
 @kernel
