@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .arrays import Array
 from .estimator import SearchEstimator, check_count, read_table
+from .foreign import to_host
 from .index import Index
 from .labels import Labels, as_labels, encode_labels
 from .queries import Vote
@@ -44,8 +45,8 @@ class KNN(ClassifierMixin, SearchEstimator):
     temperature : float, default=0.07
         The temperature of "softmax".
     backend : str, default="auto"
-        "numpy", "numba", or "auto" for the fastest usable one at the training set's size. A named
-        backend that cannot run raises `RuntimeError`.
+        "numpy", "numba", "cuda" ("cuda:1" picks a GPU), or "auto" for the fastest usable one at
+        the training set's size. A named backend that cannot run raises `RuntimeError`.
     n_jobs : int, optional
         CPU threads; −1 is all. The default is ``NUMBA_NUM_THREADS``, else ``OMP_NUM_THREADS``,
         else all.
@@ -158,9 +159,8 @@ class KNN(ClassifierMixin, SearchEstimator):
             if y is None
             else as_labels(y, len(codes if queries is None else queries))
         )
-        return float(
-            accuracy_score(truth, np.asarray(self.predict(X)), sample_weight=sample_weight)
-        )
+        predictions = np.asarray(to_host(self.predict(X)))
+        return float(accuracy_score(truth, predictions, sample_weight=to_host(sample_weight)))
 
     def sweep(
         self,
@@ -232,7 +232,7 @@ class KNN(ClassifierMixin, SearchEstimator):
         names = getattr(self, "feature_names_in_", None)
         stored = StoredModel(
             {name: getattr(self, name) for name in KNN._get_param_names()},
-            self._index.rows,
+            to_host(self._index.rows),
             self._index.magnitude,
             self._labels() if hasattr(self, "classes_") else None,
             None if names is None else names.tolist(),

@@ -13,6 +13,7 @@ import numpy as np
 
 from .arrays import Array, spans
 from .estimator import check_count
+from .foreign import to_host
 from .index import Batch
 from .labels import Labels, encode_labels
 from .metrics import Metric
@@ -149,7 +150,7 @@ class Hits:
 def run_sweep(ask: Callable[[int, Hits], tuple[Any, ...]], question: Hits) -> SweepResult:
     """Score the question's grid with one call of `ask(k, question)`."""
     grid = question.grid
-    bits = np.asarray(ask(grid.ks[-1], question)[0])
+    bits = np.asarray(to_host(ask(grid.ks[-1], question)[0]))
     counts = np.zeros(grid.size, np.int64)
     for span in spans(len(bits), max(1, CHUNK_HITS // grid.size)):
         counts += np.unpackbits(bits[span], axis=1, count=grid.size).sum(axis=0, dtype=np.int64)

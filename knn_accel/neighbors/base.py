@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from ..arrays import Array, as_table
 from ..dispatch import choose_backend
 from ..estimator import SearchEstimator, check_count
+from ..foreign import to_host
 from ..queries import Question
 from . import handover
 from .graphs import MODES, as_graph
@@ -89,10 +90,13 @@ class DropIn(SearchEstimator):
         """
         check_option(mode, "mode", MODES)
         if mode == "distance":
-            distances, indices = map(np.asarray, self.kneighbors(X, n_neighbors))
+            distances, indices = self._host_neighbours(X, n_neighbors)
         else:
-            distances, indices = None, np.asarray(self.kneighbors(X, n_neighbors, False))
+            distances, indices = None, np.asarray(to_host(self.kneighbors(X, n_neighbors, False)))
         return as_graph(distances, indices, self.n_samples_fit_)
+
+    def _host_neighbours(self, X: Any, n_neighbors: int | None) -> list[Array]:
+        return [np.asarray(to_host(result)) for result in self.kneighbors(X, n_neighbors)]
 
     def _count(self, n_neighbors: Any = None) -> int:
         return check_count(self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors")

@@ -10,6 +10,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
 from ..arrays import Array
+from ..foreign import to_host
 from ..labels import Labels, encode_labels
 from ..queries import Vote
 from ..weights import Weighting
@@ -70,7 +71,9 @@ class _Supervised(DropIn):
 def _label_columns(y: Any) -> list[Any] | None:
     """The columns of y, each in its own type, if there are several."""
     listed = isinstance(y, list | tuple)
-    table = y if np.ma.isMaskedArray(y) else np.asarray(y, dtype=object if listed else None)
+    table = (
+        y if np.ma.isMaskedArray(y) else np.asarray(to_host(y), dtype=object if listed else None)
+    )
     if table.ndim != 2 or table.shape[1] < 2:
         return None
     return table.T.tolist() if listed else list(table.T)

@@ -3,7 +3,6 @@
 from numbers import Real
 from typing import Any, Self
 
-import numpy as np
 from sklearn import neighbors
 
 from .base import DropIn, check_enough_rows, check_option
@@ -201,7 +200,7 @@ class KNeighborsTransformer(DropIn, neighbors.KNeighborsTransformer):
         rows, count = self._training_rows(X)
         check_enough_rows(self._width(), count, leave_one_out=False)
         self._fit_rows(X, rows)
-        distances, indices = map(np.asarray, self.kneighbors(X, self._width()))
+        distances, indices = self._host_neighbours(X, self._width())
         own_is_nearest = isinstance(self.metric, str) and self.metric != "precomputed"
         indices = own_index_first(distances, indices, own_is_nearest)
         return as_graph(distances if self.mode == "distance" else None, indices, count)
