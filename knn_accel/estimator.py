@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .arrays import Array, as_table
+from .foreign import to_host
 from .index import Index, Settings
 from .metrics import Metric, resolve_metric
 from .queries import Neighbours, Question, ask
@@ -143,7 +144,8 @@ class SearchEstimator(BaseEstimator):
         state = {**self.__dict__, "_format": PICKLE_FORMAT}
         if index := state.pop("_index", None):
             self._refuse_if_sharded("Pickling")
-            state["_rows"] = {"rows": index.rows, "held": index.held, "magnitude": index.magnitude}
+            rows = to_host(index.rows)
+            state["_rows"] = {"rows": rows, "held": index.held, "magnitude": index.magnitude}
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
