@@ -1,7 +1,9 @@
 """Fitting a search into device memory: rows stay on the card, or stream through it in shards."""
 
+import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -16,6 +18,7 @@ from .shard import Shard
 from .transfer import device_dtype, upload
 
 Result = TypeVar("Result")
+Search = Callable[[Array, int], tuple[Array, Array]]
 
 # Kernels hold a row's position in 32 bits, with room to step past the end.
 MOST_SHARD_ROWS = 2**30
@@ -83,7 +86,7 @@ class CudaSearcher:
             memory = self._memory
             try:
                 return work(self._current_plan())
-            except self.gpu.xp.cuda.memory.OutOfMemoryError:
+            except MemoryError:  # CuPy's OutOfMemoryError, or a failure inside Thrust
                 if memory // 2 < least_memory(self.rows.shape[1], k):
                     raise
             with self._planning:
@@ -91,33 +94,43 @@ class CudaSearcher:
                     self._memory, self._plan = memory // 2, None
 
     def batch_size(self, threads: int) -> int:
-        shard_rows = self._plan.shard_rows if self._plan else len(self.rows)
+        plan = self._plan
+        # Streamed rows are uploaded again for every batch, so no batch is too large.
+        return self._prompt_size(plan) if plan and plan.resident else sys.maxsize
+
+    def _prompt_size(self, plan: _Plan) -> int:
+        """The most queries to queue on a shard before waiting for the card."""
         fast = self.tile and has_product_form(self.metric.primitive)
         terms = TENSOR_BATCH_TERMS if fast else PLAIN_BATCH_TERMS
-        return max(LEAST_BATCH, terms // (shard_rows * self.rows.shape[1]))
+        return max(LEAST_BATCH, terms // (plan.shard_rows * self.rows.shape[1]))
 
     def search(self, queries: Array, k: int, threads: int) -> tuple[Array, Array]:
-        return self._shrinking(lambda plan: self._search(plan, queries, k), k)
+        row_bytes = queries.shape[1] * device_dtype(queries.dtype).itemsize
 
-    def _search(self, plan: _Plan, queries: Array, k: int) -> tuple[Array, Array]:
-        xp, row_bytes = self.gpu.xp, queries.shape[1] * device_dtype(queries.dtype).itemsize
-        size = max(1, plan.scratch // (row_bytes + MERGE_BYTES * k))
+        def work(plan: _Plan) -> tuple[Array, Array]:
+            size = max(1, plan.scratch // (row_bytes + MERGE_BYTES * k))
+            search = plan.resident.search if plan.resident else partial(self._stream, plan)
+            return self._in_parts(search, queries, k, size)
+
+        return self._shrinking(work, k)
+
+    def _in_parts(self, search: Search, queries: Array, k: int, size: int) -> tuple[Array, Array]:
         if size >= len(queries):
-            return self._search_batch(plan, queries, k)
+            return search(queries, k)
+        xp = self.gpu.xp
         ranks, indices = xp.empty((len(queries), k)), xp.empty((len(queries), k), np.int64)
         for span in spans(len(queries), size):
-            ranks[span], indices[span] = self._search_batch(plan, queries[span], k)
+            ranks[span], indices[span] = search(queries[span], k)
         return ranks, indices
 
-    def _search_batch(self, plan: _Plan, queries: Array, k: int) -> tuple[Array, Array]:
-        if plan.resident:
-            return plan.resident.search(queries, k)
+    def _stream(self, plan: _Plan, queries: Array, k: int) -> tuple[Array, Array]:
         xp = self.gpu.xp
         queries = upload(xp, queries)
         ranks, indices = xp.empty((len(queries), 0)), xp.empty((len(queries), 0), np.int64)
         for span in spans(len(self.rows), plan.shard_rows):
             shard = Shard(self.gpu, self.rows[span], self.metric, plan.scratch, self.tile)
-            new_ranks, new_indices = shard.search(queries, min(k, span.stop - span.start))
+            wanted, size = min(k, span.stop - span.start), self._prompt_size(plan)
+            new_ranks, new_indices = self._in_parts(shard.search, queries, wanted, size)
             del shard  # before the next is allocated
             ranks = xp.concatenate([ranks, new_ranks], axis=1)
             indices = xp.concatenate([indices, new_indices + span.start], axis=1)

@@ -40,7 +40,7 @@ def check_search(gpu: Gpu, metric: Metric, tile: Tile) -> None:
     assert shard.fused is not None
     for count in BATCHES:
         outcome = shard.fused.search(queries[:count], spans(count, count), K)
-        if len(outcome.unsettled):
+        if outcome.retried:
             raise SelfTestError("the screen let too many rows through")
         if not np.array_equal(xp.asnumpy(outcome.indices), indices[:count]):
             raise SelfTestError("its neighbours differ from the tiled path's")

@@ -9,6 +9,8 @@ from ...arrays import Array, spans
 
 # Large enough to run the bus at full speed. CuPy's own upload would pin the whole table.
 STAGING_BYTES = 2**24
+# Up to here, a plain copy takes less time than setting up a second stream.
+SMALL_BYTES = 2**16
 
 
 def device_dtype(dtype: np.dtype) -> np.dtype:
@@ -24,13 +26,16 @@ def arriving(xp: Any, table: Array, size: int) -> tuple[Array, Iterator[slice]]:
     """
     if not isinstance(table, np.ndarray):
         return table, spans(len(table), size)
-    target = xp.empty(table.shape, device_dtype(table.dtype))
+    dtype = device_dtype(table.dtype)
+    if table.nbytes <= SMALL_BYTES:
+        return xp.asarray(np.ascontiguousarray(table, dtype), blocking=True), spans(
+            len(table), size
+        )
+    target = xp.empty(table.shape, dtype)
     return target, _copy(xp, table, target, size)
 
 
 def _copy(xp: Any, table: Array, target: Array, size: int) -> Iterator[slice]:
-    if not table.size:
-        return
     row_bytes = target.nbytes // len(table)
     shape = (max(1, min(len(table), size, STAGING_BYTES // row_bytes)), *table.shape[1:])
     # One buffer is filled while the other is read. Each has the event of its last copy.
