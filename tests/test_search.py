@@ -65,8 +65,9 @@ def test_any_k_up_to_all_rows(knn, k):
 
 @pytest.mark.parametrize("name", ["decimal_grid", "low_dimensional_grid", "far_clusters"])
 @pytest.mark.parametrize("count", [1, 7, 130])
-def test_threads_memory_and_batch_size_do_not_change_the_answer(knn, name, count):
-    rows, queries = hard_inputs.make(name, 40_000, count)
+def test_threads_memory_and_batch_size_do_not_change_the_answer(knn, backend, name, count):
+    size = 10_000 if backend == "cuda" else 40_000  # an emulated GPU is slow
+    rows, queries = hard_inputs.make(name, size, count)
     expected = oracle.kneighbors_of_many(rows, queries, 10)
     for n_jobs, memory_limit in [(1, None), (3, None), (8, "3MB")]:
         model = knn(n_jobs=n_jobs, memory_limit=memory_limit).fit(rows)

@@ -161,6 +161,9 @@ class ndarray:
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 
     def __array_function__(self, function, kinds, arguments, keywords):
+        """CuPy answers for NumPy's functions of the same name."""
+        if function is np.stack:
+            return wrap(np.stack(*unwrap(arguments), **keywords))
         if function is not np.empty_like:
             return NotImplemented
         return allocate(keywords["shape"], unwrap(self).dtype)
@@ -215,7 +218,8 @@ class ndarray:
 
 
 def _reduction(name):
-    return lambda self, axis=None: arithmetic(getattr(np, name))(self, axis=axis)
+    run = arithmetic(getattr(np, name))
+    return lambda self, axis=None, keepdims=False: run(self, axis=axis, keepdims=keepdims)
 
 
 def _define_operator(name, function):

@@ -16,7 +16,6 @@ from knn_accel import dispatch
 from . import emulator
 from .device_array import (
     Device,
-    OutOfMemoryError,
     allocate,
     arithmetic,
     flushed,
@@ -171,6 +170,10 @@ def flatnonzero(a):
     return wrap(np.flatnonzero(unwrap(a)))
 
 
+def frexp(x):
+    return tuple(map(wrap, np.frexp(unwrap(x))))
+
+
 def repeat(a, repeats, axis=None):
     return wrap(np.repeat(unwrap(a), repeats, axis))
 
@@ -212,13 +215,13 @@ def build():
     members = _namespace(
         *(ndarray, RawKernel, RawModule, empty, full, zeros, arange, asarray, asnumpy, from_dlpack),
         *(ascontiguousarray, argpartition, argsort, bincount, concatenate, copyto, count_nonzero),
-        *(cumsum, einsum, flatnonzero, repeat, take_along_axis, where, np.float64, np.int64),
+        *(cumsum, einsum, flatnonzero, frexp, repeat, take_along_axis, where, np.float64, np.int64),
         abs=arithmetic(np.abs),
         exp=arithmetic(_last_bit_off(np.exp)),
         power=arithmetic(_last_bit_off(np.power)),
         get_default_memory_pool=lambda: _namespace(free_bytes=lambda: 0),
     )
-    for name in ("add", "isnan", "maximum", "minimum", "multiply", "sqrt"):
+    for name in ("add", "isnan", "ldexp", "maximum", "minimum", "multiply", "sqrt"):
         setattr(members, name, arithmetic(getattr(np, name)))
     runtime = _namespace(
         CUDARuntimeError,
@@ -230,7 +233,6 @@ def build():
     members.cuda = _namespace(
         *(Device, Event, Stream),
         runtime=runtime,
-        memory=_namespace(OutOfMemoryError),
         get_current_stream=lambda: CURRENT_STREAM,
         alloc_pinned_memory=lambda size: bytearray(size),
     )
