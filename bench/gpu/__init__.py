@@ -1,0 +1,1 @@
+"""The cuda backend on a real card. `python -m bench.gpu` runs everything."""
