@@ -81,7 +81,9 @@ class TiledSearcher:
         # Tiles much longer than k keep the merges cheap.
         wanted = min(len(self.rows), longest, max(16 * k, math.isqrt(pairs) // 2))
         block = max(1, min(queries, longest, BLOCK_QUERIES, pairs // (wanted + k)))
-        return block, max(1, min(longest, max(pairs // block - k, k)))
+        # Beside few queries, a longer tile would only be a larger float64 copy of the table.
+        useful = max(wanted, longest // 4)
+        return block, max(1, min(useful, max(pairs // block - k, k)))
 
     def _search_block(self, points: Array, k: int, tile_size: int) -> TopK:
         best = TopK(self.device.xp, len(points), k)
