@@ -188,3 +188,12 @@ def test_gpu_tensors_on_a_busy_stream_of_their_own(request, knn, torch, dtype):
         assert_same(
             [each.cpu().numpy() for each in results], oracle.kneighbors(plain, plain[:50], 10)
         )
+
+
+def test_score_sweep_and_save_take_device_arrays(cuda, tmp_path):
+    rows, labels, weights = map(cuda.xp.asarray, (ROWS, LABELS, LABELS + 1.0))
+    model = KNN().fit(rows, labels)
+    assert model.score(rows, labels, weights) == REFERENCE.score(ROWS, LABELS, LABELS + 1.0)
+    assert model.sweep(rows, labels).scores == REFERENCE.sweep(ROWS, LABELS).scores
+    model.save(tmp_path / "model")
+    assert_same(KNN.load(tmp_path / "model").kneighbors(QUERIES), EXPECTED)
