@@ -49,7 +49,10 @@ def as_table(X: Any, *, allow_empty: bool) -> Array:
         input_name="X",
     )
     if table.dtype.kind == "O":
-        table = table.astype(np.float64)
+        try:
+            table = table.astype(np.float64)
+        except OverflowError:
+            raise ValueError("X has an integer that is too large for float64.") from None
     if table.dtype.kind not in "biuf":
         raise TypeError(f"X must hold real numbers, but its dtype is {table.dtype}.")
     return table

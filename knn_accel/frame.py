@@ -57,6 +57,7 @@ def choose_frame(sample: Array, metric: Metric) -> Frame:
         sizes = np.sort(abs(sample - centre).max(axis=1))
     sizes = sizes[sizes > 0]
     exponent = math.frexp(sizes[len(sizes) // 2])[1] if len(sizes) else 0
-    # The limit keeps scale² finite. Each of the products, and cosine's halving, loses under 2⁻¹⁰⁷⁴.
-    scale = 2.0 ** -min(max(exponent, -500), 500)
+    # The limits keep scale² finite, and a zero vector under cosine from being wild.
+    scale = 2.0 ** -min(max(exponent, -49 if metric.unit_rows else -500), 500)
+    # Each of the products, and cosine's halving, loses under 2⁻¹⁰⁷⁴.
     return Frame(centre, scale, (features + 2) * 2.0**-1074 * scale * scale)

@@ -109,12 +109,7 @@ class Index:
 
     def check(self, queries: Array | None, k: int) -> None:
         """Refuse queries, or a k, that have no answer."""
-        available = len(self.rows) - (queries is None)
-        if k > available:
-            note = " once a row is left out" if queries is None else ""
-            raise ValueError(
-                f"k={k} is larger than the number of training rows{note}: n_samples={available}."
-            )
+        check_k(k, len(self.rows), leave_one_out=queries is None)
         if queries is not None:
             magnitude = max(finite_magnitude(queries), self.magnitude)
             refuse_overflow(self.metric, queries, self.rows, magnitude)
@@ -144,7 +139,7 @@ class Index:
                     part = _readable(backend, table[span])
                     ranks, indices = searcher.search(part, wanted, settings.threads)
                     if queries is None:
-                        ranks, indices = _without_self(xp, span, ranks, indices)
+                        ranks, indices = without_self(xp, span, ranks, indices)
                     yield Batch(backend, span, ranks, indices)
                     if bar is not None:
                         bar.update(len(ranks))
@@ -153,12 +148,20 @@ class Index:
                 bar.close()
 
 
+def check_k(k: int, rows: int, *, leave_one_out: bool) -> None:
+    if k > (available := rows - leave_one_out):
+        note = " once a row is left out" if leave_one_out else ""
+        raise ValueError(
+            f"k={k} is larger than the number of training rows{note}: n_samples={available}."
+        )
+
+
 def _readable(backend: Backend, table: Array) -> Array:
     """`table`, or a host copy if it is on a GPU that is not the backend's."""
     return table if device_of(table) == backend.device else to_host(table)
 
 
-def _without_self(xp: Any, span: slice, ranks: Array, indices: Array) -> tuple[Array, Array]:
+def without_self(xp: Any, span: slice, ranks: Array, indices: Array) -> tuple[Array, Array]:
     """Drop each row's own index, or the last neighbour if k+1 other rows came before it."""
     own = indices == xp.arange(span.start, span.stop)[:, None]
     shifted = xp.cumsum(own, axis=1)[:, :-1] > 0

@@ -15,10 +15,10 @@ from .arrays import Array
 from .estimator import SearchEstimator, check_count, read_table
 from .foreign import to_host
 from .index import Index
-from .labels import Labels, as_labels, encode_labels
+from .labels import Labels, encode_labels, true_codes
 from .queries import Vote
 from .storage import StoredModel, read_model, write_model
-from .sweep import Hits, resolve_grid, run_sweep, true_codes
+from .sweep import Hits, resolve_grid, run_sweep
 from .sweep_result import SweepResult
 from .weights import Weighting, resolve_weighting
 
@@ -142,25 +142,20 @@ class KNN(ClassifierMixin, SearchEstimator):
 
     def predict(self, X: Any = None) -> Array:
         """The class that wins each query's vote. `X=None` is leave-one-out."""
-        return self._vote(X, shares=False)
+        return self._vote(X, self._labels(), shares=False)
 
     def predict_proba(self, X: Any = None) -> Array:
         """Each class's share of the vote, in the order of `classes_`. `X=None` is leave-one-out."""
-        return self._vote(X, shares=True)
+        return self._vote(X, self._labels(), shares=True)
 
     def score(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> float:
         """Accuracy. `X=None` is leave-one-out, where `y` defaults to the training labels."""
         classes, codes = self._labels()
-        if y is None and X is not None:
-            raise ValueError("score(X) needs y, the true labels of X.")
-        queries = self._queries(X)
-        truth = (
-            classes[codes]
-            if y is None
-            else as_labels(y, len(codes if queries is None else queries))
-        )
-        predictions = np.asarray(to_host(self.predict(X)))
-        return float(accuracy_score(truth, predictions, sample_weight=to_host(sample_weight)))
+        truth = self._true_codes(X, y, "score(X) needs y, the true labels of X.")
+        # Comparing codes serves every type of label, and holds the least for each query.
+        numbered = Labels(np.arange(len(classes), dtype=np.min_scalar_type(-len(classes))), codes)
+        winners = np.asarray(to_host(self._vote(X, numbered, shares=False)))
+        return float(accuracy_score(truth, winners, sample_weight=to_host(sample_weight)))
 
     def sweep(
         self,
@@ -206,14 +201,12 @@ class KNN(ClassifierMixin, SearchEstimator):
         Best: 1.0000 at k=1, weights=uniform
         """
         labels = self._labels()
-        if y is None and X is not None:
-            raise ValueError("sweep(X) needs y, the true labels of X. Give values of k as ks=.")
+        truth = self._true_codes(
+            X, y, "sweep(X) needs y, the true labels of X. Give values of k as ks=."
+        )
         ks = range(1, check_count(self.k, "k") + 1) if ks is None else ks
         weights = self.weights if weights is None else weights
         grid = resolve_grid(ks, weights, top, self.temperature, self._metric())
-        queries = self._queries(X)
-        count = len(labels.codes if queries is None else queries)
-        truth = labels.codes if y is None else true_codes(labels.classes, y, count)
         return run_sweep(functools.partial(self._ask, X), Hits(labels, truth, grid))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -270,8 +263,16 @@ class KNN(ClassifierMixin, SearchEstimator):
             )
         return Labels(self.classes_, self._codes)
 
-    def _vote(self, X: Any, shares: bool) -> Array:
-        question = Vote(self._labels(), self._weighting(), shares)
+    def _true_codes(self, X: Any, y: Any, complaint: str) -> Array:
+        classes, codes = self._labels()
+        if y is None and X is not None:
+            raise ValueError(complaint)
+        queries = self._queries(X)
+        count = len(codes if queries is None else queries)
+        return codes if y is None else true_codes(classes, y, count)
+
+    def _vote(self, X: Any, labels: Labels, shares: bool) -> Array:
+        question = Vote(labels, self._weighting(), shares)
         return self._ask(X, check_count(self.k, "k"), question)[0]
 
     def __sklearn_tags__(self) -> Tags:

@@ -67,7 +67,9 @@ def refuse_overflow(metric: Metric, queries: Array, rows: Array, magnitude: floa
     `magnitude` bounds the values in both tables, and nearly always settles the matter alone.
     """
     degree = 2 if metric.primitive is Primitive.PRODUCTS else metric.p
-    exponent = max(degree, 1) * (math.log2(max(magnitude, 1)) + 1) + math.log2(rows.shape[1])
+    # Below p = 1 the root is larger than the rank, and overflows first.
+    exponent = max(degree, 1) * (math.log2(max(magnitude, 1)) + 1)
+    exponent += math.log2(rows.shape[1]) / min(degree, 1)
     if metric.unit_rows or exponent < 1023:
         return
     with on_device_of(rows):
@@ -76,10 +78,11 @@ def refuse_overflow(metric: Metric, queries: Array, rows: Array, magnitude: floa
         )
     for span in _chunks(queries):
         with np.errstate(over="ignore"):
-            ranks = _farthest_ranks(metric, to_host(queries[span]).astype(np.float64), low, high)
-        if (ranks > LARGEST_RANK).any():
-            row = span.start + int((ranks > LARGEST_RANK).argmax())
+            points = to_host(queries[span]).astype(np.float64)
+            ranks = _farthest_ranks(metric, points, low, high)
+        if (ranks > LARGEST_RANK ** min(degree, 1)).any():
+            peak = max(-low.min(), high.max(), abs(points).max())
             raise ValueError(
-                f"The values in X are too large: distances from row {row} overflow float64. "
-                "Scale the data down."
+                f"Distances from X overflow float64, with values of up to {peak:.3g}. Scale the "
+                "data down" + (", or use a p nearer 1." if metric.p not in (1, 2) else ".")
             )

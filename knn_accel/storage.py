@@ -68,6 +68,8 @@ def _write_archive(file: Any, model: StoredModel) -> None:
 def write_model(path: str | os.PathLike[str], model: StoredModel) -> None:
     """Write beside `path`, then replace it in one step, so that a failure leaves it as it was."""
     target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise ValueError(f"Cannot save a model over {path}, which is not a regular file.")
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("xb") as file:

@@ -15,14 +15,12 @@ from .arrays import Array, spans
 from .estimator import check_count
 from .foreign import to_host
 from .index import Batch
-from .labels import Labels, encode_labels
+from .labels import Labels
 from .metrics import Metric
 from .queries import Lookup
 from .sweep_result import SweepResult
 from .weights import Weighting, resolve_weighting
 
-# The code of a true label that no training row has, and which therefore never wins.
-UNSEEN = -1
 # Hits are stored as bits, and expanded to bytes this many at a time to be counted.
 CHUNK_HITS = 2**16
 
@@ -57,24 +55,6 @@ def resolve_grid(ks: Any, weights: Any, top: Any, temperature: Any, metric: Metr
     rules = [resolve_weighting(rule, temperature, metric) for rule in _listed(weights, "weights")]
     tops = [check_count(n, "top") for n in _listed(top, "top")]
     return Grid(tuple(sorted(counts)), tuple(dict.fromkeys(rules)), tuple(dict.fromkeys(tops)))
-
-
-def true_codes(classes: Array, y: Any, count: int) -> Array:
-    """The position in `classes` of each of the `count` labels of y, or UNSEEN."""
-    if not count:
-        raise ValueError("X has no rows, so there is nothing to score.")
-    present, codes = encode_labels(y, count)
-    if isinstance(present[0], str) != isinstance(classes[0], str):
-        raise ValueError(
-            f"y has labels such as {present[:1].tolist()[0]!r}, but the model's are such as "
-            f"{classes[:1].tolist()[0]!r}. Strings and other labels never match."
-        )
-    if present.dtype.kind == classes.dtype.kind == "M":  # `tolist` depends on a date's unit
-        unit = np.result_type(present, classes)
-        present, classes = present.astype(unit), classes.astype(unit)
-    positions = {label: code for code, label in enumerate(classes.tolist())}
-    found = [positions.get(label, UNSEEN) for label in present.tolist()]
-    return np.array(found, np.min_scalar_type(-len(classes)))[codes]
 
 
 def _beats(votes: Array, code: Array, rival_votes: Array, rival_code: Array) -> Array:

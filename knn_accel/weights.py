@@ -46,8 +46,10 @@ def _call(rule: Callable[[Any], Any], distances: Array) -> Array:
             f"The weights callable returned shape {weights.shape} for distances of shape "
             f"{distances.shape}. It must return one weight for each distance."
         )
-    if not (np.isfinite(weights) & (weights >= 0)).all():
-        raise ValueError("The weights callable returned a negative, NaN or infinite weight.")
+    if not ((weights >= 0) & (weights <= np.finfo(np.float64).max / 2 / weights.shape[1])).all():
+        raise ValueError(
+            "The weights callable returned a weight that is negative, NaN or too large to add up."
+        )
     if not weights.any(axis=1).all():
         raise ValueError("The weights callable gave all neighbours of a query zero weight.")
     return weights

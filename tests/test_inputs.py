@@ -1,5 +1,7 @@
 """Data as people hold it gives the same result as a clean array. Bad data is refused."""
 
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -86,6 +88,7 @@ BAD_TABLES = [
     (spoiled(None, object).tolist(), "X contains NaN, first in row 17"),
     (np.ma.masked_equal(spoiled(9), 9), "masked value, first in row 17"),
     (spoiled(1e200), "overflow float64"),
+    (spoiled(10**400, object).tolist(), "too large for float64"),
     (spoiled(1j, complex), "Complex data"),
     (np.full((30, 3), "1.5"), "strings"),
     (np.zeros((30, 3), "M8[s]"), "real numbers"),
@@ -127,6 +130,11 @@ def test_overflow_is_refused_for_every_metric(metric, p, size):
         KNN(1, metric=metric, p=p).fit(np.array([[size], [-size]]))
 
 
+def test_a_root_that_overflows_is_refused():
+    with pytest.raises(ValueError, match="overflow float64"):
+        KNN(metric="minkowski", p=0.01).fit(normal(20, 2000))
+
+
 @pytest.mark.parametrize(
     ("labels", "message"),
     [
@@ -140,6 +148,11 @@ def test_overflow_is_refused_for_every_metric(metric, p, size):
         (pl.Series([1, None, 2, 3]), "missing label.*row 1"),
         (np.ma.masked_equal([1, 2, 3, 4], 3), "missing label.*row 2"),
         ([0, 1, 1.5, 1], "fractional label, first in row 2"),
+        ([2**70, 0.5, 1, 1], "fractional label, first in row 1"),
+        ([0, 1, Decimal("0.5"), 1], "fractional label, first in row 2"),
+        (np.array(["a", np.nan, "b", "a"], np.dtypes.StringDType(na_object=np.nan)), "row 1"),
+        ([1j, 2, 3, 4], "complex"),
+        ([b"a", 1, b"b", 2], "mixes strings"),
         ([0, np.inf, 1, 1], "infinity, first in row 1"),
         (["a", 1, "b", 2], "mixes strings"),
         ([0, 1, 0], "4 rows, 3 labels"),
@@ -173,7 +186,12 @@ def test_bad_parameters_are_refused_by_fit_and_by_queries(fitted, parameters, me
 
 @pytest.mark.parametrize(
     ("rule", "message"),
-    [(lambda d: d[:, 0], "shape"), (np.negative, "negative"), (np.zeros_like, "zero weight")],
+    [
+        (lambda d: d[:, 0], "shape"),
+        (np.negative, "negative"),
+        (np.zeros_like, "zero weight"),
+        (lambda d: d * 0 + 1e308, "too large"),
+    ],
 )
 def test_bad_weights_from_a_callable_are_refused(fitted, rule, message):
     with pytest.raises(ValueError, match=message):

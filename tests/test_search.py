@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
+from scipy.special import softmax
 
 from . import hard_inputs, oracle
 from .helpers import METRICS, SCREENED_METRICS, assert_same, awkward_tables, normal
@@ -117,3 +118,18 @@ def test_an_empty_batch_gives_empty_arrays(knn):
     assert_same(model.kneighbors(empty), (np.empty((0, 3)), np.empty((0, 3), np.int64)))
     assert_same([model.predict(empty)], [np.empty(0, "U1")])
     assert model.set_params(weights="uniform").predict_proba(empty).shape == (0, 2)
+
+
+def test_mostly_zero_rows_with_a_tiny_centre_keep_the_tie_order_under_cosine(knn):
+    rng = np.random.default_rng(0)
+    rows = softmax(rng.standard_normal((1500, 32)) * 100, axis=1) * (rng.random((1500, 1)) < 0.2)
+    actual = knn(3, metric="cosine").fit(rows).kneighbors(rows[:30])
+    assert_same(actual, oracle.kneighbors(rows, rows[:30], 3, "cosine"))
+
+
+def test_inner_products_far_beyond_the_typical_ones(knn):
+    rng = np.random.default_rng(0)
+    rows, queries = rng.random((20_000, 8)) * 1e-150, rng.random((8, 8)) * 1e-140
+    rows[1::10] = rng.random((2000, 8)) * 1e153
+    actual = knn(3, metric="inner_product", n_jobs=1).fit(rows).kneighbors(queries)
+    assert_same(actual, oracle.kneighbors(rows, queries, 3, "inner_product"))

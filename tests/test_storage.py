@@ -94,6 +94,8 @@ def test_what_cannot_be_saved_is_refused(path):
         KNN(weights=np.reciprocal).fit(ROWS).save(path)
     with pytest.raises(ValueError, match="Call fit again"):
         KNN().fit(ROWS).set_params(metric="cosine").save(path)
+    with pytest.raises(ValueError, match="not a regular file"):
+        KNN().fit(ROWS).save(path.parent)
     with pytest.raises(NotFittedError):
         KNN().save(path)
     with pytest.raises(FileNotFoundError, match="absent"):

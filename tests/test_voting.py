@@ -8,6 +8,8 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import load_iris
 from sklearn.model_selection import train_test_split
 
+from knn_accel import KNN
+
 from . import hard_inputs, oracle
 from .helpers import assert_same, normal
 
@@ -76,6 +78,27 @@ def test_predictions_come_back_in_the_labels_type(knn, labels):
     model = knn(1).fit(rows, labels)
     assert_same([model.predict(rows)], [np.asarray(labels)])
     assert model.score(rows, labels) == 1
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [2**63 + 1, 2**63 + 2, 5],
+        [2**53 + 1, 2**53, 1.0],
+        [2**70, 1, 2],
+        [1e19, 2e19, 0.0],
+        ["a", "a\0", "b"],
+        [b"a", b"b", b"c"],
+        np.array(["a", "b", "c"], np.dtypes.StringDType()),
+    ],
+    ids=str,
+)
+def test_distinct_labels_stay_distinct(labels):
+    rows = [[0], [1], [2]]
+    model = KNN(1).fit(rows, labels)
+    assert model.predict(rows).tolist() == list(labels)
+    assert model.score(rows, labels) == 1
+    assert model.score(rows, labels[::-1], sample_weight=[1, 2, 1]) == 0.5
 
 
 def test_ten_thousand_classes(knn):

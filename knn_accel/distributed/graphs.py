@@ -14,7 +14,7 @@ import numpy as np
 from dask import delayed
 
 from ..arrays import Array, spans
-from ..index import Index, Settings
+from ..index import Index, Settings, check_k
 from ..queries import Question
 from . import placement, tasks
 from .tasks import Job
@@ -23,11 +23,6 @@ from .tasks import Job
 MERGE_WIDTH = 8
 # NumPy queries to a sharded model go in chunks of about this size, with their lists.
 CHUNK_BYTES = 2**25
-
-
-def check_k(k: int, rows: int, leave_one_out: bool) -> None:
-    if k > rows - leave_one_out:
-        raise ValueError(f"k={k} is larger than the number of training rows.")
 
 
 def as_lazy_table(X: Any, *, allow_empty: bool) -> Any:

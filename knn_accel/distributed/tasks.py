@@ -10,8 +10,7 @@ from distributed import get_worker
 
 from ..arrays import Array, as_table, gather, spans
 from ..dispatch import load_backend
-from ..index import BATCH_MEMORY, NEIGHBOUR_BYTES, Batch, Index, Settings
-from ..index import _without_self as without_self
+from ..index import BATCH_MEMORY, NEIGHBOUR_BYTES, Batch, Index, Settings, without_self
 from ..metrics import Metric
 from ..queries import Question
 from ..resources import thread_count

@@ -147,7 +147,8 @@ def set_query_terms(bounds: Bounds, query: Any, norm: float, error: float, lift:
 def slope_and_limit(bounds: Bounds, query: Any) -> tuple[float, float]:
     """The tile's test for the query's present bound."""
     if bounds.geometry == INNER:
-        return -query.residual, query.bound + abs(query.bound) * ROUNDING + 2 * query.margin
+        raised = query.bound * (1 + math.copysign(ROUNDING, query.bound))  # not NaN at −∞
+        return -query.residual, raised + 2 * query.margin
     reach = (query.bound + query.residual) * (1 + 2 * bounds.drift)
     if bounds.geometry == LINEAR:
         return -1.0, reach

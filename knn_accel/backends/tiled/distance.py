@@ -12,12 +12,21 @@ import numpy as np
 from ...arrays import Array, spans
 from ...metrics import PARTIAL_SUMS, RESCALE, SAFE_SQUARED_NORM, Metric, Primitive
 
+# With so few partial sums, a Python step for each eight features would take all the time. NumPy
+# defines `accumulate` as one step after another, so there it can take a slab of features at once.
+FEW_SUMS, SLAB_FEATURES = 128, 1024
+
 
 def _reduce(terms: Callable[[slice], Array], features: int, combine: Any) -> Array:
     """Combine `terms` of each eight features in the contract's order. They are overwritten."""
-    blocks = spans(features, PARTIAL_SUMS)
-    partial = terms(next(blocks))
-    for block in blocks:
+    partial, done = terms(slice(0, PARTIAL_SUMS)), PARTIAL_SUMS
+    if isinstance(partial, np.ndarray) and partial.size <= FEW_SUMS:
+        whole = features - features % PARTIAL_SUMS
+        for slab in spans(whole, SLAB_FEATURES, done):
+            steps = terms(slab).reshape(-1, *partial.shape)
+            combine(partial, steps[0], out=steps[0])
+            partial, done = combine.accumulate(steps)[-1], slab.stop
+    for block in spans(features, PARTIAL_SUMS, done):
         head = partial[: block.stop - block.start]
         combine(head, terms(block), out=head)
     for gap in (1, 2, 4):  # a partial sum that no feature reached would add nothing
