@@ -1,6 +1,7 @@
 """Timing and memory helpers."""
 
 import json
+import math
 import time
 import timeit
 
@@ -10,7 +11,7 @@ ROUNDS = 3
 # A call slower than this is timed once.
 SLOW_SECONDS = 4
 # Quick calls get more rounds, up to about this long in all.
-STEADY_SECONDS = 1
+STEADY_SECONDS = 3
 
 # Another library's threads may spin for a moment after its last call.
 SETTLE_SECONDS = 0.3
@@ -27,9 +28,9 @@ def best_in_turn(*calls, rounds=5):
     return [min(column) for column in zip(*times, strict=True)]
 
 
-def timed(benchmark, call):
+def timed(benchmark, call, once=False):
     """Warm up, then run `call` under pytest-benchmark. Return its result and best time."""
-    first = best_seconds(call, 1)
+    first = math.inf if once else best_seconds(call, 1)
     rounds = 1 if first > SLOW_SECONDS else max(ROUNDS, min(20, int(STEADY_SECONDS / first)))
     result = benchmark.pedantic(call, rounds=rounds)
     return result, benchmark.stats.stats.min

@@ -52,7 +52,7 @@ def test_search(benchmark, name, results, tool):
     fit = functools.partial({**OURS, **PEERS}[tool], rows, workload)
     search = fit()
     benchmark.group = name
-    (distances, indices), seconds = timed(benchmark, lambda: search(queries))
+    (distances, indices), seconds = timed(benchmark, lambda: search(queries), tool == "textbook")
     figures = {"query": seconds, "fit": best_seconds(fit), "wrong": count_wrong(name, indices)}
     benchmark.extra_info.update(figures, workload=name, tool=tool)
     results[tool] = figures

@@ -73,7 +73,7 @@ def test_two_dask_workers_against_one(benchmark):
     distributed, da = pytest.importorskip("distributed"), pytest.importorskip("dask.array")
     rows = load("dense")[0]
     model = KNN(backend="numba").fit(rows, np.arange(len(rows)) % 10)
-    queries = da.random.default_rng(1).standard_normal((48_000, 128), np.float32, chunks=(3000, -1))
+    queries = da.random.default_rng(1).standard_normal((48_000, 128), chunks=(3000, -1))
 
     def seconds(workers):
         options = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}

@@ -31,6 +31,7 @@ class Appetite(NamedTuple):
     least_queries: int
     """With fewer than this for each thread, the rows are divided instead. 0: they never are."""
     most_queries: int
+    multiple: int = 1
 
 
 class Method(Protocol):
@@ -95,7 +96,7 @@ class Screened:
         self.row_bytes = packing.row_bytes(tile, rows.features)
         self.panels: packing.Panels | None = None
         # Packing a row costs as much as screening it for dozens of queries.
-        self.appetite = Appetite(256, 2400)
+        self.appetite = Appetite(256, 2400, tile.height)
 
     @functools.cached_property
     def screen(self) -> packing.Screen:
@@ -115,7 +116,7 @@ class Screened:
 
         parts = spans(count, self._panels_in(8 * SLAB_BYTES))
         run_tasks([functools.partial(pack, span) for span in parts], threads)
-        self.panels, self.appetite = panels, Appetite(24, 360)
+        self.panels, self.appetite = panels, Appetite(24, 360, self.tile.height)
 
     def _slabs(self, span: slice, size: int, scratch: topk.Scratch) -> Iterator[packing.Panels]:
         """The panels numbered in `span`, at most `size` at a time."""

@@ -87,15 +87,16 @@ def scan(
                     while mask:
                         lane, slot = trailing_zeros(mask), query.waiting
                         mask &= mask - 1
-                        shortlist.lowers[i, slot], shortlist.uppers[i, slot] = enclose(
+                        lower, upper = enclose(
                             bounds,
                             query,
                             np.float64(hits.scores[hit, lane]),
                             np.float64(terms[panel, mk.ROW_RESIDUAL, lane]),
                             np.float64(terms[panel, mk.ROW_MARGIN, lane]),
                         )
+                        shortlist.lowers[i, slot], shortlist.uppers[i, slot] = lower, upper
                         shortlist.indices[i, slot] = origins[panel] + lane
-                        query.waiting += 1
+                        query.waiting += lower <= query.bound  # it may have fallen since the test
                     if query.waiting >= query.due:
                         tighten(query, i, shortlist, k, (slab.done + panel + 1) / slab.total)
                         leave, most = 3 * room // 4, slab.allowance

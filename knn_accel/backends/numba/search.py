@@ -104,7 +104,7 @@ class _Job:
             _fixed_bytes(searcher.cpu, queries.features),
             _query_bytes(queries.features, k),
         )
-        self.height = height = searcher.cpu.floats.height
+        height = searcher.cpu.floats.height
         self.threads = max(1, min(threads, searcher.memory // (fixed + height * each)))
         room = min(THREAD_MEMORY, searcher.memory // self.threads - fixed)
         self.most_queries = max(height, room // each)
@@ -120,7 +120,7 @@ class _Job:
         parts = max(1, threads // blocks) if appetite.least_queries else 1
         if parts == 1 and blocks > 1:
             blocks += -blocks % threads
-        size = -(-count // (blocks * self.height)) * self.height
+        size = min(-(-count // (blocks * appetite.multiple)) * appetite.multiple, self.most_queries)
         return size, list(spans(rows, -(-rows // (parts * topk.MOST_POINTS)) * topk.MOST_POINTS))
 
     def run(self, method: methods.Method, pending: Array) -> Array:

@@ -62,8 +62,10 @@ def query_bytes(k: int) -> int:
 
 def new_shortlist(queries: int, k: int, guess: Guess) -> Shortlist:
     room = capacity(k)
-    lowers, uppers = np.empty((2, queries, room), np.float32)
-    indices, chosen = np.empty((queries, room), np.int64), np.empty(room, np.int64)
+    # As one allocation, glibc keeps this for the next block. As three, it returns the pages.
+    indices, both = np.empty((2, queries, room), np.int64)
+    lowers, uppers = both.view(np.float32).reshape(2, queries, room)
+    chosen = np.empty(room, np.int64)
     return Shortlist(lowers, uppers, indices, np.empty(room, np.float32), chosen, guess)
 
 

@@ -83,7 +83,8 @@ STEPS: dict[str, Step] = {
 CODE_TILES = {
     "avx512vnni": Tile("int8 AVX-512 VNNI", 16, 4, 6, "vnni", code_limit=127, bias=128),
     "avxvnni": Tile("int8 AVX-VNNI", 8, 2, 6, "vnni", code_limit=127, bias=128),
-    "avx2": Tile("int8 AVX2", 8, 2, 6, "byte_pairs", code_limit=90, bias=90, chunk_steps=32),
+    # Shorter chunks allow finer codes but are widened more often. 16 steps measured best overall.
+    "avx2": Tile("int8 AVX2", 8, 2, 5, "byte_pairs", code_limit=90, bias=90, chunk_steps=16),
     "dotprod": Tile("int8 NEON", 4, 4, 4, "sdot", code_limit=127),
 }
 FLOAT_TILES = {
