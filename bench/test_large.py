@@ -77,7 +77,10 @@ def test_two_dask_workers_against_one(benchmark):
 
     def seconds(workers):
         options = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
-        with distributed.LocalCluster(workers, **options) as cluster, distributed.Client(cluster):
+        with (
+            distributed.LocalCluster(n_workers=workers, **options) as cluster,
+            distributed.Client(cluster),
+        ):
             return best_in_turn(model.predict(queries).compute, rounds=4)[0]
 
     figures = record(benchmark, lambda: {"one": seconds(1), "two": seconds(2)})

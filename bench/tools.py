@@ -13,6 +13,7 @@ from knn_accel.resources import thread_count
 
 THREADS = thread_count(None)
 TREE_FEATURES = 16
+TEXTBOOK_PAIRS = 4 * 10**8
 
 
 def ours(backend, rows, workload):
@@ -53,6 +54,8 @@ def kd_tree(rows, workload):
 
 def textbook(rows, workload):
     """The full distance matrix and `argsort`, a few queries at a time to fit in memory."""
+    if workload.rows * workload.queries > TEXTBOOK_PAIRS:
+        pytest.skip("sorting so many distances takes too long")
 
     def nearest(queries):
         if workload.metric == "manhattan":

@@ -25,7 +25,7 @@ QUERY_CHUNKS = ((0, 1, 49, 0, 20), (24,))
 
 def cluster_client():
     options = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
-    with LocalCluster(2, **options) as cluster, Client(cluster) as client:
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
         yield client
 
 

@@ -50,11 +50,16 @@ def kernel(function: Callable[..., Any]) -> Any:
     return _cached(decorator, function, function.__name__)
 
 
-def helper(function: Callable[..., Any]) -> Any:
+def helper(function: Callable[..., Any], inline: bool = False) -> Any:
     """Compile a function that only kernels call."""
     function.__qualname__ = f"{function.__name__}_{_DIGEST}"
-    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(
+        forceinline=inline, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS
+    )(function)
 
+
+inlined = functools.partial(helper, inline=True)
+"""A helper that is called so often that passing its tuples of arrays would be much of its time."""
 
 _emitters: dict[str, tuple[Callable[..., Value | None], Hashable]] = {}
 _routines: dict[str, Any] = {}

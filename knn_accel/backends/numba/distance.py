@@ -1,6 +1,8 @@
 """The contract's float64 formula. A vector of eight lanes holds its eight partial sums."""
 
+import functools
 import operator
+from collections.abc import Callable
 
 from ...metrics import PARTIAL_SUMS, RESCALE, SAFE_SQUARED_NORM, Metric, Primitive
 from .simd import F64, Code, Pointer, Value, Variable
@@ -21,11 +23,18 @@ def _term(metric: Metric, query: Value, row: Value) -> Value:
     return result
 
 
-def _reduce(code: Code, metric: Metric, query: Pointer, row: Pointer, width: Value) -> Value:
+def _at(point: Pointer) -> Callable[[Value], Value]:
+    return lambda j: (point + j).load(PARTIAL_SUMS)
+
+
+def _reduce(
+    code: Code, metric: Metric, query: Pointer, row: Callable[[Value], Value], width: Value
+) -> Value:
+    """`row(j)` gives the other point's eight values from feature j."""
     combine = Value.max if metric.primitive is Primitive.MAXIMUM else operator.add
     partial = Variable(code.constant(0.0, F64, PARTIAL_SUMS))
     with code.loop(width, PARTIAL_SUMS) as j:
-        term = _term(metric, (query + j).load(PARTIAL_SUMS), (row + j).load(PARTIAL_SUMS))
+        term = _term(metric, (query + j).load(PARTIAL_SUMS), row(j))
         partial.value = combine(partial.value, term)
     return partial.value.fold(combine)
 
@@ -35,7 +44,9 @@ def measure(
 ) -> None:
     """Routine: the ranks from `query` to `count` points, each zero-padded to `width`."""
     with code.loop(count) as i:
-        rank = _reduce(code, metric, query.pointer(F64), points.pointer(F64) + i * width, width)
+        rank = _reduce(
+            code, metric, query.pointer(F64), _at(points.pointer(F64) + i * width), width
+        )
         if metric.unit_rows:
             rank = (rank * 0.5).min(2.0).where(rank.equals(rank), 1.0)  # NaN: a zero vector
         elif metric.primitive is Primitive.PRODUCTS:
@@ -43,16 +54,34 @@ def measure(
         (out.pointer(F64) + i).store(rank)
 
 
+def measure_boxes(
+    code: Code, metric: Metric, query: Value, boxes: Value, features: Value, out: Value
+) -> None:
+    """Routine: the ranks from `query` to the nearest points of two boxes, [box][low, high][feature].
+
+    It reads up to a vector past the second box.
+    """
+    point, lanes = query.pointer(F64), Value.join([code.constant(j) for j in range(PARTIAL_SUMS)])
+
+    def nearest(low: Pointer, j: Value) -> Value:
+        inside = _at(point)(j).max(_at(low)(j)).min(_at(low + features)(j))
+        return inside.where(lanes < features - j, 0.0)
+
+    for box in range(2):
+        corner = functools.partial(nearest, boxes.pointer(F64) + features * (2 * box))
+        (out.pointer(F64) + box).store(_reduce(code, metric, point, corner, features))
+
+
 def normalise(code: Code, point: Pointer, width: Value) -> None:
     """Divide `point` by its norm. A zero vector becomes NaNs."""
     products = Metric(Primitive.PRODUCTS)
-    squared = Variable(_reduce(code, products, point, point, width))
+    squared = Variable(_reduce(code, products, point, _at(point), width))
     large, small = squared.value > SAFE_SQUARED_NORM, squared.value < 1 / SAFE_SQUARED_NORM
     with code.when(large | small):
         factor = code.constant(RESCALE, F64).where(small, 1 / RESCALE)
         with code.loop(width, PARTIAL_SUMS) as j:
             (point + j).store((point + j).load(PARTIAL_SUMS) * factor)
-        squared.value = _reduce(code, products, point, point, width)
+        squared.value = _reduce(code, products, point, _at(point), width)
     norm = squared.value.math("sqrt")
     with code.loop(width, PARTIAL_SUMS) as j:
         (point + j).store((point + j).load(PARTIAL_SUMS) / norm)

@@ -65,10 +65,10 @@ class Exhaustive:
 class Pruned:
     """A k-d tree. A query gives up after `share` of the rows, when a scan would be quicker."""
 
-    appetite = Appetite(0, 1024)
+    appetite = Appetite(0, 2048)
 
-    def __init__(self, rows: Table, share: float, threads: int) -> None:
-        self.rows, self.share, self.tree = rows, share, tree.build_tree(rows, threads)
+    def __init__(self, rows: Table, metric: Metric, share: float, threads: int) -> None:
+        self.rows, self.share, self.tree = rows, share, tree.build_tree(rows, metric, threads)
 
     def search(self, nearest: topk.Nearest, span: slice, cancelled: Event) -> Array:
         count, k = nearest.ranks.shape

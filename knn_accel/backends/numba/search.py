@@ -66,7 +66,7 @@ class NumbaSearcher:
         kept = tree.tree_bytes(table.rows, table.features)
         if methods.suits_tree(table, metric) and kept <= memory // 2:
             share = 1 / (methods.FLOAT_PAIRS if screens else methods.EXACT_PAIRS)
-            self.methods.insert(0, methods.Pruned(table, share, threads))
+            self.methods.insert(0, methods.Pruned(table, metric, share, threads))
             self.memory -= kept
         elif screens and _may_keep_packed(tiles[0], rows):
             kept = screens[0].row_bytes * (table.rows + tiles[0].panel_rows)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...arrays import Array
-from .compiling import call, helper, kernel
+from .compiling import call, helper, inlined, kernel
 from .reading import Table, read
 
 # Rows are converted this many bytes at a time, so that they are measured from the L1 cache.
@@ -70,7 +70,7 @@ def _replace_worst(ranks: Array, indices: Array, size: int, rank: float, index: 
     ranks[slot], indices[slot] = rank, index
 
 
-@helper
+@inlined
 def _offer(
     rows: Table, nearest: Nearest, i: int, scratch: Scratch, chosen: Array, count: int
 ) -> None:
@@ -83,7 +83,7 @@ def _offer(
             _replace_worst(ranks, indices, len(ranks), rank, chosen[c])
 
 
-@helper
+@inlined
 def recheck(rows: Table, nearest: Nearest, i: int, chosen: Array, scratch: Scratch) -> None:
     """Offer the `chosen` rows, none of them offered before, to query i."""
     while len(chosen):

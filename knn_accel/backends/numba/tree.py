@@ -11,12 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ...arrays import Array
-from .compiling import call, helper, kernel
+from ...metrics import PARTIAL_SUMS, Metric
+from .compiling import call, helper, kernel, routine
+from .distance import measure_boxes
 from .reading import Table, read
 from .threads import run_tasks
 from .topk import Nearest, Scratch, new_scratch, recheck
 
-LEAF_ROWS = 24
+# A leaf has between half this many rows and this many. Visiting a node costs as much as three rows.
+LEAF_ROWS = 32
 # Rows looked at to find a node's widest feature.
 SPREAD_SAMPLE = 8
 # The rows that one build task splits, at most: about a tenth of a second.
@@ -30,6 +33,7 @@ class Tree(NamedTuple):
     boxes: Array
     """[node][0 for the lowest values, 1 for the highest][feature]"""
     leaves: int
+    measure_boxes: int
 
 
 def _leaves(rows: int) -> int:
@@ -119,9 +123,12 @@ def _split(
             _select(keys, tree.order, start, _edge(tree, 2 * node + 1, 2 * across), stop)
 
 
-def build_tree(rows: Table, threads: int) -> Tree:
+def build_tree(rows: Table, metric: Metric, threads: int) -> Tree:
     leaves = _leaves(rows.rows)
-    tree = Tree(np.arange(rows.rows), np.empty((2 * leaves, 2, rows.features)), leaves)
+    boxes = np.zeros(
+        (2 * leaves + PARTIAL_SUMS, 2, rows.features)
+    )  # with room to read past the end
+    tree = Tree(np.arange(rows.rows), boxes, leaves, routine(measure_boxes, metric).address)
     keys = np.empty(rows.rows)
 
     def split(node: int, across: int, levels: int, cancelled: object) -> None:
@@ -166,11 +173,7 @@ def descend(
                 recheck(rows, nearest, i, tree.order[start:stop], scratch)
                 visited += stop - start
                 continue
-            for side in range(2):
-                box, corner = tree.boxes[2 * node + side], scratch.points[side]
-                for j in range(rows.features):
-                    corner[j] = min(max(point[j], box[0, j]), box[1, j])
-            call(rows.measure, (point, scratch.points, 2, rows.width, scratch.ranks))
+            call(tree.measure_boxes, (point, tree.boxes[2 * node], rows.features, scratch.ranks))
             near = np.int64(scratch.ranks[1] < scratch.ranks[0])
             nodes[size], floors[size] = 2 * node + 1 - near, scratch.ranks[1 - near]
             nodes[size + 1], floors[size + 1] = 2 * node + near, scratch.ranks[near]
