@@ -1,0 +1,55 @@
+"""The examples in the manual and the docstrings run, and so does the self-check."""
+
+import doctest
+import re
+
+import pytest
+
+import knn_accel
+from knn_accel import __main__ as self_check
+
+from .helpers import ROOT, run_python
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def scripts(page):
+    """A page's blocks make one script, but a block with a main guard is a script of its own.
+
+    Blocks that need a GPU are left to tests/cuda.
+    """
+    blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
+    blocks = [block for block in blocks if not re.search(r'backend="cuda|import cupy', block)]
+    joined = "\n".join(block for block in blocks if "__main__" not in block)
+    return [script for script in [joined, *(b for b in blocks if "__main__" in b)] if script]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if scripts(page)], ids=lambda p: p.name)
+def test_examples_run(page, tmp_path):
+    for script in scripts(page):
+        (tmp_path / "example.py").write_text(script, encoding="utf-8")
+        launcher = "import runpy; runpy.run_path('example.py', run_name='__main__')"
+        run_python(launcher, cwd=tmp_path, PYTHONPATH=str(ROOT), MPLBACKEND="Agg")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("module", [knn_accel.knn, knn_accel.dispatch], ids=lambda m: m.__name__)
+def test_docstring_examples(module):
+    failed, attempted = doctest.testmod(module)
+    assert (failed, attempted > 0) == (0, True)
+
+
+def test_the_self_check_reports_each_backend(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["knn_accel"])
+    monkeypatch.setattr(self_check, "ROWS", 2000)
+    assert self_check.main() == 0
+    printed = capsys.readouterr().out
+    assert "are identical" in printed
+    for name in knn_accel.available_backends():
+        assert re.search(rf"{name} +accuracy 0\.9\d+", printed)
+        assert re.search(rf"{name} +[\d,]+ queries/s", printed)
