@@ -57,7 +57,7 @@ def measure(
 def measure_boxes(
     code: Code, metric: Metric, query: Value, boxes: Value, features: Value, out: Value
 ) -> None:
-    """Routine: the ranks from `query` to the nearest points of two boxes, [box][low, high][feature].
+    """Routine: the ranks from `query` to two boxes, which are [box][low, high][feature].
 
     It reads up to a vector past the second box.
     """
