@@ -1,6 +1,5 @@
 """The contract's float64 formula. A vector of eight lanes holds its eight partial sums."""
 
-import functools
 import operator
 from collections.abc import Callable
 
@@ -54,22 +53,18 @@ def measure(
         (out.pointer(F64) + i).store(rank)
 
 
-def measure_boxes(
-    code: Code, metric: Metric, query: Value, boxes: Value, features: Value, out: Value
+def measure_box(
+    code: Code, metric: Metric, query: Value, box: Value, features: Value, out: Value
 ) -> None:
-    """Routine: the ranks from `query` to two boxes, which are [box][low, high][feature].
+    """Routine: the rank from `query` to the nearest point of a box. It reads a little past it."""
+    point, low = query.pointer(F64), box.pointer(F64)
+    lanes = Value.join([code.constant(j) for j in range(PARTIAL_SUMS)])
 
-    It reads up to a vector past the second box.
-    """
-    point, lanes = query.pointer(F64), Value.join([code.constant(j) for j in range(PARTIAL_SUMS)])
-
-    def nearest(low: Pointer, j: Value) -> Value:
+    def nearest(j: Value) -> Value:
         inside = _at(point)(j).max(_at(low)(j)).min(_at(low + features)(j))
         return inside.where(lanes < features - j, 0.0)
 
-    for box in range(2):
-        corner = functools.partial(nearest, boxes.pointer(F64) + features * (2 * box))
-        (out.pointer(F64) + box).store(_reduce(code, metric, point, corner, features))
+    out.pointer(F64).store(_reduce(code, metric, point, nearest, features))
 
 
 def normalise(code: Code, point: Pointer, width: Value) -> None:

@@ -13,12 +13,12 @@ import numpy as np
 from ...arrays import Array
 from ...metrics import PARTIAL_SUMS, Metric
 from .compiling import call, helper, kernel, routine
-from .distance import measure_boxes
+from .distance import measure_box
 from .reading import Table, read
 from .threads import run_tasks
 from .topk import Nearest, Scratch, new_scratch, recheck
 
-# A leaf has between half this many rows and this many. Visiting a node costs as much as three rows.
+# A leaf has between half this many rows and this many.
 LEAF_ROWS = 32
 # Rows looked at to find a node's widest feature.
 SPREAD_SAMPLE = 8
@@ -32,8 +32,11 @@ class Tree(NamedTuple):
     order: Array
     boxes: Array
     """[node][0 for the lowest values, 1 for the highest][feature]"""
+    axes: Array
+    """The feature on which each node is split."""
     leaves: int
-    measure_boxes: int
+    power: float
+    measure_box: int
 
 
 def _leaves(rows: int) -> int:
@@ -115,7 +118,7 @@ def _split(
             for j in range(rows.features):
                 if box[1, j] - box[0, j] > box[1, axis] - box[0, axis]:
                     axis = j
-            done = start
+            tree.axes[node], done = axis, start
             while done < stop:
                 for c in range(read(rows, tree.order[done:stop], scratch.points)):
                     keys[done] = scratch.points[c, axis]
@@ -128,7 +131,10 @@ def build_tree(rows: Table, metric: Metric, threads: int) -> Tree:
     boxes = np.zeros(
         (2 * leaves + PARTIAL_SUMS, 2, rows.features)
     )  # with room to read past the end
-    tree = Tree(np.arange(rows.rows), boxes, leaves, routine(measure_boxes, metric).address)
+    axes = np.empty(leaves, np.uint8)
+    tree = Tree(
+        np.arange(rows.rows), boxes, axes, leaves, metric.p, routine(measure_box, metric).address
+    )
     keys = np.empty(rows.rows)
 
     def split(node: int, across: int, levels: int, cancelled: object) -> None:
@@ -159,23 +165,30 @@ def descend(
     floors: Array,
     scratch: Scratch,
 ) -> None:
-    """Search depth first, nearer child first. `nodes` and `floors` are the stack."""
+    """Search depth first, nearer child first. The stack holds the farther `nodes`, and `floors`
+    on their ranks from the split feature alone, which spare most of them a look at their box.
+    """
     for i in range(len(nearest.points)):
         point, visited = nearest.points[i], 0
         nodes[0], floors[0], size = 1, 0.0, 1
         while size and visited <= allowance:
             size -= 1
-            node = nodes[size]
-            if floors[size] * BOX_SHRINK > nearest.ranks[i, 0]:
+            node, worst = nodes[size], nearest.ranks[i, 0]
+            if floors[size] > worst:
                 continue
-            if node >= tree.leaves:
-                start, stop = _edge(tree, node, tree.leaves), _edge(tree, node + 1, tree.leaves)
-                recheck(rows, nearest, i, tree.order[start:stop], scratch)
-                visited += stop - start
+            call(tree.measure_box, (point, tree.boxes[node], rows.features, scratch.ranks))
+            if scratch.ranks[0] * BOX_SHRINK > worst:
                 continue
-            call(tree.measure_boxes, (point, tree.boxes[2 * node], rows.features, scratch.ranks))
-            near = np.int64(scratch.ranks[1] < scratch.ranks[0])
-            nodes[size], floors[size] = 2 * node + 1 - near, scratch.ranks[1 - near]
-            nodes[size + 1], floors[size + 1] = 2 * node + near, scratch.ranks[near]
-            size += 2
+            while node < tree.leaves:
+                axis = tree.axes[node]
+                past_left = point[axis] - tree.boxes[2 * node, 1, axis]
+                before_right = tree.boxes[2 * node + 1, 0, axis] - point[axis]
+                node = 2 * node + (past_left > before_right)
+                gap = max(past_left, before_right, 0.0)
+                nodes[size] = node ^ 1
+                floors[size] = gap * gap if tree.power == 2 else gap if tree.power == 1 else 0.0
+                size += 1
+            start, stop = _edge(tree, node, tree.leaves), _edge(tree, node + 1, tree.leaves)
+            recheck(rows, nearest, i, tree.order[start:stop], scratch)
+            visited += stop - start
         given_up[i] = size > 0
