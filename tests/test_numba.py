@@ -64,14 +64,14 @@ def test_code_compiled_for_an_older_cpu_is_exact(name, features, tiles):
 @pytest.mark.parametrize(
     ("name", "features", "register", "count"),
     [
-        ("cascadelake", "+avx,+avx2,+fma,+avx512f,+avx512vl,+avx512bw,+avx512vnni", "zmm", 48),
-        ("alderlake", "+avx,+avx2,+fma,+avxvnni", "ymm", 24),
+        ("cascadelake", "+avx,+avx2,+fma,+avx512f,+avx512vl,+avx512bw,+avx512vnni", "zmm", 24),
+        ("alderlake", "+avx,+avx2,+fma,+avxvnni", "ymm", 12),
     ],
 )
 def test_vnni_tiles_compile_to_a_loop_without_spills(tmp_path, name, features, register, count):
     script = """
         from knn_accel.backends.numba import compiling, microkernel, tiles
-        variant = microkernel.Variant(tiles.target_cpu().codes, False)
+        variant = microkernel.choose_variant(tiles.target_cpu().codes, 32)
         print(compiling.routine(microkernel.screen_panels, variant)._library.get_asm_str())
     """
     target = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}

@@ -116,7 +116,7 @@ class Screened:
 
         parts = spans(count, self._panels_in(8 * SLAB_BYTES))
         run_tasks([functools.partial(pack, span) for span in parts], threads)
-        self.panels, self.appetite = panels, Appetite(24, 360, self.tile.height)
+        self.panels, self.appetite = panels, Appetite(24, 1020, self.tile.height)
 
     def _slabs(self, span: slice, size: int, scratch: topk.Scratch) -> Iterator[packing.Panels]:
         """The panels numbered in `span`, at most `size` at a time."""

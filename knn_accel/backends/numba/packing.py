@@ -23,13 +23,14 @@ class Screen(NamedTuple):
     """A tile, compiled for one metric and frame, as kernels see it."""
 
     screen_panels: int
+    sample_panels: int
     round_point: int
     panel_rows: int
     height: int
     depth: int
     """Words stored for each row."""
     steps: int
-    """Words multiplied: `depth` without most of its padding."""
+    """Words multiplied: `depth` without its padding."""
     chunk_steps: int
     halves: bool
     bias: int
@@ -60,9 +61,11 @@ def row_bytes(tile: Tile, features: int) -> int:
 
 def compile_screen(tile: Tile, metric: Metric, frame: Frame) -> Screen:
     features, per_word = len(frame.centre), 4 if tile.code_limit else 1
-    steps = -(-features // (per_word * mk.UNROLL)) * mk.UNROLL
+    steps = -(-features // per_word)
+    variant = mk.choose_variant(tile, steps)
     return Screen(
-        routine(mk.screen_panels, mk.Variant(tile, 0 < tile.chunk_steps < steps)).address,
+        routine(mk.screen_panels, variant).address,
+        routine(mk.sample_panels, variant).address,
         routine(round_point, tile).address,
         tile.panel_rows,
         tile.height,
@@ -126,7 +129,9 @@ def pack_rows(screen: Screen, rows: Table, centre: Array, panels: Panels, scratc
         count = min(screen.panel_rows, rows.rows - start)
         for member in range(screen.panel_rows):
             indices[member] = start + member
-            terms[mk.ROW_BASE, member] = np.nan  # beyond the last row: passes no test
+            # Beyond the last row, these pass no test and loosen none.
+            terms[mk.ROW_BASE, member] = np.nan
+            terms[mk.ROW_RESIDUAL, member] = terms[mk.ROW_MARGIN, member] = 0
         member = 0
         while member < count:
             for i in range(read(rows, indices[member:count], scratch.points)):

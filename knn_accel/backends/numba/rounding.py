@@ -51,8 +51,10 @@ def _frame(
     if tile.chunk_steps:
         half_room = INT16_NORM - math.sqrt(chunk / 2) / 2
         step = step.max(half_peak.value.fold(Value.max).math("sqrt") * (1 / half_room))
-    # The tile reads the step as a float32. Its rounding is far too small to move a code's limit.
-    return squared, step.max(SMALLEST_STEP).convert("fptrunc", F32).convert("fpext", F64)
+    # The tile reads the step as a float32, with two bits to spare so that three times it is exact.
+    # That rounding is far too small to move a code's limit.
+    bits = step.max(SMALLEST_STEP).convert("fptrunc", F32).view(I32) & ~3
+    return squared, bits.view(F32).convert("fpext", F64)
 
 
 def round_point(

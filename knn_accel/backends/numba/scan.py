@@ -11,7 +11,7 @@ from .bounds import enclose, level
 from .compiling import call, helper, kernel
 from .packing import Groups, Panels, Screen, publish
 from .reading import Table
-from .shortlist import Shortlist, next_due, settle, tighten
+from .shortlist import Shortlist, cutoff, next_due, settle, tighten, wanted_so_far
 from .topk import Nearest, Scratch
 
 # A stripe of panels stays in the L2 cache while every group passes over it.
@@ -34,7 +34,7 @@ class Slab(NamedTuple):
 
 
 def new_hits(screen: Screen) -> Hits:
-    room = mk.HITS_WANTED + screen.height
+    room = mk.HITS_WANTED + mk.RUN_SLOTS
     return Hits(
         np.empty((room, mk.HIT_FIELDS), np.int64), np.empty((room, screen.panel_rows), np.float32)
     )
@@ -58,6 +58,40 @@ def screen_group(
     return call(screen.screen_panels, (*rows, *queries, hits.fields, hits.scores))
 
 
+@helper
+def _stripe_panels(screen: Screen) -> int:
+    return max(1, STRIPE_BYTES // (4 * screen.panel_rows * (screen.depth + mk.ROW_TERMS)))
+
+
+@helper
+def _guess_bounds(screen: Screen, slab: Slab, groups: Groups, shortlist: Shortlist, k: int) -> None:
+    """Start each query's bound from the least scores in a stripe, which cost no branch to find.
+
+    Otherwise half of all candidates would come from that stripe, while the bound is still loose.
+    """
+    words, terms, _ = slab.panels
+    stop, minima = min(_stripe_panels(screen), len(terms)), shortlist.estimates
+    wanted = wanted_so_far(shortlist.guess, k, stop / slab.total)
+    if wanted > mk.BUCKETS:
+        return
+    # The rows that scored least are not known, so middling terms stand in for theirs.
+    lanes = screen.panel_rows
+    residual = cutoff(terms[0, mk.ROW_RESIDUAL], lanes, lanes // 2, np.inf)
+    margin = cutoff(terms[0, mk.ROW_MARGIN], lanes, lanes // 2, np.inf)
+    for group in range(len(groups.words)):
+        for bucket in range(screen.height * mk.BUCKETS):
+            minima[bucket] = np.inf
+        rows = (words, terms, stop, screen.depth, screen.steps)
+        queries = (groups.words[group], groups.starts[group], groups.terms[group])
+        call(screen.sample_panels, (*rows, *queries, minima))
+        for member, query in enumerate(groups.queries[group * screen.height :][: screen.height]):
+            score = cutoff(minima[member * mk.BUCKETS :], mk.BUCKETS, wanted, np.inf)
+            if not query.given_up:
+                query.bound = enclose(screen.bounds, query, score, residual, margin)[1]
+                query.due = next_due(wanted)
+                publish(screen, query, groups.terms[group], member)
+
+
 @kernel
 def scan(
     screen: Screen,
@@ -72,7 +106,9 @@ def scan(
     """Screen a slab for a block of queries. After the last slab, complete their heaps."""
     bounds, height, (_, terms, origins) = screen.bounds, screen.height, slab.panels
     k, room = nearest.ranks.shape[1], shortlist.indices.shape[1] - screen.panel_rows
-    stripe = max(1, STRIPE_BYTES // (4 * screen.panel_rows * (screen.depth + mk.ROW_TERMS)))
+    stripe = _stripe_panels(screen)
+    if shortlist.guess.early and not slab.done:
+        _guess_bounds(screen, slab, groups, shortlist, k)
     for start in range(0, len(terms), stripe):
         stop = min(start + stripe, len(terms))
         for group in range(len(groups.words)):
@@ -102,7 +138,7 @@ def scan(
                         leave, most = 3 * room // 4, slab.allowance
                         if query.waiting > leave:
                             settle(bounds, rows, query, i, shortlist, nearest, scratch, leave, most)
-                        query.due = min(room, next_due(query))
+                        query.due = min(room, next_due(query.waiting))
                         publish(screen, query, groups.terms[group], member)
     for i in range(len(groups.queries) if slab.done + len(terms) == slab.total else 0):
         query = groups.queries[i]

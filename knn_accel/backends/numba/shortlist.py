@@ -31,9 +31,11 @@ class Guess(NamedTuple):
     """Where a row's level is taken to be, from 0 at its lower bound to 1 at its upper."""
     extrapolate: bool
     """Whether the rows seen so far are a fair sample of the rest."""
+    early: bool = True
+    """Whether bounds are guessed before the first row is screened."""
 
 
-NO_GUESS = Guess(1.0, False)
+NO_GUESS = Guess(1.0, False, False)
 
 
 class Shortlist(NamedTuple):
@@ -84,30 +86,41 @@ def _count_within(values: Array, count: int, limit: Any) -> int:
 
 
 @helper
-def tighten(query: Any, i: int, shortlist: Shortlist, k: int, seen: float) -> None:
-    """Lower query i's bound, with the share `seen` of the rows behind it, and drop what it can."""
-    lowers, uppers, indices = shortlist.lowers[i], shortlist.uppers[i], shortlist.indices[i]
-    estimates, count, wanted = shortlist.estimates, query.waiting, k
-    if shortlist.guess.extrapolate:  # how many of the final k can have been seen: a binomial
-        spread = GUESS_DEVIATIONS * math.sqrt(k * seen * (1 - seen))
-        wanted = min(k, int(k * seen + spread) + GUESS_RUN)
+def wanted_so_far(guess: Guess, k: int, seen: float) -> int:
+    """How many of the final k can be among the share `seen` of the rows: a binomial."""
+    spread = GUESS_DEVIATIONS * math.sqrt(k * seen * (1 - seen))
+    return min(k, int(k * seen + spread) + GUESS_RUN) if guess.extrapolate else k
+
+
+@helper
+def cutoff(values: Array, count: int, wanted: int, ceiling: Any) -> float:
+    """A low value with at least `wanted` of the first `count` at or below it, or else `ceiling`."""
     low: Any = np.inf
     high: Any = -np.inf
     for c in range(count):
-        estimates[c] = _estimate(lowers[c], uppers[c], shortlist.guess.doubt)
-        low = estimates[c] if estimates[c] < low else low
-        high = estimates[c] if estimates[c] > high else high
-    # Any value with enough estimates at or below it will do, and counting them vectorises.
-    bound, middle = query.bound, np.float32(min(high, query.bound))
+        low = values[c] if values[c] < low else low
+        high = values[c] if values[c] > high else high
+    middle = np.float32(min(high, ceiling))
     for _ in range(BISECTIONS):
-        within = _count_within(estimates, count, middle)
+        within = _count_within(values, count, middle)
         if within >= wanted:
-            bound = high = min(bound, middle)
+            ceiling = high = min(ceiling, middle)
         else:
             low = middle
-        if wanted <= within <= wanted + wanted // 32 or not low < min(high, bound):
+        if wanted <= within <= wanted + wanted // 32 or not low < min(high, ceiling):
             break
         middle = np.float32(0.5 * low + 0.5 * high)
+    return ceiling
+
+
+@helper
+def tighten(query: Any, i: int, shortlist: Shortlist, k: int, seen: float) -> None:
+    """Lower query i's bound, with the share `seen` of the rows behind it, and drop what it can."""
+    lowers, uppers, indices = shortlist.lowers[i], shortlist.uppers[i], shortlist.indices[i]
+    estimates, count = shortlist.estimates, query.waiting
+    for c in range(count):
+        estimates[c] = _estimate(lowers[c], uppers[c], shortlist.guess.doubt)
+    bound = cutoff(estimates, count, wanted_so_far(shortlist.guess, k, seen), query.bound)
     kept = 0
     for c in range(count):
         lower = lowers[c]
@@ -117,9 +130,9 @@ def tighten(query: Any, i: int, shortlist: Shortlist, k: int, seen: float) -> No
 
 
 @helper
-def next_due(query: Any) -> int:
+def next_due(waiting: int) -> int:
     """How many candidates may wait before the next `tighten`."""
-    return int(query.waiting + query.waiting // 2 + LEAST_ARRIVALS)
+    return waiting + waiting // 2 + LEAST_ARRIVALS
 
 
 @helper

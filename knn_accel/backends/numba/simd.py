@@ -148,6 +148,13 @@ class Pointer:
     def store(self, value: Value) -> None:
         self.builder.store(value.raw, self.to(value.raw.type).raw, align=1)
 
+    def load_all(self, vectors: int, lanes: int) -> list[Value]:
+        return [(self + v * lanes).load(lanes) for v in range(vectors)]
+
+    def store_all(self, vectors: Sequence[Value]) -> None:
+        for v, value in enumerate(vectors):
+            (self + v * value.lanes).store(value)
+
     def prefetch(self) -> None:
         address = self.to(I8).raw
         signature = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
@@ -180,6 +187,12 @@ class Code:
     def constant(self, number: float, element: Any = I64, lanes: int = 0) -> Value:
         return Value(self.builder, vector(element, lanes)([number] * lanes if lanes else number))
 
+    def array(self, element: Any, size: int) -> Pointer:
+        """Room on the stack, aligned for any vector."""
+        slot = cgutils.alloca_once(self.builder, element, size)
+        slot.align = 64
+        return Pointer(self.builder, slot, element)
+
     def when(self, condition: Value) -> Any:
         return self.builder.if_then(condition.raw)
 
@@ -210,3 +223,11 @@ class Code:
             current = index.value
             yield current
             index.value = current + step
+
+    @contextlib.contextmanager
+    def each_bit(self, bits: Value) -> Iterator[Value]:
+        """A loop over the positions of an int64's set bits, lowest first."""
+        left = Variable(bits)
+        with self.repeat(lambda: left.value.differs(0)):
+            yield left.value.call("llvm.cttz.i64", I64, self.constant(1, ir.IntType(1)))
+            left.value &= left.value - 1
