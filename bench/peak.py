@@ -6,7 +6,7 @@ import functools
 import numpy as np
 from llvmlite import ir
 
-from knn_accel.backends.numba import compiling, threads, tiles
+from knn_accel.backends.numba import compiling, threads
 from knn_accel.backends.numba.simd import F32, I32, Variable
 
 from .measure import best_seconds
@@ -36,7 +36,7 @@ def spin(code, tile, words, passes):
         for line in sums:
             disguise(query)
             for total, row in zip(line, rows, strict=True):
-                total.value = tiles.STEPS[tile.step](total.value, row.value, query.value)
+                total.value = tile.apply(total.value, row.value, query.value)
     for i, total in enumerate(total for line in sums for total in line):
         (words.pointer(I32) + i * tile.lanes).store(total.value)
 

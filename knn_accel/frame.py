@@ -33,6 +33,8 @@ class Frame(NamedTuple):
     scale: float
     underflow: float
     """The most that underflow in the float64 formula moves a sum of products, times scale²."""
+    peak: float
+    """Nine framed rows in ten have no value larger than this."""
 
 
 def sample_rows(rows: Array, memory: int) -> Array:
@@ -60,4 +62,6 @@ def choose_frame(sample: Array, metric: Metric) -> Frame:
     # The limits keep scale² finite, and a zero vector under cosine from being wild.
     scale = 2.0 ** -min(max(exponent, -49 if metric.unit_rows else -500), 500)
     # Each of the products, and cosine's halving, loses under 2⁻¹⁰⁷⁴.
-    return Frame(centre, scale, (features + 2) * 2.0**-1074 * scale * scale)
+    underflow = (features + 2) * 2.0**-1074 * scale * scale
+    peak = float(sizes[9 * len(sizes) // 10]) * scale if len(sizes) else 1.0
+    return Frame(centre, scale, underflow, peak)

@@ -85,28 +85,30 @@ def test_vnni_tiles_compile_to_a_loop_without_spills(tmp_path, name, features, r
 @pytest.mark.parametrize(
     ("rows", "expected"),
     [
-        (normal(30_100, 64), "first screen"),
-        (hard_inputs.outliers(np.random.default_rng(0), 30_100)[::-1], "first screen"),
-        (hard_inputs.farthest_first(np.random.default_rng(0), 30_100)[::-1], "first screen"),
+        (normal(30_100, 64), "int8"),
+        (hard_inputs.outliers(np.random.default_rng(0), 30_100)[::-1], "int8"),
+        (hard_inputs.farthest_first(np.random.default_rng(0), 30_100)[::-1], "int8"),
         (hard_inputs.far_clusters(np.random.default_rng(0), 30_100), "differences"),
         (normal(30_100, 3), "Pruned"),
         (np.ones((30_100, 20)), "Exhaustive"),
     ],
     ids=["normal", "outliers", "sorted", "far clusters", "3-D", "identical"],
 )
-def test_the_cheapest_method_that_separates_the_rows_answers(monkeypatch, rows, expected):
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_the_cheapest_method_that_separates_the_rows_answers(monkeypatch, metric, rows, expected):
     answered, run = {}, search._Job.run
 
     def spy(job, method, pending):
         left, label = run(job, method, pending), type(method).__name__
         if isinstance(method, methods.Screened):
-            label = "differences" if method.tile.step == "squares" else "first screen"
+            label = "int8" if method.tile.code_limit else "differences"
         answered[label] = len(pending) - len(left)
         return left
 
     monkeypatch.setattr(search._Job, "run", spy)
-    actual = KNN(backend="numba").fit(rows[100:]).kneighbors(rows[:100])
-    assert_same(actual, oracle.kneighbors_of_many(rows[100:], rows[:100], 10))
+    monkeypatch.setattr(load_backend("numba"), "cpu", CPUS["avx-vnni"])
+    actual = KNN(metric=metric, backend="numba").fit(rows[100:]).kneighbors(rows[:100])
+    assert_same(actual, oracle.kneighbors_of_many(rows[100:], rows[:100], 10, metric))
     assert answered[expected] >= 98
 
 

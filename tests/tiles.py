@@ -4,6 +4,7 @@ LLVM splits vectors that are too wide for the CPU, so any float32 tile runs anyw
 whose instruction is missing gets a portable stand-in for that one instruction.
 """
 
+import functools
 import inspect
 import zlib
 
@@ -13,18 +14,20 @@ from knn_accel.backends.numba import tiles
 from knn_accel.backends.numba.simd import I8, I32
 
 
-def portable_vnni(total, row, query):
-    """vpdpbusd: four unsigned bytes times four signed bytes, added to each int32."""
+def portable_dot(widen, total, row, query):
+    """vpdpbusd or sdot: four unsigned or signed bytes times four signed, added to each int32."""
     size = 4 * total.lanes
-    products = row.view(I8, size).convert("zext", I32) * query.view(I8, size).convert("sext", I32)
+    products = row.view(I8, size).convert(widen, I32) * query.view(I8, size).convert("sext", I32)
     for byte in range(4):
         total = total + products.pick(range(byte, size, 4))
     return total
 
 
-# The name goes into the disk cache's key, so it must change when the code does.
-STAND_IN = f"portable_vnni_{zlib.crc32(inspect.getsource(portable_vnni).encode())}"
-tiles.STEPS[STAND_IN] = portable_vnni
+# The names go into the disk cache's key, so they must change when the code does.
+VERSION = zlib.crc32(inspect.getsource(portable_dot).encode())
+STAND_INS = {step: f"portable_{step}_{VERSION}" for step in ("vnni", "sdot")}
+tiles.STEPS[STAND_INS["vnni"]] = functools.partial(portable_dot, "zext")
+tiles.STEPS[STAND_INS["sdot"]] = functools.partial(portable_dot, "sext")
 FEATURES = tiles.target_features()
 
 
@@ -32,9 +35,8 @@ def runnable(features):
     cpu = tiles.choose_tiles(features)
     if features <= FEATURES or not cpu.codes:
         return cpu
-    return cpu._replace(
-        codes=cpu.codes._replace(step=STAND_IN) if cpu.codes.step == "vnni" else None
-    )
+    stand_in = STAND_INS.get(cpu.codes.step)
+    return cpu._replace(codes=stand_in and cpu.codes._replace(step=stand_in))
 
 
 CPUS = {

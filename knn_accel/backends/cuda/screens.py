@@ -77,7 +77,9 @@ class TensorScreen(DirectScreen):
     def __init__(self, gpu: Gpu, rows: Array, metric: Metric, frame: Frame, tile: Tile) -> None:
         super().__init__(gpu, rows, metric)
         self.unit_rows, self.tile = metric.unit_rows, tile
-        self.geometry = Geometry(metric.p, metric.whole_power, *frame)
+        self.geometry = Geometry(
+            metric.p, metric.whole_power, frame.centre, frame.scale, frame.underflow
+        )
         self.rows = self._with_units(self.rows)
         padding = int(np.lcm(tile.shape.rows, NARROW_TILE.shape.rows))
         self.packed = self._pack(self.rows, padding, queries=False)

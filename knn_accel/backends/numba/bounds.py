@@ -31,6 +31,16 @@ LINEAR (Manhattan, Chebyshev). score is the distance between â and b̂, within 
 
     (1−δ)·score − r_a − r_b  ≤  level  ≤  (1+δ)·score + r_a + r_b:   slope −1, limit reach.
 
+SUMS (Manhattan in int8). All points share one step, and are first clipped to 127 steps, which
+takes c_a and c_b off them in the 1-norm and moves no two apart. Residuals are measured from there.
+Since |x − y| = 2·max(x, y) − x − y, take sum = 2·Σ max(â, b̂), factor 1, base_b = −Σb̂, and
+base_a = −Σâ less what the bias adds. No number on the way exceeds 1024 steps a feature, so adding
+ROUNDING of that to each residual covers float32. With low = score + base_a and margins c_a and c_b,
+
+    (1−δ)·low − r_a − r_b  ≤  level  ≤  (1+δ)(low + c_a + c_b) + r_a + r_b:   limit reach − base_a.
+
+An outlier is thus no likelier to pass than any other row.
+
 INNER. |a·b − â·b̂| ≤ ‖a‖r_b + r_a‖b̂‖ by Cauchy–Schwarz, and float32 adds ε‖â‖‖b̂‖. For any τ > 0
 that is at most g_a · g_b, with g_b = r_b + τ‖b̂‖ and g_a = max(‖a‖, (r_a + ε‖â‖)/τ). It is tight
 when τ is the usual relative residual. g_a and g_b are stored in place of the residuals:
@@ -46,12 +56,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...arrays import Array
 from ...frame import Frame
 from ...metrics import Metric, Primitive
 from .compiling import helper
+from .rounding import CLIPPED, ERROR, NORM, STEP, shared_step
 from .tiles import Tile
 
-EUCLIDEAN, LINEAR, INNER = range(3)
+EUCLIDEAN, LINEAR, SUMS, INNER = range(4)
 
 ROUNDING = 2.0**-20
 # With at most MOST_FEATURES values that each lose 2⁻¹²⁶ to a flush, these leave ample room.
@@ -81,6 +93,10 @@ class Bounds(NamedTuple):
     underflow: float
     scale: float
     rank_factor: float
+    shared_step: float
+    least_residual: float
+    bias_sum: float
+    """What the codes' bias adds to a score of SUMS."""
 
 
 def derive_bounds(tile: Tile, metric: Metric, frame: Frame) -> Bounds:
@@ -88,8 +104,9 @@ def derive_bounds(tile: Tile, metric: Metric, frame: Frame) -> Bounds:
     summing = 0.0 if tile.code_limit else (features + 4) * 2.0**-24 * 1.125
     differences = tile.step in ("squares", "absolutes", "maximum")
     geometry = {Primitive.SQUARES: EUCLIDEAN, Primitive.PRODUCTS: INNER}.get(
-        metric.primitive, LINEAR
+        metric.primitive, SUMS if tile.manhattan else LINEAR
     )
+    step, codes = shared_step(frame) if tile.manhattan else 0.0, 4 * -(-features // 4)
     # Centring rounds each value by 2⁻⁵³ and float32 by 2⁻²⁴. ‖·‖∞ ≤ ‖·‖₂, and ‖·‖₁ ≤ √d‖·‖₂.
     relative = 2.0**-50 if tile.code_limit else 2.0**-24 * 1.125
     if metric.primitive is Primitive.ABSOLUTES:
@@ -97,7 +114,7 @@ def derive_bounds(tile: Tile, metric: Metric, frame: Frame) -> Bounds:
     slack = ROUNDING + (0.0 if differences else summing)
     return Bounds(
         geometry=geometry,
-        factor=1.0 if differences else -1.0 if geometry == INNER else -2.0,
+        factor=1.0 if differences or tile.manhattan else -1.0 if geometry == INNER else -2.0,
         norms=0.0 if differences else 1.0,
         slack=slack,
         drift=ROUNDING + (summing if differences else 0.0),
@@ -106,19 +123,26 @@ def derive_bounds(tile: Tile, metric: Metric, frame: Frame) -> Bounds:
         underflow=frame.underflow,
         scale=frame.scale,
         rank_factor=2.0 if metric.unit_rows else 1.0,
+        shared_step=step,
+        least_residual=TINY + ROUNDING * 1024 * step * codes,
+        bias_sum=2 * tile.bias * step * codes,
     )
 
 
 @helper
-def _residual(bounds: Bounds, squared_norm: float, squared_error: float) -> float:
-    unmeasured = bounds.relative_residual * math.sqrt(squared_norm) + TINY
-    return (math.sqrt(squared_error) + unmeasured) * (1 + 2 * bounds.drift)
+def _residual(bounds: Bounds, report: Array) -> float:
+    residual = report[ERROR]
+    if bounds.geometry != SUMS:
+        residual = math.sqrt(residual) + bounds.relative_residual * math.sqrt(report[NORM])
+    return (residual + bounds.least_residual) * (1 + 2 * bounds.drift)
 
 
 @helper
-def row_terms(bounds: Bounds, norm: float, error: float, lift: float) -> tuple[float, float, float]:
-    """base, residual and margin from ‖b̂‖² and ‖b − b̂‖². A wild row's residual is infinite."""
-    residual = _residual(bounds, norm, error)
+def row_terms(bounds: Bounds, report: Array, lift: float) -> tuple[float, float, float]:
+    """base, residual and margin from `round_point`'s report. A wild row's residual is infinite."""
+    residual, norm = _residual(bounds, report), report[NORM]
+    if bounds.geometry == SUMS:
+        return -norm, residual, report[CLIPPED]
     if bounds.geometry == INNER:
         residual = (residual + bounds.tau * math.sqrt(norm)) * (1 + ROUNDING)
     if bounds.geometry != EUCLIDEAN or residual == np.inf:
@@ -129,10 +153,19 @@ def row_terms(bounds: Bounds, norm: float, error: float, lift: float) -> tuple[f
 
 
 @helper
-def set_query_terms(bounds: Bounds, query: Any, norm: float, error: float, lift: float) -> None:
-    residual, own = _residual(bounds, norm, error), bounds.norms * norm + lift
+def query_factor(bounds: Bounds, report: Array) -> float:
+    """factor_a, with the query's step if the sum is of products."""
+    return bounds.factor * (1.0 if bounds.geometry == SUMS else report[STEP])
+
+
+@helper
+def set_query_terms(bounds: Bounds, query: Any, report: Array, lift: float) -> None:
+    residual, norm = _residual(bounds, report), report[NORM]
+    own = bounds.norms * norm + lift
     query.base = query.margin = 0.0
-    if bounds.geometry == INNER:
+    if bounds.geometry == SUMS:
+        query.base, query.margin = -norm - bounds.bias_sum, report[CLIPPED]
+    elif bounds.geometry == INNER:
         length = math.sqrt(norm)
         residual = max(length + residual, (residual + bounds.slack * length) / bounds.tau)
         query.margin = bounds.underflow + TINY_SQUARE
@@ -150,9 +183,9 @@ def slope_and_limit(bounds: Bounds, query: Any) -> tuple[float, float]:
         raised = query.bound * (1 + math.copysign(ROUNDING, query.bound))  # not NaN at −∞
         return -query.residual, raised + 2 * query.margin
     reach = (query.bound + query.residual) * (1 + 2 * bounds.drift)
-    if bounds.geometry == LINEAR:
-        return -1.0, reach
-    return -2 * reach, reach * reach - query.base
+    if bounds.geometry == EUCLIDEAN:
+        return -2 * reach, reach * reach - query.base
+    return -1.0, reach - query.base
 
 
 @helper
@@ -165,11 +198,11 @@ def enclose(
     if bounds.geometry == INNER:
         error = query.residual * residual + query.margin
         return score - error, score + error
-    low = high = score
+    low, margins = score + query.base, margin + query.margin
+    high = low + margins
     if bounds.geometry == EUCLIDEAN:
-        low = score + residual * residual + query.base
-        high = math.sqrt(max(low + 2 * (margin + query.margin), 0.0))
-        low = math.sqrt(max(low, 0.0))
+        low += residual * residual
+        low, high = math.sqrt(max(low, 0.0)), math.sqrt(max(low + 2 * margins, 0.0))
     error = residual + query.residual
     return low * (1 - bounds.drift) - error, high * (1 + bounds.drift) + error
 
@@ -178,4 +211,4 @@ def enclose(
 def level(bounds: Bounds, rank: float) -> float:
     if bounds.geometry == EUCLIDEAN:
         return math.sqrt(rank * bounds.rank_factor) * bounds.scale
-    return rank * (bounds.scale if bounds.geometry == LINEAR else bounds.scale * bounds.scale)
+    return rank * (bounds.scale * bounds.scale if bounds.geometry == INNER else bounds.scale)

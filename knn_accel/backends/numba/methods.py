@@ -192,6 +192,8 @@ def screen_tiles(cpu: Cpu, metric: Metric) -> list[Tile]:
         tiles = [cpu.codes, cpu.floats] if cpu.codes else [cpu.floats]
     elif metric.primitive is Primitive.SQUARES:
         tiles = [cpu.codes or cpu.floats]
+    elif metric.primitive is Primitive.ABSOLUTES and cpu.codes:
+        tiles = [cpu.codes.for_manhattan()]
     if step := _DIFFERENCES.get(metric.primitive):
         # Differences need a register for the gap and one for the sign mask.
         tiles.append(cpu.floats._replace(step=step, height=cpu.floats.height - 1))

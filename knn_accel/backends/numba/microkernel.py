@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .simd import F32, I16, I32, I64, Code, Pointer, Value, Variable
-from .tiles import STEPS, Tile, widen_halves
+from .tiles import Tile, widen_halves
 
 # A panel's terms and a group's terms are float32, laid out [term][member]. See `bounds`.
 ROW_STEP, ROW_BASE, ROW_RESIDUAL, ROW_MARGIN = range(ROW_TERMS := 4)
@@ -89,7 +89,7 @@ def _accumulate(
         for member, line in enumerate(sums):
             query = (queries.words + step * tile.height + member).load().splat(tile.lanes)
             for total, row in zip(line, rows, strict=True):
-                total.value = STEPS[tile.step](total.value, row, query)
+                total.value = tile.apply(total.value, row, query)
     finish = widen_halves if tile.chunk_steps else lambda total: total
     return [[finish(total.value) for total in line] for line in sums]
 

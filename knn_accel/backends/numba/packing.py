@@ -9,10 +9,19 @@ from ...arrays import Array
 from ...frame import Frame
 from ...metrics import Metric
 from . import microkernel as mk
-from .bounds import QUERY, Bounds, derive_bounds, row_terms, set_query_terms, slope_and_limit
+from .bounds import (
+    QUERY,
+    SUMS,
+    Bounds,
+    derive_bounds,
+    query_factor,
+    row_terms,
+    set_query_terms,
+    slope_and_limit,
+)
 from .compiling import call, helper, kernel, routine
 from .reading import Table, padded_width, read
-from .rounding import REPORT_FIELDS, SQUARED_ERROR, SQUARED_NORM, STEP, round_point
+from .rounding import REPORT_FIELDS, STEP, round_point
 from .tiles import Tile
 from .topk import Scratch
 
@@ -115,7 +124,8 @@ def _round(
         for j in range(len(point)):
             point[j] = 0
     target = (words[0, member:], words.shape[1])
-    call(screen.round_point, (point, len(point), centre, scale, bias, *target, report))
+    source = (point, len(point), centre, scale, screen.bounds.shared_step)
+    call(screen.round_point, (*source, bias, *target, report))
     return lift
 
 
@@ -136,9 +146,7 @@ def pack_rows(screen: Screen, rows: Table, centre: Array, panels: Panels, scratc
         while member < count:
             for i in range(read(rows, indices[member:count], scratch.points)):
                 lift = _round(screen, scratch.points[i], centre, screen.bias, words, member, report)
-                base, residual, margin = row_terms(
-                    screen.bounds, report[SQUARED_NORM], report[SQUARED_ERROR], lift
-                )
+                base, residual, margin = row_terms(screen.bounds, report, lift)
                 terms[mk.ROW_STEP, member], terms[mk.ROW_BASE, member] = report[STEP], base
                 terms[mk.ROW_RESIDUAL, member], terms[mk.ROW_MARGIN, member] = residual, margin
                 member += 1
@@ -169,14 +177,15 @@ def pack_queries(
     screen: Screen, points: Array, centre: Array, groups: Groups, scratch: Scratch
 ) -> None:
     report, point = scratch.ranks[:REPORT_FIELDS], scratch.points[0]
+    bias = screen.bias if screen.bounds.geometry == SUMS else 0  # a maximum needs codes alike
     for i in range(len(points)):
         group, member, query = i // screen.height, i % screen.height, groups.queries[i]
         for j in range(len(point)):
             point[j] = points[i, j]
-        lift = _round(screen, point, centre, 0, groups.words[group], member, report)
-        if screen.bias:
+        lift = _round(screen, point, centre, bias, groups.words[group], member, report)
+        if screen.bias and not bias:
             _cancel_bias(screen, groups.words[group], groups.starts[group], member)
-        set_query_terms(screen.bounds, query, report[SQUARED_NORM], report[SQUARED_ERROR], lift)
+        set_query_terms(screen.bounds, query, report, lift)
         query.bound, query.given_up = np.inf, query.residual == np.inf
-        groups.terms[group, mk.QUERY_FACTOR, member] = screen.bounds.factor * report[STEP]
+        groups.terms[group, mk.QUERY_FACTOR, member] = query_factor(screen.bounds, report)
         publish(screen, query, groups.terms[group], member)

@@ -3,22 +3,32 @@
 import math
 import operator
 
-from ...frame import WILD_SQUARED_NORM
+from ...frame import WILD_SQUARED_NORM, Frame
 from ...metrics import PARTIAL_SUMS as LANES
 from .simd import F32, F64, I8, I32, Code, Pointer, Value, Variable
 from .tiles import Tile
 
 # What the routine reports: the value of one code, ‖rounded‖², and ‖framed − rounded‖² for codes.
-# A wild point is rounded to zeros, and its SQUARED_ERROR is infinite.
-STEP, SQUARED_NORM, SQUARED_ERROR = range(REPORT_FIELDS := 3)
+# A wild point is rounded to zeros, and its ERROR is infinite.
+# For Manhattan codes, NORM is the sum of the rounded values, ERROR is ‖clipped − rounded‖₁, and
+# CLIPPED is ‖framed − clipped‖₁.
+STEP, NORM, ERROR, CLIPPED = range(REPORT_FIELDS := 4)
 
 # By Cauchy–Schwarz, codes of at most these norms have a dot product that fits the accumulator.
 INT16_NORM = 181
 INT32_NORM = 46_000
 # The product of two steps is then a normal float32.
 SMALLEST_STEP = 2.0**-60
+# A typical framed row peaks under 1, and keeps three bits however many outliers there are.
+LARGEST_SHARED_STEP = 2.0**-3
 # Adding and subtracting this rounds a float64 to a whole number on any CPU.
 ROUNDER = 1.5 * 2.0**52
+
+
+def shared_step(frame: Frame) -> float:
+    """The value of one Manhattan code, in every row and query. Larger values are clipped."""
+    fraction, exponent = math.frexp(min(max(frame.peak / 127, SMALLEST_STEP), LARGEST_SHARED_STEP))
+    return math.ldexp(math.ceil(fraction * 2**8), exponent - 8)
 
 
 def _zeros(code: Code) -> Variable:
@@ -64,6 +74,7 @@ def round_point(
     width: Value,
     centre: Value,
     scale: Value,
+    shared: Value,
     bias: Value,
     words: Value,
     stride: Value,
@@ -75,24 +86,32 @@ def round_point(
     tame = squared < WILD_SQUARED_NORM
     with code.when(tame.equals(0)), code.loop(width, LANES) as j:
         (values + j).store(code.constant(0.0, F64, LANES))
-    step = step.where(tame, 1.0)
+    step = shared.view(F64) if tile.manhattan else step.where(tame, 1.0)
     inverse = step.like(1.0) / step
-    norm, error = _zeros(code), _zeros(code)
+    norm, error, clipped = _zeros(code), _zeros(code), _zeros(code)
     with code.loop(width, LANES) as j:
         framed = (values + j).load(LANES)
+        if tile.manhattan:
+            inside = framed.min(step * tile.code_limit).max(step * -tile.code_limit)
+            clipped.value += abs(framed - inside)
+            framed = inside
         if tile.code_limit:
             codes = framed.times_plus(inverse, ROUNDER) - ROUNDER
             rounded = codes * step  # exact: 8 bits by 24
-            error.value = (gap := framed - rounded).times_plus(gap, error.value)
+            gap = framed - rounded
+            error.value = (
+                error.value + abs(gap) if tile.manhattan else gap.times_plus(gap, error.value)
+            )
             biased = codes.convert("fptosi", I32) + bias.convert("trunc", I32)
             packed, first = biased.convert("trunc", I8).view(I32, LANES // 4), j >> 2
         else:
             rounded = framed  # within 2⁻²⁴, which `bounds` allows for
             packed, first = framed.convert("fptrunc", F32).view(I32, LANES), j
-        norm.value = rounded.times_plus(rounded, norm.value)
+        norm.value = rounded.times_plus(1.0 if tile.manhattan else rounded, norm.value)
         for word in range(packed.lanes):
             (words.pointer(I32) + (first + word) * stride).store(packed[word])
     out = report.pointer(F64)
     (out + STEP).store(step)
-    (out + SQUARED_NORM).store(norm.value.fold(operator.add))
-    (out + SQUARED_ERROR).store(error.value.fold(operator.add).where(tame, math.inf))
+    (out + NORM).store(norm.value.fold(operator.add))
+    (out + ERROR).store(error.value.fold(operator.add).where(tame, math.inf))
+    (out + CLIPPED).store(clipped.value.fold(operator.add))

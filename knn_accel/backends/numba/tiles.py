@@ -29,10 +29,24 @@ class Tile(NamedTuple):
     """Added to the rows' codes, for instructions that take one operand unsigned."""
     chunk_steps: int = 0
     """If not 0, a word accumulates as two int16 halves, widened after this many steps."""
+    manhattan: bool = False
+    """Whether int8 `step` sums 2·max(row, query), which is |row − query| + row + query."""
 
     @property
     def panel_rows(self) -> int:
         return self.lanes * self.vectors
+
+    def apply(self, total: Value, row: Value, query: Value) -> Value:
+        if self.manhattan:
+            row_codes, query_codes = (words.view(I8, 4 * self.lanes) for words in (row, query))
+            greater = row_codes.math("umax" if self.bias else "smax", query_codes)
+            row, query = greater.view(I32, self.lanes), row.like(0x02020202)
+        return STEPS[self.step](total, row, query)
+
+    def for_manhattan(self) -> "Tile":
+        """Sums of codes overflow nothing. The maximum and the twos take a register each."""
+        bias, height = 128 if self.bias else 0, min(self.height, 5)
+        return self._replace(manhattan=True, code_limit=127, bias=bias, height=height)
 
 
 def _vnni(total: Value, row: Value, query: Value) -> Value:
