@@ -70,6 +70,12 @@ class Pruned:
     def __init__(self, rows: Table, metric: Metric, share: float, threads: int) -> None:
         self.rows, self.share, self.tree = rows, share, tree.build_tree(rows, metric, threads)
 
+    def arrange(self, queries: Table, chosen: Array) -> Array:
+        """`chosen` in the tree's order, in which a query finds most of its rows in the cache."""
+        leaves = np.empty(len(chosen), np.int64)
+        tree.locate(self.tree, queries, chosen, leaves, topk.new_scratch(queries.width))
+        return chosen[np.argsort(leaves)]
+
     def search(self, nearest: topk.Nearest, span: slice, cancelled: Event) -> Array:
         count, k = nearest.ranks.shape
         allowance = int(self.share * self.rows.rows) + 16 * (k + tree.LEAF_ROWS)

@@ -128,6 +128,7 @@ def read_rows(
             (later + j * stride).prefetch()
             (point + j).store(_load(layout, row + j * stride, stride, PARTIAL_SUMS))
         if layout.tail:
+            (later + whole * stride).prefetch()
             (point + whole).store(_load(layout, row + whole * stride, stride, layout.tail))
         if layout.unit_rows:
             normalise(code, point, width)

@@ -87,6 +87,8 @@ class NumbaSearcher:
                 small = len(pending) * self.rows.rows * self.rows.width < DIRECT_TERMS
                 if small or (not method.panels and len(pending) < DIRECT_QUERIES):
                     continue
+            elif isinstance(method, methods.Pruned):
+                pending = method.arrange(job.queries, pending)
             pending = job.run(method, pending)
             if not len(pending):
                 break

@@ -114,10 +114,10 @@ class Value:
 
     def fold(self, combine: Callable[["Value", "Value"], "Value"]) -> "Value":
         """Combine neighbouring lanes until one is left: (0·1)·(2·3) and so on."""
-        value = self
-        while value.lanes > 1:
-            lanes = range(value.lanes)
-            value = combine(value.pick(lanes[::2]), value.pick(lanes[1::2]))
+        value, apart = self, 1
+        while apart < self.lanes:
+            value = combine(value, value.pick([lane ^ apart for lane in range(self.lanes)]))
+            apart *= 2
         return value[0]
 
     def bits(self) -> "Value":

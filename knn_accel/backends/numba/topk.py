@@ -13,6 +13,9 @@ POINT_BYTES = 2**14
 # No panel is longer, and `Scratch.indices` must hold a panel's.
 MOST_POINTS = 64
 NO_ROW = np.iinfo(np.int64).max
+# A heap up to this size is kept sorted, worst first, which is quicker and is still a heap.
+MOST_SORTED = 64
+ONE = np.uint64(1)
 
 
 class Nearest(NamedTuple):
@@ -58,15 +61,29 @@ def _after(rank: float, index: int, other_rank: float, other_index: int) -> bool
 
 
 @helper
-def _replace_worst(ranks: Array, indices: Array, size: int, rank: float, index: int) -> None:
-    slot, child = 0, 1
-    while child < size:
-        right = min(child + 1, size - 1)
-        child += _after(ranks[right], indices[right], ranks[child], indices[child])
+def _sift_down(ranks: Array, indices: Array, size: int, rank: float, index: int) -> None:
+    """Replace the worst of a heap. Unsigned positions spare Numba's test for negative ones."""
+    slot, child, last = np.uint64(0), ONE, np.uint64(size - 1)
+    while child <= last:
+        right = min(child + ONE, last)
+        if _after(ranks[right], indices[right], ranks[child], indices[child]):
+            child = right
         if not _after(ranks[child], indices[child], rank, index):
             break
         ranks[slot], indices[slot] = ranks[child], indices[child]
-        slot, child = child, 2 * child + 1
+        slot, child = child, child + child + ONE
+    ranks[slot], indices[slot] = rank, index
+
+
+@helper
+def _insert(ranks: Array, indices: Array, rank: float, index: int) -> None:
+    """Replace the worst of a list that is sorted worst first."""
+    slot, last = np.uint64(0), np.uint64(len(ranks) - 1)
+    while slot < last and ranks[slot + ONE] >= rank:
+        if ranks[slot + ONE] == rank and indices[slot + ONE] < index:
+            break
+        ranks[slot], indices[slot] = ranks[slot + ONE], indices[slot + ONE]
+        slot += ONE
     ranks[slot], indices[slot] = rank, index
 
 
@@ -80,7 +97,10 @@ def _offer(
     for c in range(count):
         rank = scratch.ranks[c]
         if rank <= ranks[0] and _after(ranks[0], indices[0], rank, chosen[c]):
-            _replace_worst(ranks, indices, len(ranks), rank, chosen[c])
+            if len(ranks) <= MOST_SORTED:
+                _insert(ranks, indices, rank, chosen[c])
+            else:
+                _sift_down(ranks, indices, len(ranks), rank, chosen[c])
 
 
 @inlined
@@ -109,7 +129,17 @@ def measure_all(rows: Table, start: int, stop: int, nearest: Nearest, scratch: S
 def sort_heaps(all_ranks: Array, all_indices: Array) -> None:
     for i in range(len(all_ranks)):
         ranks, indices = all_ranks[i], all_indices[i]
+        if len(ranks) <= MOST_SORTED:
+            for a in range(len(ranks) // 2):
+                b = len(ranks) - 1 - a
+                ranks[a], indices[a], ranks[b], indices[b] = (
+                    ranks[b],
+                    indices[b],
+                    ranks[a],
+                    indices[a],
+                )
+            continue
         for size in range(len(ranks) - 1, 0, -1):
             rank, index = ranks[size], indices[size]
             ranks[size], indices[size] = ranks[0], indices[0]
-            _replace_worst(ranks, indices, size, rank, index)
+            _sift_down(ranks, indices, size, rank, index)

@@ -27,13 +27,15 @@ TASK_ROWS = 2**18
 # `pow` is monotonic only to within its last bit.
 BOX_SHRINK = 1 - 2.0**-40
 
+SPLIT = np.dtype([("axis", np.uint64), ("left_end", np.float64), ("right_start", np.float64)])
+"""The feature on which a node is split, and where its children's boxes face each other."""
+
 
 class Tree(NamedTuple):
     order: Array
     boxes: Array
     """[node][0 for the lowest values, 1 for the highest][feature]"""
-    axes: Array
-    """The feature on which each node is split."""
+    splits: Array
     leaves: int
     power: float
     measure_box: int
@@ -45,7 +47,7 @@ def _leaves(rows: int) -> int:
 
 def tree_bytes(rows: int, features: int) -> int:
     """The peak while building."""
-    return 16 * rows + 32 * _leaves(rows) * features
+    return 16 * rows + _leaves(rows) * (32 * features + 2 * SPLIT.itemsize)
 
 
 @helper
@@ -118,7 +120,7 @@ def _split(
             for j in range(rows.features):
                 if box[1, j] - box[0, j] > box[1, axis] - box[0, axis]:
                     axis = j
-            tree.axes[node], done = axis, start
+            tree.splits[node].axis, done = axis, start
             while done < stop:
                 for c in range(read(rows, tree.order[done:stop], scratch.points)):
                     keys[done] = scratch.points[c, axis]
@@ -128,12 +130,11 @@ def _split(
 
 def build_tree(rows: Table, metric: Metric, threads: int) -> Tree:
     leaves = _leaves(rows.rows)
-    boxes = np.zeros(
-        (2 * leaves + PARTIAL_SUMS, 2, rows.features)
-    )  # with room to read past the end
-    axes = np.empty(leaves, np.uint8)
+    spare = PARTIAL_SUMS  # `measure_box` reads past the end
+    boxes = np.zeros((2 * leaves + spare, 2, rows.features))
+    splits = np.empty(leaves, SPLIT)
     tree = Tree(
-        np.arange(rows.rows), boxes, axes, leaves, metric.p, routine(measure_box, metric).address
+        np.arange(rows.rows), boxes, splits, leaves, metric.p, routine(measure_box, metric).address
     )
     keys = np.empty(rows.rows)
 
@@ -151,7 +152,32 @@ def build_tree(rows: Table, metric: Metric, threads: int) -> Tree:
         parents, children = tree.boxes[leaves : 2 * leaves], tree.boxes[2 * leaves : 4 * leaves]
         np.minimum(children[::2, 0], children[1::2, 0], out=parents[:, 0])
         np.maximum(children[::2, 1], children[1::2, 1], out=parents[:, 1])
+        level, pairs = splits[leaves : 2 * leaves], np.arange(leaves)
+        level["left_end"] = children[::2, 1][pairs, level["axis"]]
+        level["right_start"] = children[1::2, 0][pairs, level["axis"]]
     return tree
+
+
+@helper
+def _step_down(tree: Tree, node: int, point: Array) -> tuple[int, float]:
+    """The child nearer to `point`, and how far the other is along the split feature."""
+    split = tree.splits[np.uint64(node)]
+    past_left = point[split.axis] - split.left_end
+    before_right = split.right_start - point[split.axis]
+    return 2 * node + (past_left > before_right), max(past_left, before_right, 0.0)
+
+
+@kernel
+def locate(tree: Tree, queries: Table, chosen: Array, nodes: Array, scratch: Scratch) -> None:
+    """The leaf at which each chosen query's search starts."""
+    while len(chosen):
+        count = read(queries, chosen, scratch.points)
+        for c in range(count):
+            nodes[c] = 1
+        while nodes[0] < tree.leaves:  # level by level, so that the queries' loads overlap
+            for c in range(count):
+                nodes[c] = _step_down(tree, nodes[c], scratch.points[c])[0]
+        chosen, nodes = chosen[count:], nodes[count:]
 
 
 @kernel
@@ -180,11 +206,7 @@ def descend(
             if scratch.ranks[0] * BOX_SHRINK > worst:
                 continue
             while node < tree.leaves:
-                axis = tree.axes[node]
-                past_left = point[axis] - tree.boxes[2 * node, 1, axis]
-                before_right = tree.boxes[2 * node + 1, 0, axis] - point[axis]
-                node = 2 * node + (past_left > before_right)
-                gap = max(past_left, before_right, 0.0)
+                node, gap = _step_down(tree, node, point)
                 nodes[size] = node ^ 1
                 floors[size] = gap * gap if tree.power == 2 else gap if tree.power == 1 else 0.0
                 size += 1
