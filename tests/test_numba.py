@@ -140,6 +140,31 @@ def test_a_deep_tree_keeps_the_tie_order(metric, p, n_jobs):
     assert_same(actual.kneighbors(rows[:60]), oracle.kneighbors(rows, rows[:60], 30, metric, p))
 
 
+@pytest.mark.parametrize("k", [10, 64, 65])
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_a_few_queries_against_rows_beyond_the_cache(metric, k):
+    rows = np.random.default_rng(0).integers(0, 2, (methods.CACHED_BYTES // 60, 64), np.int16)
+    actual = KNN(k, metric=metric, backend="numba", n_jobs=2).fit(rows).kneighbors(rows[:3])
+    assert_same(actual, oracle.kneighbors_of_many(rows, rows[:3], k, metric))
+
+
+def test_an_early_guess_that_is_too_tight_is_noticed(monkeypatch):
+    """The last row is far away, but its codes are clipped to just where the queries are."""
+    rows = np.vstack([normal(999, 40), np.full((1, 40), 50, np.float32)])
+    guesses, one_pass = [], methods.Screened._pass
+
+    def spy(method, nearest, span, guess, cancelled):
+        guesses.append(guess)
+        return one_pass(method, nearest, span, guess, cancelled)
+
+    monkeypatch.setattr(load_backend("numba"), "cpu", CPUS["avx-vnni"])
+    monkeypatch.setattr(methods.Screened, "_pass", spy)
+    queries = 3 + normal(20, 40, seed=1) / 100
+    actual = KNN(1, metric="manhattan", backend="numba").fit(rows).kneighbors(queries)
+    assert_same(actual, oracle.kneighbors(rows, queries, 1, "manhattan"))
+    assert shortlist.NO_GUESS in guesses
+
+
 def test_more_than_two_billion_pairs():
     rows = normal(50_000, 12)
     distances, indices = KNN(3, backend="numba").fit(rows).kneighbors(rows)

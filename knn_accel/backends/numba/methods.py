@@ -23,6 +23,8 @@ EXACT_CALL_TERMS = 2**23
 PAIR_OVERHEAD = 16
 # Rows that are not kept packed are packed this many bytes at a time, within the L2 cache.
 SLAB_BYTES = 2**18
+# With more packed rows than this, a lone group of queries spends its time waiting for memory.
+CACHED_BYTES = 2**23
 
 
 class Appetite(NamedTuple):
@@ -144,6 +146,8 @@ class Screened:
     ) -> Array:
         """Screen the panels numbered in `span`, and return the queries' final records."""
         screen, (count, k) = self.screen, nearest.ranks.shape
+        if self.panels and count <= screen.height and self.panels.words.nbytes > CACHED_BYTES:
+            screen = packing.with_prefetch(screen, self.tile)
         scratch, groups = topk.new_scratch(self.rows.width), packing.new_groups(screen, count)
         packing.pack_queries(screen, nearest.points, self.centre, groups, scratch)
         work = (scan.new_hits(screen), shortlist.new_shortlist(count, k, guess), nearest, scratch)

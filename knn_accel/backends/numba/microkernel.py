@@ -23,6 +23,10 @@ RUN_SLOTS = 64
 # `sample_panels` keeps this many minima for each query. No panel is longer.
 BUCKETS = 64
 
+CACHE_LINE = 64
+# How far ahead rows are asked for, when they are not in any cache.
+PREFETCH_WORDS = 512
+
 # Up to this many steps, a hit's scores are worked out again sooner than all scores are stored.
 SHORT_STEPS = 8
 # A sum under 2²² that starts from these bits is also the float32 MAGIC + sum, with no conversion.
@@ -34,6 +38,8 @@ class Variant(NamedTuple):
     chunked: bool
     """Whether the rows are longer than `tile.chunk_steps`."""
     short: bool
+    streaming: bool = False
+    """Whether to prefetch, which speeds up rows that come from memory and slows cached ones."""
 
     @property
     def magic(self) -> bool:
@@ -74,6 +80,11 @@ class _Queries(NamedTuple):
         return (self.terms + term * tile.height).load()
 
 
+def _prefetch(words: Pointer, count: int) -> None:
+    for offset in range(0, count, CACHE_LINE // 4):
+        (words + (PREFETCH_WORDS + offset)).prefetch()
+
+
 def _accumulate(
     code: Code, variant: Variant, panel: Pointer, queries: _Queries, steps: Value
 ) -> list[list[Value]]:
@@ -85,7 +96,10 @@ def _accumulate(
             start = (queries.starts + member).load() + MAGIC_BITS * variant.magic
         sums.append([Variable(start.splat(tile.lanes)) for _ in range(tile.vectors)])
     with code.loop(steps.max(1)) as step:  # LLVM would set up the sums twice, in case it is 0
-        rows = (panel + step * tile.panel_rows).load_all(tile.vectors, tile.lanes)
+        words = panel + step * tile.panel_rows
+        if variant.streaming:
+            _prefetch(words, tile.panel_rows)
+        rows = words.load_all(tile.vectors, tile.lanes)
         for member, line in enumerate(sums):
             query = (queries.words + step * tile.height + member).load().splat(tile.lanes)
             for total, row in zip(line, rows, strict=True):
@@ -186,6 +200,8 @@ def screen_panels(
         flags.store(code.constant(0, I16, RUN_SLOTS))
         with code.loop(length) as i:
             panel = _panel(tile, words, terms, depth, start.value + i)
+            if variant.streaming:
+                _prefetch(panel.terms, ROW_MARGIN * tile.panel_rows)
             for m, line in enumerate(_scores(code, variant, panel, queries, steps)):
                 slot, residuals = i * tile.height + m, panel.term(tile, ROW_RESIDUAL)
                 (flags + slot).store(_flag(tile, queries.only(m), line, residuals))

@@ -25,8 +25,6 @@ from .rounding import REPORT_FIELDS, STEP, round_point
 from .tiles import Tile
 from .topk import Scratch
 
-CACHE_LINE = 64
-
 
 class Screen(NamedTuple):
     """A tile, compiled for one metric and frame, as kernels see it."""
@@ -87,11 +85,16 @@ def compile_screen(tile: Tile, metric: Metric, frame: Frame) -> Screen:
     )
 
 
+def with_prefetch(screen: Screen, tile: Tile) -> Screen:
+    variant = mk.choose_variant(tile, screen.steps)._replace(streaming=True)
+    return screen._replace(screen_panels=routine(mk.screen_panels, variant).address)
+
+
 def _aligned(shape: tuple[int, ...], dtype: type) -> Array:
     """An empty array of 32-bit values whose vectors do not straddle cache lines."""
     size = 4 * math.prod(shape)
-    raw = np.empty(size + CACHE_LINE, np.uint8)
-    start = -raw.__array_interface__["data"][0] % CACHE_LINE
+    raw = np.empty(size + mk.CACHE_LINE, np.uint8)
+    start = -raw.__array_interface__["data"][0] % mk.CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
