@@ -1,4 +1,8 @@
-"""Large jobs: data beyond the memory limit, very many queries, and Dask."""
+"""Large jobs: data beyond the memory limit, very many queries, Ctrl-C and Dask."""
+
+import signal
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -67,6 +71,25 @@ def test_ten_million_queries_against_one_million(benchmark, path):
     figures = record(benchmark, measurement)
     assert figures["10M seconds"] <= 11 * figures["1M seconds"]
     assert figures["10M scratch megabytes"] <= figures["1M scratch megabytes"] + 4  # RSS is coarse
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "minkowski"])
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+def test_ctrl_c_returns_within_half_a_second(benchmark, backend, metric):
+    rows = load("single")[0]
+    model = KNN(metric=metric, p=1.5, backend=backend).fit(rows)
+    KNN(metric=metric, p=1.5, backend=backend).fit(rows[:5000]).kneighbors(rows[:99])
+
+    def delay(after):
+        main = threading.main_thread().ident
+        threading.Timer(after, signal.pthread_kill, (main, signal.SIGINT)).start()
+        start = time.perf_counter()
+        with pytest.raises(KeyboardInterrupt):
+            model.kneighbors(rows)
+        return time.perf_counter() - start - after
+
+    figures = record(benchmark, lambda: {"longest": max(map(delay, np.linspace(0.01, 1.5, 6)))})
+    assert figures["longest"] <= 0.5
 
 
 def test_two_dask_workers_against_one(benchmark):

@@ -49,6 +49,18 @@ def test_ten_times_the_work(benchmark, more):
     assert ratio(benchmark, large, searching(rows[:100_000], queries[:2000])) <= 11
 
 
+def test_ten_times_the_rows_take_no_more_scratch_memory(benchmark):
+    def megabytes(count):
+        setup = (
+            "from bench.workloads import load; rows = load('single')[0]; "
+            f"model = KNN(backend='numba').fit(rows[:{count}]); model.kneighbors(rows[:99])"
+        )
+        return in_subprocess(setup, "model.kneighbors(rows[-4000:])")["megabytes"]
+
+    figures = record(benchmark, lambda: {"100k": megabytes(100_000), "1M": megabytes(1_000_000)})
+    assert figures["1M"] <= figures["100k"] + 4  # RSS is coarse
+
+
 @pytest.mark.parametrize("name", hard_inputs.MAKERS)
 def test_hard_inputs_beat_a_direct_scan(benchmark, name):
     rows, queries = hard_inputs.make(name, 100_000, 200)

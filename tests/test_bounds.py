@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 
-from knn_accel.backends.numba import bounds, methods, microkernel, packing, reading, scan, topk
+from knn_accel.backends.numba import (
+    bounds,
+    methods,
+    microkernel,
+    packing,
+    reading,
+    scan,
+    shortlist,
+    topk,
+)
 from knn_accel.backends.tiled import screen as tiled
 from knn_accel.backends.tiled.distance import as_points
 from knn_accel.frame import choose_frame
@@ -66,6 +75,31 @@ def test_a_tile_encloses_every_distance_and_passes_a_pair_at_its_bound(case, tab
     for lower, true, upper, passes in tile_bounds(*TILES[case], tables[0], tables[1][-7:]):
         assert passes
         assert lower <= true <= upper
+
+
+@pytest.mark.parametrize("features", [1029, 4001])
+@pytest.mark.parametrize("case", [case for case, (_, tile) in TILES.items() if tile.manhattan])
+def test_wide_rows_that_round_to_codes_without_loss_are_enclosed(case, features):
+    """With no residual to hide behind, float32's error shows, and so would an int16 overflow."""
+    step = 255 / 256
+    half = np.random.default_rng(0).integers(-127, 128, (6, features)) * step
+    half[:, 0] = 127 * step
+    rows = np.vstack([half, -half, np.zeros(features)])
+    queries = np.vstack([half[:3], half[:3] - step * np.eye(3, features, 1)])
+    lower, true, upper, passes = np.array(list(tile_bounds(*TILES[case], rows, queries))).T
+    assert passes.tolist() == [True] * 78
+    assert (lower <= true).all()
+    assert (true <= upper).all()
+
+
+@pytest.mark.parametrize("case", TILES)
+def test_a_tile_fits_the_kernels_fixed_sizes(case):
+    tile = TILES[case][1]
+    assert microkernel.RUN_PANELS * tile.height <= microkernel.RUN_SLOTS
+    assert tile.lanes <= 16  # a flag is an int16
+    assert microkernel.BUCKETS % tile.panel_rows == 0
+    assert tile.height * microkernel.BUCKETS <= shortlist.capacity(1)  # minima borrow `estimates`
+    assert 4 * microkernel.SHORT_STEPS * tile.code_limit**2 < 2**22  # see MAGIC
 
 
 @pytest.mark.parametrize("case", TILES)

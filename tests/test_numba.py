@@ -165,6 +165,15 @@ def test_an_early_guess_that_is_too_tight_is_noticed(monkeypatch):
     assert shortlist.NO_GUESS in guesses
 
 
+def test_an_early_guess_is_made_once_and_verified_when_rows_come_in_slabs(monkeypatch):
+    rows, queries = normal(12_000, 40), 3 + normal(20, 40, seed=1) / 100
+    rows[0], rows[1] = 50, 1.5  # the first misleads the guess, which then drops the second
+    monkeypatch.setattr(load_backend("numba"), "cpu", CPUS["avx-vnni"])
+    monkeypatch.setattr(search, "_may_keep_packed", lambda tile, rows: False)
+    actual = KNN(1, metric="manhattan", backend="numba", n_jobs=1).fit(rows).kneighbors(queries)
+    assert_same(actual, oracle.kneighbors(rows, queries, 1, "manhattan"))
+
+
 def test_more_than_two_billion_pairs():
     rows = normal(50_000, 12)
     distances, indices = KNN(3, backend="numba").fit(rows).kneighbors(rows)

@@ -99,7 +99,7 @@ def cutoff(values: Array, count: int, wanted: int, ceiling: Any) -> float:
     high: Any = -np.inf
     for c in range(count):
         low = values[c] if values[c] < low else low
-        high = values[c] if values[c] > high else high
+        high = values[c] if high < values[c] < np.inf else high
     middle = np.float32(min(high, ceiling))
     for _ in range(BISECTIONS):
         within = _count_within(values, count, middle)
