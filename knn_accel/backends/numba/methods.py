@@ -214,7 +214,5 @@ def suits_tree(rows: Table, metric: Metric) -> bool:
     """Whether a tree is likely to visit so few rows that it beats the metric's fastest scan."""
     if metric.primitive is Primitive.PRODUCTS or metric.unit_rows:
         return False
-    depth = math.log2(rows.rows)
-    return rows.features <= (
-        depth / 2 - 2 if metric.primitive is Primitive.SQUARES else depth / 2 - 1
-    )
+    quick_scan = metric.primitive in (Primitive.SQUARES, Primitive.ABSOLUTES)
+    return rows.features <= math.log2(rows.rows) / 2 - (2 if quick_scan else 1)
