@@ -30,8 +30,9 @@ def best_in_turn(*calls, rounds=5):
 
 def timed(benchmark, call, once=False):
     """Warm up, then run `call` under pytest-benchmark. Return its result and best time."""
-    first = math.inf if once else best_seconds(call, 1)
-    rounds = 1 if first > SLOW_SECONDS else max(ROUNDS, min(20, int(STEADY_SECONDS / first)))
+    # The first call may compile, so it alone cannot say how many rounds there is time for.
+    warm = math.inf if once else best_seconds(call, 2)
+    rounds = 1 if warm > SLOW_SECONDS else max(ROUNDS, min(20, int(STEADY_SECONDS / warm)))
     result = benchmark.pedantic(call, rounds=rounds)
     return result, benchmark.stats.stats.min
 

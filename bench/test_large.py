@@ -1,8 +1,10 @@
 """Large jobs: data beyond the memory limit, very many queries, Ctrl-C and Dask."""
 
+import os
 import signal
 import threading
 import time
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -101,6 +103,7 @@ def test_two_dask_workers_against_one(benchmark):
     def seconds(workers):
         options = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
         with (
+            mock.patch.dict(os.environ),  # a cluster leaves OMP_NUM_THREADS=1 behind
             distributed.LocalCluster(n_workers=workers, **options) as cluster,
             distributed.Client(cluster),
         ):

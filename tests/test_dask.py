@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 import time
+from unittest import mock
 
 import dask
 import dask.array as da
@@ -25,7 +26,11 @@ QUERY_CHUNKS = ((0, 1, 49, 0, 20), (24,))
 
 def cluster_client():
     options = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
-    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+    with (
+        mock.patch.dict(os.environ),  # a cluster leaves OMP_NUM_THREADS=1 behind
+        LocalCluster(n_workers=2, **options) as cluster,
+        Client(cluster) as client,
+    ):
         yield client
 
 
