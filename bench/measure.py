@@ -1,10 +1,13 @@
-"""Timing and memory helpers."""
+"""Measuring time, memory and wrong answers."""
 
 import json
 import math
 import time
 import timeit
 
+import numpy as np
+
+from tests import oracle
 from tests.helpers import run_python
 
 ROUNDS = 3
@@ -43,6 +46,13 @@ def record(benchmark, measurement):
     benchmark.extra_info.update(figures)
     print("\n", benchmark.name, {name: round(value, 4) for name, value in figures.items()})
     return figures
+
+
+def count_wrong(rows, queries, indices, true_distances, metric="euclidean"):
+    """Queries with a neighbour farther than the true k-th. Order and ties do not count."""
+    pairs = zip(queries, indices, strict=True)
+    ranks = np.array([oracle.ranks(query, rows[found], metric).max() for query, found in pairs])
+    return int((oracle.root(ranks, metric, 2) > true_distances[:, -1]).sum())
 
 
 def in_subprocess(setup, statement):

@@ -9,7 +9,7 @@ from knn_accel.backends.numba import methods, tiles
 from knn_accel.metrics import resolve_metric
 from tests import oracle
 
-from .measure import best_seconds, record, timed
+from .measure import best_seconds, count_wrong, record, timed
 from .peak import peak_terms_per_second
 from .tools import OURS, PEERS, THREADS
 from .workloads import WORKLOADS, load
@@ -35,17 +35,6 @@ def truth(name):
     return sample, *oracle.kneighbors_of_many(rows, queries[sample], w.k, w.metric)
 
 
-def count_wrong(name, indices):
-    """Queries with a neighbour farther than the true k-th. Order and ties do not count."""
-    (rows, queries), metric, (sample, distances, _) = (
-        load(name),
-        WORKLOADS[name].metric,
-        truth(name),
-    )
-    ranks = [oracle.ranks(queries[i], rows[indices[i]], metric).max() for i in sample]
-    return int((oracle.root(np.array(ranks), metric, 2) > distances[:, -1]).sum())
-
-
 @pytest.mark.parametrize("tool", [*OURS, *PEERS])
 def test_search(benchmark, name, results, tool):
     (rows, queries), workload = load(name), WORKLOADS[name]
@@ -53,11 +42,14 @@ def test_search(benchmark, name, results, tool):
     search = fit()
     benchmark.group = name
     (distances, indices), seconds = timed(benchmark, lambda: search(queries), tool == "textbook")
-    figures = {"query": seconds, "fit": best_seconds(fit), "wrong": count_wrong(name, indices)}
+    figures = {"query": seconds, "fit": best_seconds(fit)}
+    sample, *expected = truth(name)
+    figures["wrong"] = count_wrong(
+        rows, queries[sample], indices[sample], expected[0], workload.metric
+    )
     benchmark.extra_info.update(figures, workload=name, tool=tool)
     results[tool] = figures
     if tool in OURS:
-        sample, *expected = truth(name)
         np.testing.assert_array_equal(indices[sample], expected[1])
         np.testing.assert_array_equal(distances[sample], expected[0])
 

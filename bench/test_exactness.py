@@ -5,7 +5,7 @@ import pytest
 
 from tests import hard_inputs, oracle
 
-from .measure import record
+from .measure import count_wrong, record
 from .tools import OURS, PEERS
 from .workloads import Workload
 
@@ -20,12 +20,11 @@ TOOLS = {**OURS, **{name: PEERS[name] for name in ("scikit-learn", "intelex", "f
 def test_wrong_neighbours(benchmark, name):
     rows, queries = hard_inputs.make(name, ROWS, QUERIES)
     workload = Workload(*rows.shape, QUERIES, target=1)
-    farthest = oracle.kneighbors(rows, queries, workload.k)[0][:, -1]
+    distances, _ = oracle.kneighbors(rows, queries, workload.k)
 
     def wrong(fit):
         indices = fit(rows, workload)(np.tile(queries, (REPEATS, 1)))[1][:QUERIES]
-        ranks = oracle.ranks(queries[:, None], rows[indices], "euclidean").max(axis=1)
-        return int((np.sqrt(ranks) > farthest).sum())
+        return count_wrong(rows, queries, indices, distances)
 
     figures = record(benchmark, lambda: {tool: wrong(fit) for tool, fit in TOOLS.items()})
     assert [figures[tool] for tool in OURS] == [0, 0]

@@ -1,15 +1,14 @@
 """Large jobs: data beyond the memory limit, very many queries, Ctrl-C and Dask."""
 
-import os
 import signal
 import threading
 import time
-from unittest import mock
 
 import numpy as np
 import pytest
 
 from knn_accel import KNN
+from tests.helpers import local_client
 
 from .measure import best_in_turn, in_subprocess, record
 from .workloads import load, normal
@@ -95,18 +94,14 @@ def test_ctrl_c_returns_within_half_a_second(benchmark, backend, metric):
 
 
 def test_two_dask_workers_against_one(benchmark):
-    distributed, da = pytest.importorskip("distributed"), pytest.importorskip("dask.array")
+    pytest.importorskip("distributed")
+    da = pytest.importorskip("dask.array")
     rows = load("dense")[0]
     model = KNN(backend="numba").fit(rows, np.arange(len(rows)) % 10)
     queries = da.random.default_rng(1).standard_normal((48_000, 128), chunks=(3000, -1))
 
     def seconds(workers):
-        options = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
-        with (
-            mock.patch.dict(os.environ),  # a cluster leaves OMP_NUM_THREADS=1 behind
-            distributed.LocalCluster(n_workers=workers, **options) as cluster,
-            distributed.Client(cluster),
-        ):
+        with local_client(workers):
             return best_in_turn(model.predict(queries).compute, rounds=4)[0]
 
     figures = record(benchmark, lambda: {"one": seconds(1), "two": seconds(2)})

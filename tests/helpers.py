@@ -1,8 +1,10 @@
+import contextlib
 import os
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from hypothesis import strategies as st
@@ -34,6 +36,20 @@ def run_python(source, *arguments, cwd=ROOT, **environment):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+@contextlib.contextmanager
+def local_client(workers):
+    """A client of a Dask cluster of one-thread worker processes on loopback."""
+    from distributed import Client, LocalCluster
+
+    options = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
+    with (
+        mock.patch.dict(os.environ),  # a cluster leaves OMP_NUM_THREADS=1 behind
+        LocalCluster(n_workers=workers, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
 
 
 @st.composite

@@ -5,18 +5,17 @@ import os
 import pickle
 import signal
 import time
-from unittest import mock
 
 import dask
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster, as_completed, futures_of, get_worker
+from distributed import as_completed, futures_of, get_worker
 
 from knn_accel import KNN
 
 from . import hard_inputs, oracle
-from .helpers import assert_same, normal
+from .helpers import assert_same, local_client, normal
 
 ROWS, QUERIES = hard_inputs.make("binary", 900, 70)  # full of ties, across shards too
 LABELS = np.array(["a", "b", "c"])[np.arange(900) % 3]
@@ -25,12 +24,7 @@ QUERY_CHUNKS = ((0, 1, 49, 0, 20), (24,))
 
 
 def cluster_client():
-    options = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
-    with (
-        mock.patch.dict(os.environ),  # a cluster leaves OMP_NUM_THREADS=1 behind
-        LocalCluster(n_workers=2, **options) as cluster,
-        Client(cluster) as client,
-    ):
+    with local_client(2) as client:
         yield client
 
 
