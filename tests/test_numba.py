@@ -239,3 +239,14 @@ def test_an_install_with_no_writable_cache_folder_works(tmp_path):
     nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
     assert int(run_python(COUNT_COMPILATIONS, cwd=tmp_path, **nowhere)) > 0
     assert not list(tmp_path.rglob("*.nbi"))
+
+
+def test_an_edit_anywhere_in_the_package_changes_the_cache_key(tmp_path):
+    package = tmp_path / "knn_accel"
+    shutil.copytree(ROOT / "knn_accel", package, ignore=shutil.ignore_patterns("__pycache__"))
+    script = "from knn_accel.backends.numba.vote import _add_votes as f; print(f.__qualname__)"
+    keys = [run_python(script, cwd=tmp_path)]
+    for edited in (package / "metrics.py", max(package.rglob("*.py"), key=lambda p: len(p.parts))):
+        edited.write_bytes(edited.read_bytes() + b"# edited\n")
+        keys.append(run_python(script, cwd=tmp_path))
+    assert len(set(keys)) == 3

@@ -186,3 +186,15 @@ def test_models_stored_in_format_1_still_open(load):
     assert_same(model.kneighbors(query), (np.array([[2.0, 3, 5]]), np.array([[1, 0, 2]])))
     assert model.predict(query).tolist() == ["a"]
     assert model.feature_names_in_.tolist() == ["x", "y"]
+
+
+def test_a_sweep_result_pickled_in_format_1_still_opens():
+    """Leave-one-out on rows 0, 1, 2, 8, 9 with labels a, a, a, b, b."""
+    result = pickle.loads((FIXTURES / "format-1-sweep.pickle").read_bytes())
+    assert result.scores == {
+        (1, "uniform"): 1.0,
+        (1, "distance"): 1.0,
+        (3, "uniform"): 0.6,
+        (3, "distance"): 1.0,
+    }
+    assert "Best: 1.0000 at k=1" in repr(result)

@@ -3,8 +3,9 @@
 import functools
 import hashlib
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from importlib import resources
+from importlib.resources.abc import Traversable
 from typing import Any
 
 import numba
@@ -21,15 +22,22 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
 _ROUTINE = types.int64(types.CPointer(types.int64))
 
 
+def _sources(folder: Traversable) -> Iterator[bytes]:
+    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
+        if entry.name.endswith(".py"):
+            yield entry.read_bytes()
+        elif entry.is_dir() and entry.name != "__pycache__":
+            yield from _sources(entry)
+
+
 def _digest() -> str:
     """Numba's cache key covers one function, not the intrinsics and constants that it uses.
 
-    The target is included so that unlike machines with one cache folder never write the same file.
+    So this covers the whole package, wherever they may move. The target is included so that unlike
+    machines with one cache folder never write the same file.
     """
     target = repr(cpu_target.target_context.codegen().magic_tuple()).encode()
-    top = resources.files(__name__.partition(".")[0])
-    files = [top / "metrics.py", top / "frame.py", *(top / "backends" / "numba").iterdir()]
-    sources = sorted(file.read_bytes() for file in files if file.name.endswith(".py"))
+    sources = _sources(resources.files(__name__.partition(".")[0]))
     return hashlib.sha256(b"".join([target, *sources])).hexdigest()[:12]
 
 
