@@ -11,7 +11,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from knn_accel.dispatch import load_backend
+from knn_accel.engine.dispatch import load_backend
 
 from .tools import OURS, PEERS, THREADS
 from .workloads import WORKLOADS

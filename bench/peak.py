@@ -6,8 +6,9 @@ import functools
 import numpy as np
 from llvmlite import ir
 
-from knn_accel.backends.numba import compiling, threads
-from knn_accel.backends.numba.simd import F32, I32, Variable
+from knn_accel.backends.numba import threads
+from knn_accel.backends.numba.jit import compiling
+from knn_accel.backends.numba.jit.simd import F32, I32, Variable
 
 from .measure import best_seconds
 

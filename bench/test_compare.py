@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 
-from knn_accel.backends.numba import methods, tiles
+from knn_accel.backends.numba.screen import screened, tiles
 from knn_accel.metrics import resolve_metric
 from tests import oracle
 
@@ -59,7 +59,7 @@ def test_targets(benchmark, name, results):
     if "numba" not in results or not peers:
         pytest.skip("needs the numba backend and a peer in the same run")
     w, ours, cpu = WORKLOADS[name], results["numba"], tiles.target_cpu()
-    tile = methods.screen_tiles(cpu, resolve_metric(w.metric, 2))[0]
+    tile = screened.screen_tiles(cpu, resolve_metric(w.metric, 2))[0]
     benchmark.group = "targets"
     benchmark.extra_info["workload"] = name
     figures = record(

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from sklearn.neighbors import NearestNeighbors
 
 from knn_accel import KNN
-from knn_accel.resources import thread_count
+from knn_accel.inputs.parameters import thread_count
 
 THREADS = thread_count(None)
 TREE_FEATURES = 16

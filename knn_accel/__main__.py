@@ -12,7 +12,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from . import KNN, __version__, available_backends
 from .backends.protocol import BackendUnavailableError
-from .dispatch import BACKENDS, load_backend
+from .engine.dispatch import BACKENDS, load_backend
 
 ROWS, FEATURES, QUERIES, K = 50_000, 128, 2_000, 10
 

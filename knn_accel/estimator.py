@@ -2,45 +2,41 @@
 
 import importlib.util
 import sys
-from numbers import Integral
 from typing import Any
 
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .arrays import Array, as_table
-from .foreign import to_host
-from .index import Index, Settings
+from .answers.questions import Listing
+from .arrays import Array
+from .backends.neighbours import Request
+from .engine.batch import Question
+from .engine.index import Index, Settings
+from .engine.local import LocalIndex
+from .inputs.foreign import to_host
+from .inputs.parameters import parse_memory_limit, thread_count
+from .inputs.tables import as_table
 from .metrics import Metric, resolve_metric
-from .queries import Neighbours, Question, ask
-from .resources import parse_memory_limit, thread_count
 
 PICKLE_FORMAT = 1
 
 
-def check_count(value: Any, name: str) -> int:
-    """A number of neighbours."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
-        raise ValueError(f"{name} must be a positive integer, got {value!r}.")
-    return int(value)
-
-
-def is_lazy(X: Any) -> bool:
-    """Whether X is a Dask collection. Dask is not imported to find out."""
-    return "dask" in sys.modules and bool(sys.modules["dask"].is_dask_collection(X))
+def is_lazy(X: object) -> bool:
+    """Whether X is a Dask collection, for which `distributed` can then be imported."""
+    if "dask" not in sys.modules or not sys.modules["dask"].is_dask_collection(X):
+        return False
+    if not importlib.util.find_spec("distributed"):
+        raise ImportError("Dask input needs `distributed`. Run `pip install 'dask[distributed]'`.")
+    return True
 
 
 def read_table(X: Any, *, allow_empty: bool) -> Array:
     """`as_table`, except that a Dask array stays lazy."""
     if is_lazy(X):
-        return _graphs().as_lazy_table(X, allow_empty=allow_empty)
+        from .distributed.indexes import as_lazy_table
+
+        return as_lazy_table(X, allow_empty=allow_empty)
     return as_table(X, allow_empty=allow_empty)
-
-
-def _graphs() -> Any:
-    if not importlib.util.find_spec("distributed"):
-        raise ImportError("Dask input needs `distributed`. Run `pip install 'dask[distributed]'`.")
-    return importlib.import_module(".distributed.graphs", __package__)
 
 
 class SearchEstimator(BaseEstimator):
@@ -53,23 +49,14 @@ class SearchEstimator(BaseEstimator):
     memory_limit: int | str | None
     progress: bool
 
-    _index: Any
-    """An `Index`, or a `ShardedIndex` after a fit on a Dask array."""
+    _index: Index
     _fitted_metric: tuple[str, float]
 
     @property
     def backend_(self) -> str:
         """The name of the backend that queries run on."""
         check_is_fitted(self)
-        if self._is_sharded():
-            return str(self._index.backend_name(self._settings()))
-        return str(self._index.backend(self._settings()).name)
-
-    def _is_sharded(self) -> bool:
-        return not isinstance(self._index, Index)
-
-    def _job(self, k: int) -> Any:
-        return _graphs().Job(k, self._metric(), self._settings(), self.n_jobs)
+        return self._index.backend_name(self._settings())
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_index")
@@ -83,19 +70,23 @@ class SearchEstimator(BaseEstimator):
 
     def _settings(self) -> Settings:
         memory_limit = parse_memory_limit(self.memory_limit)
-        return Settings(self.backend, thread_count(self.n_jobs), memory_limit, bool(self.progress))
+        thread_count(self.n_jobs)  # refuses a bad one
+        return Settings(self.backend, self.n_jobs, memory_limit, bool(self.progress))
 
     def _fit_index(self, X: Any, rows: Array, k: int, held: int = 0) -> None:
         """Index `rows`, the table of X. If this raises, the estimator is as it was."""
+        index: Index
         if is_lazy(rows):
-            index = _graphs().ShardedIndex(rows, self._job(k))
+            from .distributed.indexes import ShardedIndex
+
+            index = ShardedIndex(rows, self._metric(), k, self._settings())
         else:
-            index = Index(rows, self._metric(), held)
+            index = LocalIndex(rows, self._metric(), held)
             index.prepare(self._settings(), min(k, len(rows)))
         self._check_columns(X, rows, reset=True)
         self._adopt(index)
 
-    def _adopt(self, index: Any) -> None:
+    def _adopt(self, index: Index) -> None:
         name, p = self._metric_parameters()
         self._index, self._fitted_metric = index, (name, float(p))
 
@@ -120,30 +111,37 @@ class SearchEstimator(BaseEstimator):
         self._check_columns(X, table, reset=False)
         return table
 
-    def _ask(self, X: Any, k: int, question: Question) -> tuple[Any, ...]:
+    def _route(self, X: Any) -> tuple[Index, Array | None]:
+        """The index that searches for X, and X as it takes it."""
         queries = self._queries(X)
-        if self._is_sharded():
-            return tuple(self._index.ask(queries, self._job(k), question))
-        if is_lazy(queries):
-            return tuple(_graphs().ask_lazily(self._index, queries, self._job(k), question))
-        return ask(self._index, queries, k, self._settings(), question, like=X)
+        if isinstance(self._index, LocalIndex) and is_lazy(queries):
+            from .distributed.indexes import ReplicatedIndex
+
+            return ReplicatedIndex(self._index), queries
+        return self._index, queries
+
+    def _ask(self, X: Any, k: int, question: Question) -> tuple[Any, ...]:
+        index, queries = self._route(X)
+        request = Request(index.rows, k, own_start=0) if queries is None else Request(queries, k)
+        return index.ask(request, question, self._settings(), like=X)
 
     def _kneighbors(self, X: Any, k: int, return_distance: bool) -> Any:
-        results = self._ask(X, k, Neighbours(with_distances=bool(return_distance)))
+        results = self._ask(X, k, Listing(with_distances=bool(return_distance)))
         return results if return_distance else results[0]
 
-    def _refuse_if_sharded(self, action: str) -> None:
-        if self._is_sharded():
+    def _local_index(self, action: str) -> LocalIndex:
+        if not isinstance(self._index, LocalIndex):
             raise TypeError(
                 f"{action} is not possible for a model fitted on a Dask array, whose rows stay "
                 "on the workers. Store the array, and fit again."
             )
+        return self._index
 
     def __getstate__(self) -> dict[str, Any]:
         """Built-in types and host arrays only, so no internal class is part of the format."""
         state = {**self.__dict__, "_format": PICKLE_FORMAT}
-        if index := state.pop("_index", None):
-            self._refuse_if_sharded("Pickling")
+        if state.pop("_index", None):
+            index = self._local_index("Pickling")
             rows = to_host(index.rows)
             state["_rows"] = {"rows": rows, "held": index.held, "magnitude": index.magnitude}
         return state
@@ -156,5 +154,5 @@ class SearchEstimator(BaseEstimator):
                 f"reads up to format {PICKLE_FORMAT}: upgrade it."
             )
         if stored := state.pop("_rows", None):
-            state["_index"] = Index(metric=resolve_metric(*state["_fitted_metric"]), **stored)
+            state["_index"] = LocalIndex(metric=resolve_metric(*state["_fitted_metric"]), **stored)
         self.__dict__.update(state)

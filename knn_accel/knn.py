@@ -11,16 +11,17 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from .answers.questions import Vote
+from .answers.sweep import Marks, resolve_grid, run_sweep
+from .answers.weights import Weighting, resolve_weighting
 from .arrays import Array
-from .estimator import SearchEstimator, check_count, read_table
-from .foreign import to_host
-from .index import Index
-from .labels import Labels, encode_labels, true_codes
-from .queries import Vote
+from .engine.local import LocalIndex
+from .estimator import SearchEstimator, read_table
+from .inputs.foreign import to_host
+from .inputs.labels import Labels, encode_labels, true_codes
+from .inputs.parameters import check_count
 from .storage import StoredModel, read_model, write_model
-from .sweep import Hits, resolve_grid, run_sweep
 from .sweep_result import SweepResult
-from .weights import Weighting, resolve_weighting
 
 
 class KNN(ClassifierMixin, SearchEstimator):
@@ -207,7 +208,7 @@ class KNN(ClassifierMixin, SearchEstimator):
         ks = range(1, check_count(self.k, "k") + 1) if ks is None else ks
         weights = self.weights if weights is None else weights
         grid = resolve_grid(ks, weights, top, self.temperature, self._metric())
-        return run_sweep(functools.partial(self._ask, X), Hits(labels, truth, grid))
+        return run_sweep(functools.partial(self._ask, X), Marks(labels, truth, grid))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model, training rows included, to one file for `KNN.load`.
@@ -215,7 +216,7 @@ class KNN(ClassifierMixin, SearchEstimator):
         If the save fails or is killed, a file already at `path` stays as it was.
         """
         self._queries(None)
-        self._refuse_if_sharded("save")
+        index = self._local_index("save")
         if callable(self.weights):
             name = getattr(self.weights, "__name__", repr(self.weights))
             raise TypeError(
@@ -225,8 +226,8 @@ class KNN(ClassifierMixin, SearchEstimator):
         names = getattr(self, "feature_names_in_", None)
         stored = StoredModel(
             {name: getattr(self, name) for name in KNN._get_param_names()},
-            to_host(self._index.rows),
-            self._index.magnitude,
+            to_host(index.rows),
+            index.magnitude,
             self._labels() if hasattr(self, "classes_") else None,
             None if names is None else names.tolist(),
         )
@@ -244,7 +245,9 @@ class KNN(ClassifierMixin, SearchEstimator):
         """
         parameters, rows, magnitude, labels, names = read_model(path, mmap)
         model = cls(**parameters)
-        model._adopt(Index(rows, model._metric(), labels.codes.nbytes if labels else 0, magnitude))
+        model._adopt(
+            LocalIndex(rows, model._metric(), labels.codes.nbytes if labels else 0, magnitude)
+        )
         model.n_features_in_ = rows.shape[1]
         if names is not None:
             model.feature_names_in_ = np.array(names, object)

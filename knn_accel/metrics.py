@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from .arrays import Array, Namespace
+
 PARTIAL_SUMS = 8
 
 # A row whose squared norm is outside [1/SAFE_SQUARED_NORM, SAFE_SQUARED_NORM] is multiplied or
@@ -30,6 +32,19 @@ class Primitive(enum.IntEnum):
     MAXIMUM = 2  # max |q−x|
     PRODUCTS = 3  # 0 − Σ q·x
     POWERS = 4  # Σ |q−x|^p
+
+    @property
+    def of_gaps(self) -> bool:
+        """Whether the rank depends on the gaps |q−x| alone, and never falls as one grows.
+
+        Such a rank is not negative, ignores a shift of both rows, and is bounded by a box.
+        """
+        return self in (self.SQUARES, self.ABSOLUTES, self.MAXIMUM, self.POWERS)
+
+    @property
+    def has_product_form(self) -> bool:
+        """Whether the rank follows from dot products, so that a matrix product can screen it."""
+        return self in (self.SQUARES, self.PRODUCTS)
 
 
 @dataclass(frozen=True)
@@ -49,7 +64,7 @@ class Metric:
         """`p` if powers are taken by square-and-multiply from its top bit down, or 0 for `pow`."""
         return int(self.p) if self.p.is_integer() and self.p < 2**53 else 0
 
-    def distances(self, xp: Any, ranks: Any) -> Any:
+    def distances(self, xp: Namespace, ranks: Array) -> Array:
         """Turn ranks into distances in the array namespace `xp`."""
         if self.p == 1:
             return ranks

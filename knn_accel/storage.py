@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from .arrays import Array
-from .labels import Labels
+from .inputs.labels import Labels
 
 FORMAT_NAME, FORMAT_VERSION = "knn_accel.KNN", 1
 MANIFEST = "model.json"

@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from knn_accel import KNN
 
-from .cuda.fixtures import PATHS, cuda, cuda_tiled, emulated, real_cupy, torch  # noqa: F401
+from .backends.cuda.fixtures import PATHS, cuda, cuda_portable, emulated, real_cupy, torch  # noqa: F401
 
 CPU_BACKENDS = ["numpy", "numba"]
 # The modules whose `backend` and `knn` also run on both paths of the cuda backend.
@@ -58,6 +58,6 @@ def knn(backend):
 @pytest.fixture
 def always_screen(monkeypatch):
     """Tiny searches normally skip the screens. Send them through."""
-    monkeypatch.setattr("knn_accel.backends.tiled.search.DIRECT_TERMS", 0)
-    monkeypatch.setattr("knn_accel.backends.numba.search.DIRECT_TERMS", 0)
-    monkeypatch.setattr("knn_accel.backends.numba.search.DIRECT_QUERIES", 0)
+    monkeypatch.setattr("knn_accel.backends.portable.search.DIRECT_TERMS", 0)
+    monkeypatch.setattr("knn_accel.backends.numba.screen.screened.DIRECT_TERMS", 0)
+    monkeypatch.setattr("knn_accel.backends.numba.screen.screened.DIRECT_QUERIES", 0)

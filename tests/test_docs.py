@@ -7,6 +7,8 @@ import pytest
 
 import knn_accel
 from knn_accel import __main__ as self_check
+from knn_accel.engine import dispatch
+from knn_accel.neighbors import supervised, unsupervised
 
 from .helpers import ROOT, run_python
 
@@ -16,7 +18,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 def scripts(page):
     """A page's blocks make one script, but a block with a main guard is a script of its own.
 
-    Blocks that need a GPU are left to tests/cuda.
+    Blocks that need a GPU are left to tests/backends/cuda.
     """
     blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
     blocks = [block for block in blocks if not re.search(r'backend="cuda|import cupy', block)]
@@ -42,10 +44,18 @@ def test_links_lead_somewhere(page):
         assert anchor in ["", *anchors]
 
 
-@pytest.mark.parametrize("module", [knn_accel.knn, knn_accel.dispatch], ids=lambda m: m.__name__)
+@pytest.mark.parametrize(
+    "module", [knn_accel.knn, dispatch, supervised, unsupervised], ids=lambda m: m.__name__
+)
 def test_docstring_examples(module):
-    failed, attempted = doctest.testmod(module)
-    assert (failed, attempted > 0) == (0, True)
+    """The drop-ins name their package as their module, so `testmod` would pass them by."""
+    runner, finder = doctest.DocTestRunner(), doctest.DocTestFinder()
+    for name, value in vars(module).items():
+        if getattr(value, "__module__", "").startswith("knn_accel"):
+            for test in finder.find(value, name, module=False, globs={name: value}):
+                if test.name.count(".") <= 1:
+                    runner.run(test)
+    assert (runner.failures, runner.tries > 0) == (0, True)
 
 
 def test_the_self_check_reports_each_backend(monkeypatch, capsys):

@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from knn_accel import KNN, available_backends
-from knn_accel.resources import thread_count
+from knn_accel.inputs.parameters import thread_count
 
 from .helpers import assert_same, normal, run_python
 

@@ -11,8 +11,10 @@ from . import report
 from .report import Step
 from .workloads import WORKLOADS
 
-CONTRACT = [f"tests/test_{name}.py" for name in ("search", "voting", "inputs", "estimator")]
-ON_DEVICE = [f"tests/cuda/test_{name}.py" for name in ("fused", "bounds", "arrays", "memory")]
+CONTRACT = ["tests/contract", "tests/inputs/test_inputs.py", "tests/test_estimator.py"]
+ON_DEVICE = [
+    f"tests/backends/cuda/test_{name}.py" for name in ("fused", "bounds", "arrays", "memory")
+]
 METHOD = (
     "Times are the best of up to three synchronised runs after a warm-up, on standard normal "
     "float32 data that is already on the card. In host-to-host, queries and results are NumPy "
@@ -37,7 +39,9 @@ def plan(output, emulate):
         command = [program, "--tool", tool, "--error-exitcode", "1", *own("kernels")]
         return Step(tool, command, 40, missing="It needs a GPU." if emulate else missing)
 
-    tests = suite(*CONTRACT, *ON_DEVICE, "tests/cuda/test_setup.py::test_the_self_test_passes")
+    tests = suite(
+        *CONTRACT, *ON_DEVICE, "tests/backends/cuda/test_setup.py::test_the_self_test_passes"
+    )
     tests += [] if emulate else ["-k", "cuda"]
     return [
         Step("device", own("device"), 30),

@@ -17,10 +17,10 @@ import numpy as np
 from knn_accel import KNN, __version__
 from knn_accel.backends.cuda.gpu import first_line
 from knn_accel.backends.cuda.programs import WIDE_TILE, Tile
-from knn_accel.dispatch import load_backend
+from knn_accel.engine.dispatch import load_backend
 from knn_accel.errors import BackendUnavailableError
 from tests import oracle
-from tests.cuda import mma_probe, stand_in
+from tests.backends.cuda import mma_probe, stand_in
 
 from .workloads import TOOLS, WORKLOADS, Ours, measure
 
@@ -45,7 +45,7 @@ def device(options):
     yield {"item": "driver's CUDA", "value": backend.xp.cuda.runtime.driverGetVersion()}
     yield {"item": "free memory", "value": f"{backend.free_memory() / 2**30:.1f} GiB"}
     row = {"item": "card", "value": backend.describe()}
-    yield row | ({"failed": "the fused path is not in use"} if backend.tiled_because else {})
+    yield row | ({"failed": "the fused path is not in use"} if backend.portable_because else {})
 
 
 def mma(options):

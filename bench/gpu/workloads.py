@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_accel import KNN
-from knn_accel.dispatch import load_backend
+from knn_accel.engine.dispatch import load_backend
 from tests import oracle
 
 CHECKED_QUERIES = 200
@@ -16,8 +16,8 @@ REPEATS = 3
 LONG_SECONDS = 2
 # PyTorch's score matrix for one chunk of queries.
 SCORE_VALUES = 2**29
-# The tiled path answers only every n-th query of a workload with n times this many pairs.
-TILED_PAIRS = 10**10
+# The portable path answers only every n-th query of a workload with n times this many pairs.
+PORTABLE_PAIRS = 10**10
 
 
 class Workload(NamedTuple):
@@ -79,20 +79,20 @@ class Ours:
         self.backend, self.fused = load_backend("cuda"), fused
         self.place, self.fetch = self.backend.to_device, self.backend.to_host
         self.wait = self.backend.gpu.synchronize
-        self.stride = 1 if fused else max(1, workload.rows * workload.queries // TILED_PAIRS)
+        self.stride = 1 if fused else max(1, workload.rows * workload.queries // PORTABLE_PAIRS)
         self.model = KNN(workload.k, metric=workload.metric, backend="cuda")
 
     def fit(self, rows):
         if self.fused:
             self.model.fit(rows)
-            if self.backend.tiled_because:
-                raise RuntimeError(self.backend.tiled_because)
+            if self.backend.portable_because:
+                raise RuntimeError(self.backend.portable_because)
             return
-        before, self.backend.tiled_because = self.backend.tiled_because, "measuring it"
+        before, self.backend.portable_because = self.backend.portable_because, "measuring it"
         try:
             self.model.fit(rows)
         finally:
-            self.backend.tiled_because = before
+            self.backend.portable_because = before
 
     def search(self, queries):
         return self.model.kneighbors(queries)[1]
@@ -148,7 +148,7 @@ TOOLS = {
     "PyTorch fp32": functools.partial(Torch, dtype="float32"),
     "PyTorch fp16": functools.partial(Torch, dtype="float16"),
     "FlashLib bf16": functools.partial(FlashLib, dtype="bfloat16"),
-    "knn_accel tiled": functools.partial(Ours, fused=False),
+    "knn_accel portable": functools.partial(Ours, fused=False),
 }
 
 

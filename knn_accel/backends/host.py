@@ -1,18 +1,41 @@
 """What the backends that run on the CPU have in common."""
 
 import contextlib
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
-from ..arrays import Array
-from ..resources import free_host_memory
+from ..arrays import Array, Namespace
+
+# (limit, usage, statistics) of the container, for cgroup versions 2 and 1.
+CGROUP_FILES = (
+    ("memory.max", "memory.current", "memory.stat"),
+    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "memory/memory.stat"),
+)
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+
+
+def free_host_memory() -> int:
+    """Bytes that this process can allocate without swapping or outgrowing its container."""
+    free = int(psutil.virtual_memory().available)
+    for names in CGROUP_FILES:
+        try:
+            limit, usage, statistics = ((CGROUP_ROOT / name).read_text() for name in names)
+            counters = dict(line.split() for line in statistics.splitlines())
+            # Usage includes cached files, which the kernel gives up on demand.
+            cached = sum(int(counters.get(name, 0)) for name in ("active_file", "inactive_file"))
+            free = min(free, int(limit) - int(usage) + cached)
+        except (OSError, ValueError):  # no such controller, or its limit is "max"
+            continue
+    return max(free, 0)
 
 
 class HostBackend:
     """The part of `Backend` that says where arrays live."""
 
-    xp: Any = np
+    xp: Namespace = np
     device: int | None = None
 
     def current(self) -> contextlib.AbstractContextManager[Any]:

@@ -1,4 +1,4 @@
-"""The numpy backend: the tiled search on NumPy. It needs no compiler."""
+"""The numpy backend: the portable search on NumPy. It needs no compiler."""
 
 import contextlib
 import functools
@@ -11,8 +11,9 @@ from threadpoolctl import ThreadpoolController
 from ..arrays import Array
 from ..metrics import Metric
 from .host import HostBackend
+from .neighbours import Neighbours, Request
+from .portable import screen, search, vote
 from .protocol import Searcher
-from .tiled import screen, search, vote
 
 # 2²¹ float32 scores stay in a last-level cache between the product and the comparison.
 DEVICE = search.Device(
@@ -20,7 +21,7 @@ DEVICE = search.Device(
     upload=np.asarray,
     download=np.asarray,
     precisions=(screen.FLOAT32, screen.FLOAT64),
-    tile_pairs=2**21,
+    slab_pairs=2**21,
     chunk_values=2**17,
 )
 
@@ -39,10 +40,10 @@ def _blas_threads(threads: int) -> Iterator[None]:
         yield
 
 
-class _Searcher(search.TiledSearcher):
-    def search(self, queries: Array, k: int, threads: int) -> tuple[Array, Array]:
+class _Searcher(search.PortableSearcher):
+    def search(self, request: Request, threads: int) -> Neighbours:
         with _blas_threads(threads):
-            return super().search(queries, k, threads)
+            return super().search(request, threads)
 
 
 class NumpyBackend(HostBackend):

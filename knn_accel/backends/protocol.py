@@ -3,23 +3,24 @@
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-from ..arrays import Array
+from ..arrays import Array, Namespace
 from ..errors import BackendUnavailableError
 from ..metrics import Metric
+from .neighbours import Neighbours, Request
 
 __all__ = ["Backend", "BackendUnavailableError", "Searcher"]
 
 
 class Searcher(Protocol):
-    """Training rows made ready for one metric. Immutable, so threads may share it."""
+    """Training rows made ready for one metric. Threads may share it."""
 
     def batch_size(self, threads: int) -> int:
         """How many queries a call needs to run at full speed."""
 
-    def search(self, queries: Array, k: int, threads: int) -> tuple[Array, Array]:
-        """Float64 ranks and int64 indices on the device, (queries, k), sorted by (rank, index).
+    def search(self, request: Request, threads: int) -> Neighbours:
+        """The neighbours, on the device. A query's own row is a neighbour like any other.
 
-        `queries` has at least one row, of any numeric dtype and layout, and is already checked.
+        There is at least one query. They have any numeric dtype and layout, and are checked.
         """
 
 
@@ -27,7 +28,7 @@ class Backend(Protocol):
     """One way to search. Its constructor raises `BackendUnavailableError` if it cannot run."""
 
     name: str
-    xp: Any
+    xp: Namespace
     """The namespace of the arrays that `Searcher.search` returns."""
     device: int | None
     """The GPU whose arrays it reads in place, if any. Every backend reads host arrays."""

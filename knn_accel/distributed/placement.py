@@ -22,12 +22,12 @@ from distributed import (
     stealing,
 )
 
-from ..index import Index
+from ..engine.local import LocalIndex
 from .tasks import build_shard, search_shard
 
 
 class _Replica(WorkerPlugin):
-    def __init__(self, index: Index) -> None:
+    def __init__(self, index: LocalIndex) -> None:
         self.index = index
 
 
@@ -47,10 +47,10 @@ class _Janitor(SchedulerPlugin):
         await self.scheduler.unregister_worker_plugin(None, self.name)
 
 
-_leases: weakref.WeakKeyDictionary[Index, Future] = weakref.WeakKeyDictionary()
+_leases: weakref.WeakKeyDictionary[LocalIndex, Future] = weakref.WeakKeyDictionary()
 
 
-def share(index: Index) -> Any:
+def share(index: LocalIndex) -> Any:
     """A task argument from which `resolve` gets `index`, wherever the task runs."""
     try:
         client = default_client()
@@ -66,8 +66,8 @@ def share(index: Index) -> Any:
     return lease
 
 
-def resolve(shared: Index | tuple[bytes]) -> Index:
-    if isinstance(shared, Index):
+def resolve(shared: LocalIndex | tuple[bytes]) -> LocalIndex:
+    if isinstance(shared, LocalIndex):
         return shared
     return cast(_Replica, get_worker().plugins[shared[0].decode()]).index
 

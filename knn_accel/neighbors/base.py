@@ -9,13 +9,16 @@ from sklearn import neighbors
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ..arrays import Array, as_table
-from ..dispatch import choose_backend
-from ..estimator import SearchEstimator, check_count
-from ..foreign import to_host
-from ..queries import Question
+from ..arrays import Array
+from ..engine.batch import Question
+from ..engine.dispatch import check_backend
+from ..engine.index import Index
+from ..estimator import SearchEstimator
+from ..inputs.foreign import to_host
+from ..inputs.parameters import check_count
+from ..inputs.tables import as_table
 from . import handover
-from .graphs import MODES, as_graph
+from .sparse_graph import MODES, as_graph
 
 ALGORITHMS = ("auto", "ball_tree", "brute", "kd_tree")
 PEER_PARAMETERS = ("n_neighbors", "algorithm", "leaf_size", "metric", "p", "metric_params")
@@ -112,7 +115,7 @@ class DropIn(SearchEstimator):
 
     def _refuse_if_backend_named(self, what: str) -> None:
         if self.backend != "auto":
-            choose_backend(self.backend, None)  # a misspelt name is the first thing to report
+            check_backend(self.backend)  # a misspelt name is the first thing to report
             raise ValueError(
                 f"backend={self.backend!r} does not cover {what}. With backend='auto', "
                 "scikit-learn runs such searches. The backends cover k-neighbour searches of dense "
@@ -191,17 +194,18 @@ class DropIn(SearchEstimator):
         self._peers[algorithm].n_jobs = self.n_jobs
         return self._peers[algorithm], queries
 
+    def _route(self, X: Any) -> tuple[Index, Array | None]:
+        if not self._handed_over() and not handover.is_sparse(X):
+            return super()._route(X)
+        what = "a model that scikit-learn fitted" if self._handed_over() else "sparse input"
+        peer, queries = self._peer(X, what)
+        return handover.PeerIndex(peer), queries
+
     def _ask(self, X: Any, k: int, question: Question) -> tuple[Array, ...]:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         check_enough_rows(k, self.n_samples_fit_, leave_one_out=X is None)
-        if self._handed_over():
-            peer, queries = self._peer(X, "a model that scikit-learn fitted")
-        elif handover.is_sparse(X):
-            peer, queries = self._peer(X, "sparse input")
-        else:
-            return super()._ask(X, k, question)
-        return handover.ask_peer(peer, queries, k, question)
+        return super()._ask(X, k, question)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "n_samples_fit_")

@@ -4,14 +4,13 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
-from sklearn.neighbors import BallTree, KDTree
+from sklearn.neighbors import BallTree, KDTree, NearestNeighbors
 from sklearn.utils import check_array
 
-from ..arrays import Array, gather, spans
-from ..dispatch import load_backend
-from ..index import BATCH_MEMORY, NEIGHBOUR_BYTES, Batch
-from ..metrics import Metric, Primitive
-from ..queries import Question
+from ..arrays import Array
+from ..backends.neighbours import Request
+from ..engine.batch import Question, answer_on_host
+from ..engine.index import Settings
 
 # scikit-learn's name: the engine's.
 ENGINE_METRICS = {
@@ -27,8 +26,6 @@ ENGINE_METRICS = {
     "cosine": "cosine",
 }
 _NAMED_POWERS = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
-# scikit-learn returns finished distances, which a metric with no root leaves as they are.
-_ROOTLESS = Metric(Primitive.ABSOLUTES)
 
 
 def engine_metric(metric: Any, p: Any, metric_params: Any) -> tuple[str, Any] | None:
@@ -71,21 +68,23 @@ def as_peer_table(X: Any, *, allow_empty: bool) -> Any:
     )
 
 
-def ask_peer(peer: Any, queries: Any, k: int, question: Question) -> tuple[Array, ...]:
-    """Answer `question` from the neighbours that a fitted scikit-learn estimator finds."""
-    if queries is None or queries.shape[0]:
-        distances, indices = peer.kneighbors(queries, k)
-    else:
-        distances = indices = np.empty((0, k))
-    distances, indices = np.asarray(distances, np.float64), np.asarray(indices, np.int64)
-    size = max(1, BATCH_MEMORY // (k * NEIGHBOUR_BYTES + question.query_bytes))
-    batches = (
-        Batch(load_backend("numpy"), span, distances[span], indices[span])
-        for span in list(spans(len(indices), size)) or [slice(0, 0)]
-    )
-    answers = (question.answer(batch, _ROOTLESS, _lookup) for batch in batches)
-    return gather(answers, len(indices), like=None)
+class PeerIndex:
+    """The `Index` of a search that is handed over: a fitted `NearestNeighbors` of scikit-learn."""
 
+    def __init__(self, peer: NearestNeighbors) -> None:
+        self.peer, self.rows = peer, peer._fit_X
 
-def _lookup(batch: Batch, values: Array) -> Array:
-    return values[batch.indices]
+    def backend_name(self, settings: Settings) -> str:
+        return "sklearn"
+
+    def ask(
+        self, request: Request, question: Question, settings: Settings, like: object
+    ) -> tuple[Array, ...]:
+        queries, k = request.queries if request.own_start is None else None, request.k
+        if request.queries.shape[0]:
+            distances, indices = self.peer.kneighbors(queries, k)
+        else:
+            distances = indices = np.empty((0, k))
+        return answer_on_host(
+            question, np.asarray(distances, np.float64), np.asarray(indices, np.int64)
+        )

@@ -9,13 +9,12 @@ from sklearn import neighbors
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
+from ..answers.questions import Mean, Vote, Votes
+from ..answers.weights import Weighting
 from ..arrays import Array
-from ..foreign import to_host
-from ..labels import Labels, encode_labels
-from ..queries import Vote
-from ..weights import Weighting
+from ..inputs.foreign import to_host
+from ..inputs.labels import Labels, encode_labels
 from .base import DropIn, check_option
-from .questions import Mean, Votes
 
 
 class _Supervised(DropIn):
@@ -146,7 +145,7 @@ class KNeighborsClassifier(_Supervised, neighbors.KNeighborsClassifier):
     def _vote(self, X: Any, shares: bool) -> tuple[Array, ...]:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        classes = self.classes_ if self.outputs_2d_ else [self.classes_]
+        classes: Any = self.classes_ if self.outputs_2d_ else [self.classes_]
         outputs = map(Labels, classes, self._codes)
         votes = tuple(Vote(labels, self._weighting(), shares) for labels in outputs)
         return self._ask(X, self._count(), Votes(votes) if self.outputs_2d_ else votes[0])

@@ -6,7 +6,7 @@ from typing import Any, Self
 from sklearn import neighbors
 
 from .base import DropIn, check_enough_rows, check_option
-from .graphs import MODES, as_graph, own_index_first
+from .sparse_graph import MODES, as_graph, own_index_first
 
 
 class NearestNeighbors(DropIn, neighbors.NearestNeighbors):

@@ -1,22 +1,23 @@
 """The cuda backend: two paths on CuPy that give the same bits.
 
-The *tiled* path is the numpy backend's code on CuPy arrays. The *fused* path (`fused`) runs the
+The *portable* path is the numpy backend's code on CuPy arrays. The *fused* path (`fused`) runs the
 kernels in `kernels/`: a screen lists each query's candidates without storing a distance matrix
 (`screens`), and a second kernel rechecks and sorts them. It is used once it has passed a self-test
-on the card (`selftest`), and hands the queries that it cannot settle to the tiled path (`shard`).
-`search` fits either path into device memory.
+on the card (`selftest`), and hands the queries that it cannot settle to the portable path
+(`resident`). `search` fits either path into device memory.
 """
 
 import threading
 import warnings
 from typing import Any
 
-from ...arrays import Array
-from ...errors import INSTALL_CUPY, cuda_unavailable
-from ...foreign import to_host
-from ...metrics import Metric, resolve_metric
+from knn_accel.arrays import Array, Namespace
+from knn_accel.errors import INSTALL_CUPY, cuda_unavailable
+from knn_accel.inputs.foreign import to_host
+from knn_accel.metrics import Metric, resolve_metric
+
+from ..portable.vote import tally
 from ..protocol import Searcher
-from ..tiled.vote import tally
 from . import search, selftest
 from .gpu import Gpu, first_line
 from .programs import WIDE_TILE, Tile
@@ -30,16 +31,16 @@ OLDEST_FUSED_ARCHITECTURE = 75
 class CudaBackend:
     def __init__(self, device: int = 0) -> None:
         self.gpu = Gpu(device)
-        self.xp: Any = self.gpu.xp
+        self.xp: Namespace = self.gpu.xp
         self.device: int | None = device
         self.name = f"cuda:{device}" if device else "cuda"
         self.tile: Tile = WIDE_TILE
-        self.tiled_because: str | None = None
+        self.portable_because: str | None = None
         """Why the fused path is not in use, if it is not."""
         self._tested: set[Metric] = set()
         self._testing = threading.Lock()
         if self.gpu.architecture < OLDEST_FUSED_ARCHITECTURE:
-            self.tiled_because = f"the fused path needs sm_{OLDEST_FUSED_ARCHITECTURE}"
+            self.portable_because = f"the fused path needs sm_{OLDEST_FUSED_ARCHITECTURE}"
         self._check_libraries()
 
     def _check_libraries(self) -> None:
@@ -57,27 +58,29 @@ class CudaBackend:
     def _fused(self, metric: Metric) -> bool:
         """Whether to use the fused path. A metric's kernels are tested when first asked for."""
         with self._testing:
-            if self.tiled_because is None and metric not in self._tested:
+            if self.portable_because is None and metric not in self._tested:
                 try:
                     selftest.check_vote(self.gpu)
                     selftest.check_search(self.gpu, metric, self.tile)
                 except MemoryError:  # says nothing about the kernels
                     raise
                 except Exception as error:
-                    self.tiled_because = f"the fused path failed: {first_line(error)}"
+                    self.portable_because = f"the fused path failed: {first_line(error)}"
                     warnings.warn(
-                        f"On {self.gpu.name}, {self.tiled_because}. Using the tiled path, which "
-                        "gives the same results more slowly.",
+                        f"On {self.gpu.name}, {self.portable_because}. Using the portable path, "
+                        "which gives the same results more slowly.",
                         RuntimeWarning,
                         stacklevel=2,
                     )
                 self._tested.add(metric)
-            return self.tiled_because is None
+            return self.portable_because is None
 
     def describe(self) -> str:
         with self.current():
             fused = self._fused(resolve_metric("euclidean", 2))
-        path = "fused path (self-test passed)" if fused else f"tiled path ({self.tiled_because})"
+        path = (
+            "fused path (self-test passed)" if fused else f"portable path ({self.portable_because})"
+        )
         return f"{self.gpu.name} (sm_{self.gpu.architecture}), {path}"
 
     def current(self) -> Any:
@@ -101,6 +104,6 @@ class CudaBackend:
         return search.CudaSearcher(self.gpu, rows, metric, memory, tile)
 
     def vote(self, codes: Array, weights: Array | None, classes: int) -> Array:
-        if self._tested and self.tiled_because is None:
+        if self._tested and self.portable_because is None:
             return fused_tally(self.gpu, codes, weights, classes)
         return tally(self.xp, codes, weights, classes)

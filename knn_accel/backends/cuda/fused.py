@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import Array, spans
+from knn_accel.arrays import Array, spans
+
 from .programs import Shape
 from .records import Results, Shortlists
 from .screens import Block, DirectScreen

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ...errors import cuda_unavailable, import_cupy
+from knn_accel.errors import cuda_unavailable, import_cupy
+
 from .programs import OPTIONS, Program
 from .records import by_value
 

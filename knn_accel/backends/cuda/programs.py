@@ -3,7 +3,7 @@
 from importlib import resources
 from typing import NamedTuple
 
-from ...metrics import Primitive
+from knn_accel.metrics import Primitive
 
 WARP = 32
 PANEL = 16
@@ -76,11 +76,7 @@ DIRECT_SHAPE = Shape(queries=64, rows=64, threads=256, shared_bytes=2 * 16 * 65 
 VOTE = Program(("vote.cu",))
 
 
-def has_product_form(primitive: Primitive) -> bool:
-    return primitive in (Primitive.SQUARES, Primitive.PRODUCTS)
-
-
 def metric_program(primitive: Primitive) -> Program:
     """All the kernels that depend on the metric."""
-    screen = "pack.cu" if has_product_form(primitive) else "direct.cu"
+    screen = "pack.cu" if primitive.has_product_form else "direct.cu"
     return Program(("formula.cuh", screen, "finish.cu"), (("PRIMITIVE", int(primitive)),))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...arrays import Array
+from knn_accel.arrays import Array
 
 # A dtype's kind and size, and its place in `enum Kind`. A bool is read as its byte.
 KINDS = {name: i for i, name in enumerate(["f4", "f8", "f2", "u1", "i1", "u2", "i2", "u4", "i4"])}

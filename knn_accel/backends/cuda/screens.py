@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import Array
-from ...frame import Frame
-from ...metrics import PARTIAL_SUMS, Metric
+from knn_accel.arrays import Array
+from knn_accel.metrics import PARTIAL_SUMS, Metric
+
+from ..frame import Frame
 from .gpu import Gpu
 from .programs import (
     DIRECT_SHAPE,
@@ -17,7 +18,6 @@ from .programs import (
     Program,
     Shape,
     Tile,
-    has_product_form,
     metric_program,
 )
 from .records import Geometry, Packed, Shortlists, Table, table_of
@@ -35,7 +35,7 @@ def round_up(count: int, multiple: int) -> int:
 def packed_bytes(metric: Metric, features: int) -> int:
     """What a screen keeps for each point."""
     padded = round_up(features, STAGE_STEPS * PANEL)
-    return 2 * padded + POINT_BYTES if has_product_form(metric.primitive) else 0
+    return 2 * padded + POINT_BYTES if metric.primitive.has_product_form else 0
 
 
 class Block(NamedTuple):

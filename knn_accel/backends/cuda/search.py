@@ -1,4 +1,4 @@
-"""Fitting a search into device memory: rows stay on the card, or stream through it in shards."""
+"""Fitting a search into device memory: rows stay on the card, or stream through it in slabs."""
 
 import sys
 import threading
@@ -8,26 +8,28 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ...arrays import Array, spans
-from ...metrics import PARTIAL_SUMS, Metric
-from ..tiled.search import PAIR_BYTES, VALUE_BYTES
+from knn_accel.arrays import Array, spans
+from knn_accel.metrics import PARTIAL_SUMS, Metric
+
+from ..neighbours import Neighbours, Request, allocate, merge
+from ..portable.search import PAIR_BYTES, VALUE_BYTES
 from .gpu import Gpu
-from .programs import Tile, has_product_form
+from .programs import Tile
+from .resident import ResidentRows
 from .screens import packed_bytes
-from .shard import Shard
 from .transfer import device_dtype, upload
 
 Result = TypeVar("Result")
-Search = Callable[[Array, int], tuple[Array, Array]]
+Search = Callable[[Request], Neighbours]
 
 # Kernels hold a row's position in 32 bits, with room to step past the end.
-MOST_SHARD_ROWS = 2**30
+MOST_SLAB_ROWS = 2**30
 # Packing pads the rows by fewer than this.
 PADDING_ROWS = 256
 # Rows may take this many quarters of the memory. A batch and its scratch share what they leave.
 ROW_QUARTERS = 3
-# For each neighbour: two results side by side, and what a stable argsort allocates for both.
-MERGE_BYTES = 160
+# For each neighbour: two results side by side, and what the merge's sorts allocate for both.
+MERGE_BYTES = 192
 # Ctrl-C waits for a batch, so one holds at most this many terms: a fraction of a second at the
 # nominal rate of a small card's tensor cores, or of its other units.
 TENSOR_BATCH_TERMS = 2**43
@@ -37,16 +39,16 @@ LEAST_BATCH = 128
 
 
 def least_memory(features: int, k: int) -> int:
-    """Eight times the least scratch: a few rows of the tiled path, or one query's list."""
+    """Eight times the least scratch: a few rows of the portable path, or one query's list."""
     return 8 * max(2**18, 32 * VALUE_BYTES * (features + PARTIAL_SUMS), 8 * PAIR_BYTES * k)
 
 
 class _Plan(NamedTuple):
     memory: int
-    shard_rows: int
+    slab_rows: int
     scratch: int
-    """The bytes for a shard's search. A batch of queries may take as many again."""
-    resident: Shard | None
+    """The bytes for a slab's search. A batch of queries may take as many again."""
+    resident: ResidentRows | None
 
 
 class CudaSearcher:
@@ -72,13 +74,13 @@ class CudaSearcher:
         on_host = isinstance(self.rows, np.ndarray)
         row_bytes = packed + on_host * features * device_dtype(self.rows.dtype).itemsize
         room = memory // 4 * ROW_QUARTERS - PADDING_ROWS * packed
-        shard_rows = min(count, MOST_SHARD_ROWS, max(1, room // row_bytes) if row_bytes else count)
-        scratch = (memory - shard_rows * row_bytes - PADDING_ROWS * packed) // 2
-        if shard_rows < count:
-            return _Plan(memory, shard_rows, scratch, None)
-        resident = Shard(self.gpu, self.rows, self.metric, scratch, self.tile)
+        slab_rows = min(count, MOST_SLAB_ROWS, max(1, room // row_bytes) if row_bytes else count)
+        scratch = (memory - slab_rows * row_bytes - PADDING_ROWS * packed) // 2
+        if slab_rows < count:
+            return _Plan(memory, slab_rows, scratch, None)
+        resident = ResidentRows(self.gpu, self.rows, self.metric, scratch, self.tile)
         self.gpu.synchronize()  # queries may come on another stream
-        return _Plan(memory, shard_rows, scratch, resident)
+        return _Plan(memory, slab_rows, scratch, resident)
 
     def _shrinking(self, work: Callable[[_Plan], Result], k: int) -> Result:
         """Do `work`, with half the memory each time that the card has too little."""
@@ -99,43 +101,38 @@ class CudaSearcher:
         return self._prompt_size(plan) if plan and plan.resident else sys.maxsize
 
     def _prompt_size(self, plan: _Plan) -> int:
-        """The most queries to queue on a shard before waiting for the card."""
-        fast = self.tile and has_product_form(self.metric.primitive)
+        """The most queries to queue on a slab before waiting for the card."""
+        fast = self.tile and self.metric.primitive.has_product_form
         terms = TENSOR_BATCH_TERMS if fast else PLAIN_BATCH_TERMS
-        return max(LEAST_BATCH, terms // (plan.shard_rows * self.rows.shape[1]))
+        return max(LEAST_BATCH, terms // (plan.slab_rows * self.rows.shape[1]))
 
-    def search(self, queries: Array, k: int, threads: int) -> tuple[Array, Array]:
+    def search(self, request: Request, threads: int) -> Neighbours:
+        queries, k = request.queries, request.k
         row_bytes = queries.shape[1] * device_dtype(queries.dtype).itemsize
 
-        def work(plan: _Plan) -> tuple[Array, Array]:
+        def work(plan: _Plan) -> Neighbours:
             size = max(1, plan.scratch // (row_bytes + MERGE_BYTES * k))
             search = plan.resident.search if plan.resident else partial(self._stream, plan)
-            return self._in_parts(search, queries, k, size)
+            return self._in_parts(search, request, size)
 
         return self._shrinking(work, k)
 
-    def _in_parts(self, search: Search, queries: Array, k: int, size: int) -> tuple[Array, Array]:
-        if size >= len(queries):
-            return search(queries, k)
-        xp = self.gpu.xp
-        ranks, indices = xp.empty((len(queries), k)), xp.empty((len(queries), k), np.int64)
-        for span in spans(len(queries), size):
-            ranks[span], indices[span] = search(queries[span], k)
-        return ranks, indices
+    def _in_parts(self, search: Search, request: Request, size: int) -> Neighbours:
+        if size >= (count := len(request.queries)):
+            return search(request)
+        found = allocate(self.gpu.xp, count, request.k)
+        for span in spans(count, size):
+            found.ranks[span], found.indices[span] = search(request.part(span))
+        return found
 
-    def _stream(self, plan: _Plan, queries: Array, k: int) -> tuple[Array, Array]:
+    def _stream(self, plan: _Plan, request: Request) -> Neighbours:
         xp = self.gpu.xp
-        queries = upload(xp, queries)
-        ranks, indices = xp.empty((len(queries), 0)), xp.empty((len(queries), 0), np.int64)
-        for span in spans(len(self.rows), plan.shard_rows):
-            shard = Shard(self.gpu, self.rows[span], self.metric, plan.scratch, self.tile)
-            wanted, size = min(k, span.stop - span.start), self._prompt_size(plan)
-            new_ranks, new_indices = self._in_parts(shard.search, queries, wanted, size)
-            del shard  # before the next is allocated
-            ranks = xp.concatenate([ranks, new_ranks], axis=1)
-            indices = xp.concatenate([indices, new_indices + span.start], axis=1)
-            # Shards come in rising order, so a stable sort gives a tie to the earlier row.
-            order = xp.argsort(ranks, axis=1, kind="stable")[:, :k]
-            ranks = xp.take_along_axis(ranks, order, axis=1)
-            indices = xp.take_along_axis(indices, order, axis=1)
-        return ranks, indices
+        queries = upload(xp, request.queries)
+        found = allocate(xp, len(queries), 0)
+        for span in spans(len(self.rows), plan.slab_rows):
+            slab = ResidentRows(self.gpu, self.rows[span], self.metric, plan.scratch, self.tile)
+            within = Request(queries, min(request.k, span.stop - span.start))
+            ranks, indices = self._in_parts(slab.search, within, self._prompt_size(plan))
+            del slab  # before the next is allocated
+            found = merge(xp, request.k, [found, Neighbours(ranks, indices + span.start)])
+        return found

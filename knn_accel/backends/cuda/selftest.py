@@ -1,13 +1,15 @@
-"""A small search by the fused path, compared with the tiled path before the first is trusted."""
+"""A small search by the fused path, compared with the portable path before the first is trusted."""
 
 import numpy as np
 
-from ...arrays import spans
-from ...metrics import Metric, Primitive
-from ..tiled.vote import tally
+from knn_accel.arrays import spans
+from knn_accel.metrics import Metric, Primitive
+
+from ..neighbours import Request
+from ..portable.vote import tally
 from .gpu import Gpu
 from .programs import Tile
-from .shard import Shard
+from .resident import ResidentRows
 from .transfer import upload
 from .vote import fused_tally
 
@@ -26,32 +28,32 @@ class SelfTestError(Exception):
 
 
 def check_search(gpu: Gpu, metric: Metric, tile: Tile) -> None:
-    """Raise unless the kernels for this metric compile and answer as the tiled path does."""
+    """Raise unless the kernels for this metric compile and answer as the portable path does."""
     xp, rng = gpu.xp, np.random.default_rng(0)
     # Copies make ties, and distances of zero.
     table = rng.uniform(-0.5, 0.5, (ROWS + max(BATCHES), FEATURES)).astype(np.float32)
     table[1:40:2] = table[ROWS : ROWS + 20] = table[:40:2]
     if metric.primitive is Primitive.POWERS:  # an extreme p would make every row tie
         metric = Metric(Primitive.POWERS, p=3.0 if metric.whole_power else 1.5)
-    shard = Shard(gpu, table[:ROWS], metric, SCRATCH, tile)
+    slab = ResidentRows(gpu, table[:ROWS], metric, SCRATCH, tile)
     queries = upload(xp, table[ROWS:])
-    ranks, indices = map(xp.asnumpy, shard.tiled.search(queries, K, threads=1))
+    ranks, indices = map(xp.asnumpy, slab.portable.search(Request(queries, K), threads=1))
     tolerance = 0 if metric.whole_power else POW_TOLERANCE
-    assert shard.fused is not None
+    assert slab.fused is not None
     for count in BATCHES:
-        outcome = shard.fused.search(queries[:count], spans(count, count), K)
+        outcome = slab.fused.search(queries[:count], spans(count, count), K)
         if outcome.retried:
             raise SelfTestError("the screen let too many rows through")
         if not np.array_equal(xp.asnumpy(outcome.indices), indices[:count]):
-            raise SelfTestError("its neighbours differ from the tiled path's")
+            raise SelfTestError("its neighbours differ from the portable path's")
         if not np.allclose(xp.asnumpy(outcome.ranks), ranks[:count], rtol=tolerance, atol=0):
-            raise SelfTestError("its distances differ from the tiled path's")
+            raise SelfTestError("its distances differ from the portable path's")
 
 
 def check_vote(gpu: Gpu) -> None:
-    """Raise unless the vote kernel compiles and adds as the tiled path does."""
+    """Raise unless the vote kernel compiles and adds as the portable path does."""
     xp, rng, classes = gpu.xp, np.random.default_rng(0), 3
     codes, weights = rng.integers(classes, size=(150, 9)), rng.random((150, 9))
     tallies = fused_tally(gpu, upload(xp, codes), upload(xp, weights), classes)
     if not np.array_equal(xp.asnumpy(tallies), tally(np, codes, weights, classes)):
-        raise SelfTestError("its votes differ from the tiled path's")
+        raise SelfTestError("its votes differ from the portable path's")

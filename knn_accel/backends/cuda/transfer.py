@@ -1,11 +1,10 @@
 """Moving tables to the card without losing a bit or pinning much host memory."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
-from ...arrays import Array, spans
+from knn_accel.arrays import Array, Namespace, spans
 
 # Large enough to run the bus at full speed. CuPy's own upload would pin the whole table.
 STAGING_BYTES = 2**24
@@ -18,7 +17,7 @@ def device_dtype(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float64) if dtype.itemsize > 8 else dtype.newbyteorder("=")
 
 
-def arriving(xp: Any, table: Array, size: int) -> tuple[Array, Iterator[slice]]:
+def arriving(xp: Namespace, table: Array, size: int) -> tuple[Array, Iterator[slice]]:
     """`table` on the device, and its spans of `size` rows, each usable once it has been yielded.
 
     A host table is copied on a stream of its own, so a span travels while the current stream
@@ -35,7 +34,7 @@ def arriving(xp: Any, table: Array, size: int) -> tuple[Array, Iterator[slice]]:
     return target, _copy(xp, table, target, size)
 
 
-def _copy(xp: Any, table: Array, target: Array, size: int) -> Iterator[slice]:
+def _copy(xp: Namespace, table: Array, target: Array, size: int) -> Iterator[slice]:
     row_bytes = target.nbytes // len(table)
     shape = (max(1, min(len(table), size, STAGING_BYTES // row_bytes)), *table.shape[1:])
     # One buffer is filled while the other is read. Each has the event of its last copy.
@@ -50,7 +49,7 @@ def _copy(xp: Any, table: Array, target: Array, size: int) -> Iterator[slice]:
                     last_copy.synchronize()
                 staged = buffer[: piece.stop - piece.start]
                 staged[...] = table[piece]
-                target[piece].set(staged, stream=copying)
+                target[piece].set(staged, stream=copying)  # type: ignore[attr-defined]
                 buffers.append((buffer, copying.record()))
             working.wait_event(buffers[-1][1])
             yield span
@@ -58,13 +57,13 @@ def _copy(xp: Any, table: Array, target: Array, size: int) -> Iterator[slice]:
         copying.synchronize()  # the buffers are about to return to CuPy's pool
 
 
-def _pinned(xp: Any, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+def _pinned(xp: Namespace, shape: tuple[int, ...], dtype: np.dtype) -> Array:
     count = int(np.prod(shape))
     memory = xp.cuda.alloc_pinned_memory(count * dtype.itemsize)
     return np.frombuffer(memory, dtype, count).reshape(shape)
 
 
-def upload(xp: Any, table: Array) -> Array:
+def upload(xp: Namespace, table: Array) -> Array:
     """`table` on the device, copied only if it is on the host."""
     target, parts = arriving(xp, table, max(1, len(table)))
     for _ in parts:
@@ -72,7 +71,7 @@ def upload(xp: Any, table: Array) -> Array:
     return target
 
 
-def upload_widened(xp: Any, table: Array) -> Array:
+def upload_widened(xp: Namespace, table: Array) -> Array:
     """`table` on the device, in a dtype that CuPy converts to float64 exactly.
 
     Its cast from float32 flushes subnormals to zero, so those are rebuilt from their bits.

@@ -1,6 +1,7 @@
 """The launcher of vote.cu."""
 
-from ...arrays import Array
+from knn_accel.arrays import Array
+
 from .gpu import Gpu
 from .programs import VOTE
 

@@ -1,6 +1,6 @@
 """The numba backend: SIMD screens fused with selection, on all cores.
 
-A query tries a short list of methods (`methods`) and stays with the first that does not give up:
+A query tries a short list of methods (`method`) and stays with the first that does not give up:
 a k-d tree in low dimensions (`tree`), an int8 and then a float32 screen (`scan`), and last the
 exact formula on every row. All of them end in the same exact heap (`topk`).
 
@@ -11,11 +11,13 @@ is a small *routine*, emitted as vector IR (`simd`) and called through its addre
 
 import numba
 
-from ...arrays import Array
-from ...metrics import Metric
+from knn_accel.arrays import Array
+from knn_accel.metrics import Metric
+
 from ..host import HostBackend
 from ..protocol import BackendUnavailableError, Searcher
-from . import search, tiles, vote
+from . import division, search, vote
+from .screen import tiles
 
 
 class NumbaBackend(HostBackend):
@@ -33,7 +35,7 @@ class NumbaBackend(HostBackend):
         return f"CPU, tiles {' and '.join(names)}"
 
     def least_memory(self, features: int, k: int) -> int:
-        return search.least_memory(self.cpu, features, k)
+        return division.least_memory(self.cpu, features, k)
 
     def prepare(self, rows: Array, metric: Metric, memory: int, threads: int) -> Searcher:
         return search.NumbaSearcher(self.cpu, rows, metric, memory, threads)

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from ...arrays import Array
-from .compiling import kernel
+from knn_accel.arrays import Array
+
+from .jit.compiling import kernel
 
 
 @kernel

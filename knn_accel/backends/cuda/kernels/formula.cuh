@@ -2,6 +2,7 @@
 // never the __d*_rn functions.
 
 enum Primitive { SQUARES, ABSOLUTES, MAXIMUM, PRODUCTS, POWERS };  // as in metrics.py
+static_assert(PRIMITIVE >= SQUARES && PRIMITIVE <= POWERS, "`term` lacks this primitive");
 enum Kind { F32, F64, F16, U8, I8, U16, I16, U32, I32, U64, I64 };  // as in records.py
 
 constexpr int PARTIAL_SUMS = 8;

@@ -1,0 +1,88 @@
+"""What can be asked of an index, each as a function from a batch of neighbours to results."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Array
+from ..engine.batch import Batch
+from ..inputs.foreign import is_portable
+from ..inputs.labels import Labels
+from .weights import Weighting, total_weight
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Distances, if wanted, and indices."""
+
+    with_distances: bool
+    query_bytes = 0
+
+    def answer(self, batch: Batch) -> tuple[Array, ...]:
+        if self.with_distances:
+            return batch.distances, batch.indices
+        return (batch.indices,)
+
+
+@dataclass(frozen=True)
+class Vote:
+    """The winning class, or with `shares` each class's share of the vote."""
+
+    labels: Labels
+    weighting: Weighting
+    shares: bool
+
+    @property
+    def query_bytes(self) -> int:
+        return 24 * len(self.labels.classes) + int(self.labels.classes.itemsize)
+
+    def answer(self, batch: Batch) -> tuple[Array, ...]:
+        backend, classes = batch.backend, self.labels.classes
+        codes = batch.take(self.labels.codes).astype(backend.xp.int64)
+        weights = self.weighting.weigh(batch)
+        tallies = backend.vote(codes, weights, len(classes))
+        if self.shares:
+            return (tallies / total_weight(weights, codes.shape[1]),)
+        winners = tallies.argmax(axis=1)
+        if is_portable(classes.dtype):
+            return (backend.to_device(classes)[winners],)
+        return (classes[backend.to_host(winners)],)
+
+
+@dataclass(frozen=True)
+class Votes:
+    """A vote for each output: the winners as columns of one array, or an array of shares each."""
+
+    votes: tuple[Vote, ...]
+
+    @property
+    def query_bytes(self) -> int:
+        return sum(vote.query_bytes for vote in self.votes)
+
+    def answer(self, batch: Batch) -> tuple[Array, ...]:
+        answers = tuple(vote.answer(batch)[0] for vote in self.votes)
+        return answers if self.votes[0].shares else (np.stack(answers, axis=1),)
+
+
+@dataclass(frozen=True)
+class Mean:
+    """The weighted mean of the neighbours' float64 targets, added in neighbour order."""
+
+    targets: Array
+    weighting: Weighting
+
+    @property
+    def query_bytes(self) -> int:
+        return 4 * int(self.targets[:1].nbytes)
+
+    def answer(self, batch: Batch) -> tuple[Array, ...]:
+        xp, (queries, k) = batch.backend.xp, batch.indices.shape
+        weights = self.weighting.weigh(batch)
+        if weights is not None:
+            # 1/d can be large enough to overflow a product. A power of two keeps every bit.
+            weights = xp.ldexp(weights, -xp.frexp(weights.max(axis=1, keepdims=True))[1])
+        sums = xp.zeros((queries, self.targets[:1].size))
+        for column in range(k):  # one at a time, as there may be thousands of outputs
+            values = batch.take(self.targets, slice(column, column + 1)).reshape(sums.shape)
+            sums += values if weights is None else values * weights[:, column : column + 1]
+        return ((sums / total_weight(weights, k)).reshape(queries, *self.targets.shape[1:]),)

@@ -1,0 +1,137 @@
+"""Scores for every k and weighting from one search.
+
+The first k neighbours of a longer search are the k-neighbour search, and votes are added in
+neighbour order. So a tally that takes one neighbour at a time passes, bit for bit, through the
+tally of every k.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Array, Namespace, spans
+from ..engine.batch import Batch
+from ..inputs.foreign import to_host
+from ..inputs.labels import Labels
+from ..inputs.parameters import check_count
+from ..metrics import Metric
+from ..sweep_result import SweepResult
+from .weights import Weighting, resolve_weighting
+
+# Marks are stored as bits, and expanded to bytes this many at a time to be counted.
+CHUNK_MARKS = 2**16
+
+
+class Grid(NamedTuple):
+    """What to score. No field has repeats, and `ks` rises."""
+
+    ks: tuple[int, ...]
+    weightings: tuple[Weighting, ...]
+    tops: tuple[int, ...]
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self.weightings), len(self.ks), len(self.tops)
+
+    @property
+    def size(self) -> int:
+        return len(self.weightings) * len(self.ks) * len(self.tops)
+
+
+def _listed(values: Any, name: str) -> list[Any]:
+    several = isinstance(values, Iterable) and not isinstance(values, str)
+    listed = list(values) if several else [values]
+    if not listed:
+        raise ValueError(f"{name} is empty. Give at least one value.")
+    return listed
+
+
+def resolve_grid(ks: Any, weights: Any, top: Any, temperature: Any, metric: Metric) -> Grid:
+    """Check the arguments of a sweep, each of which is one value or several."""
+    counts = {check_count(k, "Each of ks") for k in _listed(ks, "ks")}
+    rules = [resolve_weighting(rule, temperature, metric) for rule in _listed(weights, "weights")]
+    tops = [check_count(n, "top") for n in _listed(top, "top")]
+    return Grid(tuple(sorted(counts)), tuple(dict.fromkeys(rules)), tuple(dict.fromkeys(tops)))
+
+
+def _beats(votes: Array, code: Array, rival_votes: Array, rival_code: Array) -> Array:
+    return (votes > rival_votes) | ((votes == rival_votes) & (code < rival_code))
+
+
+def _leaders(
+    xp: Namespace, codes: Array, weights: Array | None, classes: int, places: int, ks: Sequence[int]
+) -> Iterator[Array]:
+    """The leading classes, shape (places, queries), after each of `ks` neighbours have voted.
+
+    A vote raises one class, so that class alone can move up. Moving it costs `places` steps,
+    however many classes there are.
+    """
+    queries = len(codes)
+    tallies, starts = xp.zeros(queries * classes), classes * xp.arange(queries)
+    # Row 0 is a sentinel that beats every class, so that each place has one above it.
+    leaders = xp.repeat(xp.arange(-1, places)[:, None], queries, axis=1)
+    votes = xp.zeros(leaders.shape)
+    votes[0] = np.inf
+    for done, k in zip((0, *ks), ks, strict=False):
+        for column in range(done, k):
+            code = codes[:, column].astype(xp.int64)
+            cells = starts + code
+            before = tallies[cells]
+            tallies[cells] = after = before + (1.0 if weights is None else weights[:, column])
+            ahead = _beats(votes, leaders, after, code)
+            stays = ahead[1:] | _beats(before, code, votes[1:], leaders[1:])
+            for table, entry in (votes, after), (leaders, code):
+                table[1:] = xp.where(stays, table[1:], xp.where(ahead[:-1], entry, table[:-1]))
+        yield leaders[1:]
+
+
+@dataclass(frozen=True)
+class Marks:
+    """One bit for each cell of a grid: whether the query's true class is among the leaders.
+
+    `truth` has an entry for every query, so `Batch.span` must count from the first of them all.
+    """
+
+    labels: Labels
+    truth: Array
+    grid: Grid
+
+    @property
+    def places(self) -> int:
+        return min(max(self.grid.tops), len(self.labels.classes))
+
+    @property
+    def query_bytes(self) -> int:
+        # The tallies; the leaders, their votes and temporaries of both; the marks, twice.
+        return 8 * len(self.labels.classes) + 48 * (self.places + 1) + 2 * self.grid.size
+
+    def answer(self, batch: Batch) -> tuple[Array, ...]:
+        backend, xp = batch.backend, batch.backend.xp
+        codes = batch.take(self.labels.codes)
+        truth = backend.to_device(self.truth[batch.span])
+        marks = xp.empty((self.grid.size, len(truth)), bool)
+        cell = 0
+        for weighting in self.grid.weightings:
+            # A callable sees whole rows, so its first weights may depend on k. The others' do not.
+            runs = [(k,) for k in self.grid.ks] if callable(weighting.rule) else [self.grid.ks]
+            for ks in runs:
+                weights = weighting.weigh(batch, ks[-1])
+                classes = len(self.labels.classes)
+                for leaders in _leaders(xp, codes, weights, classes, self.places, ks):
+                    for top in self.grid.tops:
+                        marks[cell] = (leaders[:top] == truth).any(axis=0)
+                        cell += 1
+        return (np.packbits(backend.to_host(marks).T, axis=1),)
+
+
+def run_sweep(ask: Callable[[int, Marks], tuple[Any, ...]], question: Marks) -> SweepResult:
+    """Score the question's grid with one call of `ask(k, question)`."""
+    grid = question.grid
+    bits = np.asarray(to_host(ask(grid.ks[-1], question)[0]))
+    counts = np.zeros(grid.size, np.int64)
+    for span in spans(len(bits), max(1, CHUNK_MARKS // grid.size)):
+        counts += np.unpackbits(bits[span], axis=1, count=grid.size).sum(axis=0, dtype=np.int64)
+    rules = tuple(weighting.rule for weighting in grid.weightings)
+    return SweepResult(grid.ks, rules, grid.tops, counts.reshape(grid.shape) / len(bits))

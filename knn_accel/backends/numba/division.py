@@ -1,0 +1,109 @@
+"""Dividing a method's work among threads: into blocks of queries, or shares of the rows."""
+
+import functools
+from threading import Event
+
+import numpy as np
+
+from knn_accel.arrays import Array, spans
+
+from ..neighbours import Neighbours, allocate, merge
+from .exact import topk
+from .exact.reading import Table, padded_width
+from .method import Blocking, Method, Outcome, Statistics
+from .screen import packing, screened, shortlist
+from .screen.tiles import Cpu
+from .threads import run_tasks
+
+# A thread's blocks stop gaining from more scratch memory than this.
+THREAD_MEMORY = 2**25
+# Fewer values than this are compared sooner than another thread wakes up.
+TASK_TERMS = 2**22
+
+
+def _fixed_bytes(cpu: Cpu, features: int) -> int:
+    """A thread's slab of panels and its few points."""
+    panel = cpu.floats.panel_rows * packing.row_bytes(cpu.floats, features)
+    return max(screened.SLAB_BYTES, panel) + 4 * topk.POINT_BYTES + 64 * padded_width(features)
+
+
+def _query_bytes(features: int, k: int) -> int:
+    """A query's point, words, heap and shortlist, and copies of its heap while they are merged."""
+    return 16 * padded_width(features) + 64 * k + shortlist.query_bytes(k) + 256
+
+
+def least_memory(cpu: Cpu, features: int, k: int) -> int:
+    """Twice what one thread needs for one group, as half may go to packed rows."""
+    return 2 * (_fixed_bytes(cpu, features) + cpu.floats.height * _query_bytes(features, k))
+
+
+class Division:
+    """One request's results, filled in by one method after another within `memory` bytes."""
+
+    def __init__(
+        self, cpu: Cpu, rows: Table, queries: Table, k: int, threads: int, memory: int
+    ) -> None:
+        self.rows, self.queries, self.k = rows, queries, k
+        self.found = allocate(np, queries.rows, k)
+        self.statistics: list[Statistics] = []
+        fixed, each = _fixed_bytes(cpu, rows.features), _query_bytes(rows.features, k)
+        height = cpu.floats.height
+        self.threads = max(1, min(threads, memory // (fixed + height * each)))
+        room = min(THREAD_MEMORY, memory // self.threads - fixed)
+        self.most_queries = max(height, room // each)
+
+    def _divide(self, blocking: Blocking, count: int) -> tuple[int, list[slice]]:
+        """The size of a block of queries, and the spans of rows that each block is split over."""
+        rows = self.rows.rows
+        # A pass over the rows takes a few queries' time, however few there are.
+        terms = max(count, 16) * rows * self.rows.width if blocking.least_queries else count * 2**16
+        threads = max(1, min(self.threads, terms // TASK_TERMS))
+        blocks = -(-count // min(blocking.most_queries, self.most_queries))
+        blocks = max(blocks, min(threads, count // max(1, blocking.least_queries)))
+        parts = max(1, threads // blocks) if blocking.least_queries else 1
+        if parts == 1 and blocks > 1:
+            blocks += -blocks % threads
+        size = min(-(-count // (blocks * blocking.multiple)) * blocking.multiple, self.most_queries)
+        return size, list(spans(rows, -(-rows // (parts * topk.MOST_POINTS)) * topk.MOST_POINTS))
+
+    def run(self, method: Method, pending: Array) -> Array:
+        """Answer the `pending` queries, and return those that `method` declined or gave up on."""
+        if not len(admitted := method.admit(self.queries, pending)):
+            return pending
+        size, parts = self._divide(method.blocking, len(admitted))
+        blocks = [admitted[block] for block in spans(len(admitted), size)]
+        outcomes: list[Outcome] = []
+        losses: list[float] = []
+
+        def search(block: Array, part: slice, cancelled: Event) -> tuple[Neighbours, Array]:
+            nearest = topk.new_nearest(self.queries, block, self.k)
+            outcomes.append(outcome := method.search(nearest, part, cancelled))
+            topk.sort_heaps(nearest.ranks, nearest.indices)
+            return Neighbours(nearest.ranks, nearest.indices), outcome.given_up
+
+        def keep(block: Array, shares: list[tuple[Neighbours, Array]]) -> Array:
+            found, given_up = shares[0]
+            if len(shares) > 1:
+                lists, masks = zip(*shares, strict=True)
+                found, given_up = merge(np, self.k, lists), np.any(masks, axis=0)
+            self.found.ranks[block], self.found.indices[block] = found
+            losses.append(np.count_nonzero(given_up) / len(block))
+            return block[given_up]
+
+        def search_whole(block: Array, cancelled: Event) -> Array:
+            if losses and sum(losses) > 0.75 * len(losses):  # this method does not suit
+                return block
+            return keep(block, [search(block, parts[0], cancelled)])
+
+        if len(parts) == 1:
+            wholes = [functools.partial(search_whole, block) for block in blocks]
+            left = np.concatenate(run_tasks(wholes, self.threads))
+        else:
+            tasks = [functools.partial(search, block, part) for block in blocks for part in parts]
+            results = run_tasks(tasks, self.threads)
+            shares = (results[span] for span in spans(len(results), len(parts)))
+            left = np.concatenate(list(map(keep, blocks, shares)))
+        _, rechecks, repeated = zip(*outcomes, strict=True)
+        answered = len(pending) - len(left)
+        self.statistics.append(Statistics(method.name, answered, sum(rechecks), sum(repeated)))
+        return left

@@ -1,0 +1,147 @@
+"""Reading the caller's rows where they lie, in any dtype and layout, as float64 *points*."""
+
+from typing import NamedTuple
+
+import numpy as np
+from llvmlite import ir
+
+from knn_accel.arrays import Array
+from knn_accel.metrics import PARTIAL_SUMS, Metric
+
+from ..jit.compiling import caller, helper, routine
+from ..jit.simd import F32, F64, I8, I32, I64, Code, Pointer, Value
+from .distance import measure, normalise
+
+# Rechecked rows are scattered in memory. Four rows' work is about one trip to DRAM.
+PREFETCH_ROWS = 4
+
+
+class Table(NamedTuple):
+    """A 2-D array as kernels see it. Whoever holds this must keep the array alive."""
+
+    address: int
+    rows: int
+    row_stride: int
+    column_stride: int
+    features: int
+    width: int
+    """The length of a point: the features, padded with zeros to whole vectors."""
+    read: int
+    measure: int
+
+
+class _Format(NamedTuple):
+    dtype: str
+    contiguous: bool
+    tail: int
+    unit_rows: bool
+
+
+def padded_width(features: int) -> int:
+    return -(-features // PARTIAL_SUMS) * PARTIAL_SUMS
+
+
+def readable(array: Array) -> Array:
+    """`array`, unless it is wider than float64, to which the contract rounds it anyway."""
+    x87 = np.finfo(np.longdouble).nmant == 63 and array.itemsize == 16 and array.dtype.isnative
+    return array if array.itemsize <= 8 or x87 else array.astype(np.float64)
+
+
+def open_table(array: Array, metric: Metric) -> Table:
+    rows, features = array.shape
+    contiguous = array.strides[1] == array.itemsize <= 8
+    layout = _Format(array.dtype.str, contiguous, features % PARTIAL_SUMS, metric.unit_rows)
+    return Table(
+        array.__array_interface__["data"][0],
+        rows,
+        array.strides[0],
+        array.strides[1],
+        features,
+        padded_width(features),
+        routine(read_rows, layout).address,
+        routine(measure, metric).address,
+    )
+
+
+class _X87(ir.Type):
+    """x86's 80-bit long double, for which llvmlite has no type."""
+
+    def _to_string(self) -> str:
+        return "x86_fp80"
+
+
+def _half_to_float(bits: Value) -> Value:
+    """By integer steps, as a CPU without F16C would need a library call that Numba lacks."""
+    bits = bits.convert("zext", I32)
+    size = bits & 0x7FFF
+    normal = ((size << 13) + ((127 - 15) << 23)).view(F32, bits.lanes)
+    value = normal.where(size > 0x3FF, size.convert("sitofp", F32) * 2.0**-24)
+    return (value.view(I32, bits.lanes) | ((bits & 0x8000) << 16)).view(F32, bits.lanes)
+
+
+def _load(layout: _Format, first: Pointer, stride: Value, count: int) -> Value:
+    """`count` values as the first lanes of a float64 vector."""
+    dtype = np.dtype(layout.dtype)
+    padding = [min(lane, count) for lane in range(PARTIAL_SUMS)]
+    places = (first + stride * lane for lane in range(count))
+    if dtype.itemsize > 8:
+        values = [place.to(_X87()).load().convert("fptrunc", F64) for place in places]
+        return Value.join(values).pick(padding)
+    word = ir.IntType(8 * dtype.itemsize)
+    if layout.contiguous:
+        bits = first.to(word).load(count).pick(padding)
+    else:
+        bits = Value.join([place.to(word).load() for place in places]).pick(padding)
+    if not dtype.isnative:
+        bits = bits.math("bswap")
+    if dtype.kind == "b":
+        return bits.differs(0).convert("uitofp", F64)
+    if dtype.kind != "f":
+        return bits.convert("sitofp" if dtype.kind == "i" else "uitofp", F64)
+    if dtype.itemsize == 8:
+        return bits.view(F64, PARTIAL_SUMS)
+    single = _half_to_float(bits) if dtype.itemsize == 2 else bits.view(F32, PARTIAL_SUMS)
+    return single.convert("fpext", F64)
+
+
+def read_rows(
+    code: Code,
+    layout: _Format,
+    address: Value,
+    row_stride: Value,
+    column_stride: Value,
+    width: Value,
+    indices: Value,
+    count: Value,
+    known: Value,
+    out: Value,
+) -> None:
+    """Routine: write the rows at `count` indices to `out`. `known` indices may be prefetched."""
+    stride = code.constant(np.dtype(layout.dtype).itemsize) if layout.contiguous else column_stride
+    whole = width - (PARTIAL_SUMS if layout.tail else 0)
+    with code.loop(count) as i:
+        row, later = (
+            address.pointer(I8) + (indices.pointer(I64) + position).load() * row_stride
+            for position in (i, (i + PREFETCH_ROWS).min(known - 1))
+        )
+        point = out.pointer(F64) + i * width
+        with code.loop(whole, PARTIAL_SUMS) as j:
+            (later + j * stride).prefetch()
+            (point + j).store(_load(layout, row + j * stride, stride, PARTIAL_SUMS))
+        if layout.tail:
+            (later + whole * stride).prefetch()
+            (point + whole).store(_load(layout, row + whole * stride, stride, layout.tail))
+        if layout.unit_rows:
+            normalise(code, point, width)
+
+
+_call_read = caller(read_rows)
+
+
+@helper
+def read(table: Table, indices: Array, points: Array) -> int:
+    """Fill `points` from the first of `indices`, and return how many that was."""
+    count = min(len(indices), len(points))
+    source = (table.address, table.row_stride, table.column_stride, table.width)
+    _call_read(table.read, (*source, indices, count, len(indices), points))
+    return count

@@ -1,0 +1,1 @@
+"""Compiler tools, which know nothing of searching."""

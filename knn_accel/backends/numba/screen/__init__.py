@@ -1,0 +1,1 @@
+"""Cheap arithmetic on packed rows, with proven bounds on what it loses."""

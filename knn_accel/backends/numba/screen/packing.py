@@ -1,0 +1,197 @@
+"""Laying rows out as panels, and queries as groups, for a tile."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from knn_accel.arrays import Array
+from knn_accel.backends.frame import Frame
+from knn_accel.metrics import Metric
+
+from ..exact.reading import Table, padded_width, read
+from ..exact.topk import NO_ROW, Scratch
+from ..jit.compiling import caller, helper, kernel, routine
+from . import microkernel as mk
+from .bounds import (
+    QUERY,
+    SUMS,
+    Bounds,
+    QueryRecord,
+    derive_bounds,
+    query_factor,
+    row_terms,
+    set_query_terms,
+    slope_and_limit,
+)
+from .rounding import REPORT_FIELDS, STEP, round_point
+from .tiles import Tile
+
+_call_round = caller(round_point)
+
+
+class Screen(NamedTuple):
+    """A tile, compiled for one metric and frame, as kernels see it."""
+
+    screen_panels: int
+    sample_panels: int
+    round_point: int
+    panel_rows: int
+    height: int
+    depth: int
+    """Words stored for each row."""
+    steps: int
+    """Words multiplied: `depth` without its padding."""
+    chunk_steps: int
+    halves: bool
+    bias: int
+    bounds: Bounds
+
+
+class Panels(NamedTuple):
+    words: Array
+    terms: Array
+    ids: Array
+    """[panel][member]: the row's index, or NO_ROW after a short panel's last."""
+
+    def part(self, span: slice) -> "Panels":
+        return Panels(self.words[span], self.terms[span], self.ids[span])
+
+
+class Groups(NamedTuple):
+    words: Array
+    starts: Array
+    """[group][chunk][member]: minus what the rows' bias adds to each integer sum."""
+    terms: Array
+    queries: Array
+
+
+def row_bytes(tile: Tile, features: int) -> int:
+    return padded_width(features) * (1 if tile.code_limit else 4) + 4 * mk.ROW_TERMS + 8
+
+
+def compile_screen(tile: Tile, metric: Metric, frame: Frame) -> Screen:
+    features, per_word = len(frame.centre), 4 if tile.code_limit else 1
+    steps = -(-features // per_word)
+    variant = mk.choose_variant(tile, steps)
+    return Screen(
+        routine(mk.screen_panels, variant).address,
+        routine(mk.sample_panels, variant).address,
+        routine(round_point, tile).address,
+        tile.panel_rows,
+        tile.height,
+        padded_width(features) // per_word,
+        steps,
+        tile.chunk_steps or steps,
+        tile.chunk_steps > 0,
+        tile.bias,
+        derive_bounds(tile, metric, frame),
+    )
+
+
+def with_prefetch(screen: Screen, tile: Tile) -> Screen:
+    variant = mk.choose_variant(tile, screen.steps)._replace(streaming=True)
+    return screen._replace(screen_panels=routine(mk.screen_panels, variant).address)
+
+
+def _aligned(shape: tuple[int, ...], dtype: type) -> Array:
+    """An empty array of 32-bit values whose vectors do not straddle cache lines."""
+    size = 4 * math.prod(shape)
+    raw = np.empty(size + mk.CACHE_LINE, np.uint8)
+    start = -raw.__array_interface__["data"][0] % mk.CACHE_LINE
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def new_panels(screen: Screen, count: int) -> Panels:
+    return Panels(
+        _aligned((count, screen.depth, screen.panel_rows), np.int32),
+        _aligned((count, mk.ROW_TERMS, screen.panel_rows), np.float32),
+        np.empty((count, screen.panel_rows), np.int64),
+    )
+
+
+def new_groups(screen: Screen, queries: int) -> Groups:
+    count, chunks = -(-queries // screen.height), -(-screen.steps // screen.chunk_steps)
+    return Groups(
+        np.zeros((count, screen.depth, screen.height), np.int32),
+        np.zeros((count, chunks, screen.height), np.int32),
+        np.full((count, mk.QUERY_TERMS, screen.height), np.nan, np.float32),  # NaN passes nothing
+        np.zeros(queries, QUERY),
+    )
+
+
+@helper
+def _round(
+    screen: Screen, point: Array, centre: Array, bias: int, words: Array, member: int, report: Array
+) -> float:
+    """Round `point` into a column of `words`. Return scale² for a zero vector under cosine."""
+    scale, lift = screen.bounds.scale, 0.0
+    if math.isnan(point[0]):
+        lift = scale * scale
+        for j in range(len(point)):
+            point[j] = 0
+    target = (words[0, member:], words.shape[1])
+    source = (point, len(point), centre, scale, screen.bounds.shared_step)
+    _call_round(screen.round_point, (*source, bias, *target, report))
+    return lift
+
+
+@kernel
+def pack_rows(screen: Screen, rows: Table, centre: Array, panels: Panels, scratch: Scratch) -> None:
+    """Fill `panels` with the rows that their ids name."""
+    report = scratch.ranks[:REPORT_FIELDS]
+    for panel in range(len(panels.words)):
+        words, terms = panels.words[panel], panels.terms[panel]
+        indices, count = panels.ids[panel], 0
+        for member in range(screen.panel_rows):
+            count += indices[member] != NO_ROW
+            # Beyond the last row, these pass no test and loosen none.
+            terms[mk.ROW_BASE, member] = np.nan
+            terms[mk.ROW_RESIDUAL, member] = terms[mk.ROW_MARGIN, member] = 0
+        member = int(np.int64(0))  # a literal would compile `_round` once more
+        while member < count:
+            for i in range(read(rows, indices[member:count], scratch.points)):
+                lift = _round(screen, scratch.points[i], centre, screen.bias, words, member, report)
+                base, residual, margin = row_terms(screen.bounds, report, lift)
+                terms[mk.ROW_STEP, member], terms[mk.ROW_BASE, member] = report[STEP], base
+                terms[mk.ROW_RESIDUAL, member], terms[mk.ROW_MARGIN, member] = residual, margin
+                member += 1
+
+
+@helper
+def _cancel_bias(screen: Screen, words: Array, starts: Array, member: int) -> None:
+    for chunk in range(len(starts)):
+        low = high = np.int64(0)
+        first = chunk * screen.chunk_steps
+        for step in range(first, min(first + screen.chunk_steps, screen.steps)):
+            word = words[step, member]
+            low -= screen.bias * (np.int8(word) + np.int8(word >> 8))
+            high -= screen.bias * (np.int8(word >> 16) + np.int8(word >> 24))
+        starts[chunk, member] = (low & 0xFFFF) | (high << 16) if screen.halves else low + high
+
+
+@helper
+def publish(screen: Screen, query: QueryRecord, terms: Array, member: int) -> None:
+    """Write the tile's test for a query's present bound to its group's terms."""
+    slope, limit = slope_and_limit(screen.bounds, query)
+    terms[mk.QUERY_SLOPE, member] = slope
+    terms[mk.QUERY_LIMIT, member] = np.nan if query.given_up else limit
+
+
+@kernel
+def pack_queries(
+    screen: Screen, points: Array, centre: Array, groups: Groups, scratch: Scratch
+) -> None:
+    report, point = scratch.ranks[:REPORT_FIELDS], scratch.points[0]
+    bias = screen.bias if screen.bounds.geometry == SUMS else 0  # a maximum needs codes alike
+    for i in range(len(points)):
+        group, member, query = i // screen.height, i % screen.height, groups.queries[i]
+        for j in range(len(point)):
+            point[j] = points[i, j]
+        lift = _round(screen, point, centre, bias, groups.words[group], member, report)
+        if screen.bias and not bias:
+            _cancel_bias(screen, groups.words[group], groups.starts[group], member)
+        set_query_terms(screen.bounds, query, report, lift)
+        query.bound, query.given_up = np.inf, query.residual == np.inf
+        groups.terms[group, mk.QUERY_FACTOR, member] = query_factor(screen.bounds, report)
+        publish(screen, query, groups.terms[group], member)

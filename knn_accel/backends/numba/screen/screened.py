@@ -1,0 +1,157 @@
+"""The method that screens every row with a tile."""
+
+import functools
+import math
+from collections.abc import Iterator
+from threading import Event
+from typing import assert_never
+
+import numpy as np
+
+from knn_accel.arrays import Array, spans
+from knn_accel.backends.frame import Frame
+from knn_accel.metrics import Metric, Primitive
+
+from ..exact import topk
+from ..exact.reading import Table
+from ..method import Blocking, Outcome
+from ..threads import run_tasks
+from . import packing, scan, shortlist
+from .tiles import Cpu, Tile
+
+# One kernel call compares about this many values (some 30 ms), so that Ctrl-C is prompt.
+SCREEN_CALL_TERMS = 2**31
+# Rows that are not kept packed are packed this many bytes at a time, within the L2 cache.
+SLAB_BYTES = 2**18
+# With more packed rows than this, a lone group of queries spends its time waiting for memory.
+CACHED_BYTES = 2**23
+# Below this many terms, or for so few queries that packing cannot pay, no screen is set up.
+DIRECT_TERMS, DIRECT_QUERIES = 2**16, 4
+
+
+class Screened:
+    """A tile over all the rows, packed once by `keep_packed` or else again for each block.
+
+    A query gives up when it rechecks over `share` of the rows: the next method would be quicker.
+    """
+
+    def __init__(self, rows: Table, tile: Tile, metric: Metric, frame: Frame, share: float) -> None:
+        self.rows, self.tile, self.metric, self.frame, self.share = rows, tile, metric, frame, share
+        self.centre = np.pad(frame.centre, (0, rows.width - rows.features))
+        self.row_bytes = packing.row_bytes(tile, rows.features)
+        self.name = "int8 scan" if tile.code_limit else f"float32 scan of {tile.step}"
+        self.panels: packing.Panels | None = None
+        # Packing a row costs as much as screening it for dozens of queries.
+        self.blocking = Blocking(256, 2400, tile.height)
+
+    @functools.cached_property
+    def screen(self) -> packing.Screen:
+        return packing.compile_screen(self.tile, self.metric, self.frame)
+
+    def _panels_in(self, size: int) -> int:
+        return max(1, size // (self.row_bytes * self.tile.panel_rows))
+
+    def _assign(self, panels: packing.Panels, numbers: Array) -> None:
+        """Give each panel the consecutive rows that its number stands for."""
+        length, last = self.tile.panel_rows, numbers.argmax()
+        np.add(numbers[:, None] * length, np.arange(length), out=panels.ids)
+        panels.ids[last, self.rows.rows - numbers[last] * length :] = topk.NO_ROW
+
+    def keep_packed(self, threads: int) -> None:
+        screen, count = self.screen, -(-self.rows.rows // self.tile.panel_rows)
+        panels = packing.new_panels(screen, count)
+        self._assign(panels, scattered(count))
+
+        def pack(span: slice, cancelled: Event) -> None:
+            scratch = topk.new_scratch(self.rows.width)
+            packing.pack_rows(screen, self.rows, self.centre, panels.part(span), scratch)
+
+        parts = spans(count, self._panels_in(8 * SLAB_BYTES))
+        run_tasks([functools.partial(pack, span) for span in parts], threads)
+        self.panels, self.blocking = panels, Blocking(24, 1020, self.tile.height)
+
+    def _slabs(self, span: slice, size: int, scratch: topk.Scratch) -> Iterator[packing.Panels]:
+        """The panels numbered in `span`, at most `size` at a time."""
+        if self.panels:
+            yield from map(self.panels.part, spans(span.stop, size, span.start))
+            return
+        size = min(size, self._panels_in(SLAB_BYTES))
+        buffer = packing.new_panels(self.screen, size)
+        # Each slab is one run of rows, as they may be on a disk.
+        for start in scattered(-(-(span.stop - span.start) // size)) * size + span.start:
+            numbers = np.arange(start, min(start + size, span.stop))
+            panels = buffer.part(slice(len(numbers)))
+            self._assign(panels, numbers)
+            packing.pack_rows(self.screen, self.rows, self.centre, panels, scratch)
+            yield panels
+
+    def _pass(
+        self, nearest: topk.Nearest, span: slice, guess: shortlist.Guess, cancelled: Event
+    ) -> Array:
+        """Screen the panels numbered in `span`, and return the queries' final records."""
+        screen, (count, k) = self.screen, nearest.ranks.shape
+        if self.panels and count <= screen.height and self.panels.words.nbytes > CACHED_BYTES:
+            screen = packing.with_prefetch(screen, self.tile)
+        collector = shortlist.new_shortlist(screen, self.rows, nearest, guess)
+        groups, hits = packing.new_groups(screen, count), scan.new_hits(screen)
+        packing.pack_queries(screen, nearest.points, self.centre, groups, collector.scratch)
+        size = self._panels_in(SCREEN_CALL_TERMS // max(count, 2 * screen.height))
+        done, total = 0, span.stop - span.start
+        for panels in self._slabs(span, size, collector.scratch):
+            if cancelled.is_set() or groups.queries["given_up"].all():
+                break
+            if guess.early and not done:
+                shortlist.guess_bounds(screen, panels, groups, collector.estimates, guess, k, total)
+            # Early rows are rechecked more often than later ones, as the bound is still loose.
+            seen = done + len(panels.ids)
+            allowance = int(self.share * screen.panel_rows * min(2 * seen, total))
+            progress = shortlist.Progress(done, total, allowance + shortlist.capacity(k))
+            scan.scan(
+                screen, panels, groups, hits, collector._replace(progress=progress), seen == total
+            )
+            done = seen
+        return groups.queries
+
+    def admit(self, queries: Table, pending: Array) -> Array:
+        small = len(pending) * self.rows.rows * self.rows.width < DIRECT_TERMS
+        few = not self.panels and len(pending) < DIRECT_QUERIES
+        return pending[:0] if small or few else pending
+
+    def search(self, nearest: topk.Nearest, span: slice, cancelled: Event) -> Outcome:
+        span = slice(span.start // self.tile.panel_rows, -(-span.stop // self.tile.panel_rows))
+        caution = shortlist.rounding_caution(self.rows.features) if self.tile.code_limit else 1.0
+        records = self._pass(nearest, span, shortlist.Guess(caution, bool(self.panels)), cancelled)
+        if len(missed := np.flatnonzero(records["unproven"])):
+            again = topk.empty_heaps(nearest.points[missed], nearest.ranks.shape[1])
+            records[missed] = self._pass(again, span, shortlist.NO_GUESS, cancelled)
+            nearest.ranks[missed], nearest.indices[missed] = again.ranks, again.indices
+        given_up = (records["given_up"] | records["unproven"]) != 0
+        return Outcome(given_up, int(records["rechecked"].sum()), len(missed))
+
+
+def scattered(count: int) -> Array:
+    """All of range(count), ordered so that any prefix is spread evenly over it.
+
+    Rows sorted by class or by distance are then no worst case.
+    """
+    stride = max(1, round(count * 0.6180339887))
+    while math.gcd(stride, count) != 1:
+        stride += 1
+    return np.arange(count) * stride % count
+
+
+def screen_tiles(cpu: Cpu, metric: Metric) -> list[Tile]:
+    """The tiles that suit a metric, fastest and least precise first."""
+    codes = [cpu.codes] if cpu.codes else []
+    match metric.primitive:
+        case Primitive.PRODUCTS:
+            return [*codes, cpu.floats]
+        case Primitive.SQUARES:
+            return [cpu.codes or cpu.floats, cpu.floats.of_gaps("squares")]
+        case Primitive.ABSOLUTES:
+            return [*(tile.for_manhattan() for tile in codes), cpu.floats.of_gaps("absolutes")]
+        case Primitive.MAXIMUM:
+            return [cpu.floats.of_gaps("maximum")]
+        case Primitive.POWERS:
+            return []
+    assert_never(metric.primitive)

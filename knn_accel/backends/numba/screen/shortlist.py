@@ -1,0 +1,240 @@
+"""Rows that passed a screen, and wait in case a tighter bound spares their recheck.
+
+A query's `bound` is the level beyond which rows are dropped. The k-th least upper bound is always
+safe, but lets through several times as many rows as a good *guess* at the final k-th level does.
+A guess risks nothing but time: if the k-th exact level ends up within the bound, every dropped row
+is proven farther. If not, the query is searched again without guessing.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from knn_accel.arrays import Array
+
+from ..exact.reading import Table
+from ..exact.topk import Nearest, Scratch, new_scratch, recheck
+from ..jit.compiling import caller, helper, kernel
+from . import microkernel as mk
+from .bounds import Bounds, QueryRecord, enclose, level
+from .packing import Groups, Panels, Screen, publish
+from .scan import Candidates, new_candidates, stripe_panels
+
+# How many standard deviations a guess keeps in hand.
+GUESS_DEVIATIONS = 3.5
+# Rows side by side are often alike, so a guess also allows for a whole run of neighbours.
+GUESS_RUN = 16
+# Fewer new candidates than this do not repay a search for a tighter bound.
+LEAST_ARRIVALS = 16
+BISECTIONS = 16
+
+_call_sample = caller(mk.sample_panels)
+
+
+class Guess(NamedTuple):
+    caution: float
+    """Where a row's level is taken to be, from 0 at its lower bound to 1 at its upper."""
+    extrapolate: bool
+    """Whether the rows seen so far are a fair sample of the rest."""
+    early: bool = True
+    """Whether bounds are guessed before the first row is screened."""
+
+
+NO_GUESS = Guess(1.0, False, False)
+
+
+class Progress(NamedTuple):
+    """Where the panels in hand lie among those that a search screens."""
+
+    done: int
+    total: int
+    allowance: int
+    """The rechecks after which a query gives up."""
+
+
+class Shortlist(NamedTuple):
+    """The collector of the k nearest rows, for a screen that bounds levels from both sides."""
+
+    candidates: Candidates
+    estimates: Array
+    chosen: Array
+    guess: Guess
+    progress: Progress
+    room: int
+    bounds: Bounds
+    rows: Table
+    nearest: Nearest
+    scratch: Scratch
+
+    def drain(self, query: QueryRecord, i: int, panels_done: int, last: bool) -> None:
+        """Tighten the bound. If too many candidates still wait, recheck them, likeliest first.
+
+        Each round's exact ranks tighten the bound for the next. The query gives up instead if that
+        would take its rechecks past the allowance.
+        """
+        guess, candidates, ranks = self.guess, self.candidates, self.nearest.ranks
+        seen = (self.progress.done + panels_done) / self.progress.total
+        tighten(query, i, candidates, self.estimates, guess, ranks.shape[1], seen)
+        for caution in (guess.caution, 0.5, 0.0):
+            if query.waiting <= (0 if last else 3 * self.room // 4):
+                break
+            count = _sift(query, i, candidates, self.chosen, caution)
+            query.rechecked += count
+            if query.rechecked > self.progress.allowance and not last:
+                query.given_up, query.waiting = True, 0
+                break
+            recheck(self.rows, self.nearest, i, self.chosen[:count], self.scratch)
+            query.bound = min(query.bound, level(self.bounds, ranks[i, 0]))
+        query.due = min(self.room, next_due(query.waiting))
+        query.unproven = last and level(self.bounds, ranks[i, 0]) > query.bound
+
+
+def rounding_caution(features: int) -> float:
+    """Bounds allow for rounding errors that all point one way. In d dimensions they seldom do."""
+    return 0.5 + 0.5 * min(1.0, GUESS_DEVIATIONS / math.sqrt(features))
+
+
+def capacity(k: int) -> int:
+    """Room for the rows that int8 bounds cannot tell from the k-th on high-dimensional data."""
+    return 6 * k + 640
+
+
+def query_bytes(k: int) -> int:
+    return 18 * capacity(k)
+
+
+def new_shortlist(screen: Screen, rows: Table, nearest: Nearest, guess: Guess) -> Shortlist:
+    queries, k = nearest.ranks.shape
+    size = capacity(k)
+    return Shortlist(
+        new_candidates(queries, size),
+        np.empty(size, np.float32),
+        np.empty(size, np.int64),
+        guess,
+        Progress(0, 0, 0),
+        size - screen.panel_rows,
+        screen.bounds,
+        rows,
+        nearest,
+        new_scratch(rows.width),
+    )
+
+
+@helper
+def _estimate(lower: float, upper: float, caution: float) -> float:
+    """Exactly `upper` for a caution of 1, and NaN for a wild row."""
+    return upper - (1 - caution) * (upper - lower)
+
+
+@helper
+def _count_within(values: Array, count: int, limit: Any) -> int:
+    within = np.int32(0)
+    for c in range(count):
+        within = np.int32(within + (values[c] <= limit))
+    return int(within)
+
+
+@helper
+def wanted_so_far(guess: Guess, k: int, seen: float) -> int:
+    """How many of the final k can be among the share `seen` of the rows: a binomial."""
+    spread = GUESS_DEVIATIONS * math.sqrt(k * seen * (1 - seen))
+    return min(k, int(k * seen + spread) + GUESS_RUN) if guess.extrapolate else k
+
+
+@helper
+def cutoff(values: Array, count: int, wanted: int, ceiling: Any) -> float:
+    """A low value with at least `wanted` of the first `count` at or below it, or else `ceiling`."""
+    low: Any = np.inf
+    high: Any = -np.inf
+    for c in range(count):
+        low = values[c] if values[c] < low else low
+        high = values[c] if high < values[c] < np.inf else high
+    middle = np.float32(min(high, ceiling))
+    for _ in range(BISECTIONS):
+        within = _count_within(values, count, middle)
+        if within >= wanted:
+            ceiling = high = min(ceiling, middle)
+        else:
+            low = middle
+        if wanted <= within <= wanted + wanted // 32 or not low < min(high, ceiling):
+            break
+        middle = np.float32(0.5 * low + 0.5 * high)
+    return ceiling
+
+
+@helper
+def tighten(
+    query: QueryRecord,
+    i: int,
+    candidates: Candidates,
+    estimates: Array,
+    guess: Guess,
+    k: int,
+    seen: float,
+) -> None:
+    """Lower query i's bound, with the share `seen` of the rows behind it, and drop what it can."""
+    lowers, uppers, indices = candidates.lowers[i], candidates.uppers[i], candidates.indices[i]
+    count = query.waiting
+    for c in range(count):
+        estimates[c] = _estimate(lowers[c], uppers[c], guess.caution)
+    bound = cutoff(estimates, count, wanted_so_far(guess, k, seen), query.bound)
+    kept = 0
+    for c in range(count):
+        lower = lowers[c]
+        lowers[kept], uppers[kept], indices[kept] = lower, uppers[c], indices[c]
+        kept += lower <= bound
+    query.bound, query.waiting = bound, kept
+
+
+@helper
+def next_due(waiting: int) -> int:
+    """How many candidates may wait before the next `tighten`."""
+    return waiting + waiting // 2 + LEAST_ARRIVALS
+
+
+@helper
+def _sift(query: QueryRecord, i: int, candidates: Candidates, chosen: Array, caution: float) -> int:
+    """Move the candidates estimated within the bound to `chosen`, and return how many."""
+    lowers, uppers, indices = candidates.lowers[i], candidates.uppers[i], candidates.indices[i]
+    bound, kept, moved = query.bound, 0, 0
+    for c in range(query.waiting):
+        lower, upper, index = lowers[c], uppers[c], indices[c]
+        far = (_estimate(lower, upper, caution) if caution else lower) > bound
+        lowers[kept], uppers[kept], indices[kept] = lower, upper, index
+        chosen[moved] = index
+        kept += far & (lower <= bound)
+        moved += not far
+    query.waiting = kept
+    return moved
+
+
+@kernel
+def guess_bounds(
+    screen: Screen, panels: Panels, groups: Groups, minima: Array, guess: Guess, k: int, total: int
+) -> None:
+    """Start each query's bound from the least scores in a stripe, which cost no branch to find.
+
+    Otherwise half of all candidates would come from that stripe, while the bound is still loose.
+    """
+    words, terms, _ = panels
+    stop = min(stripe_panels(screen), len(terms))
+    wanted = wanted_so_far(guess, k, stop / total)
+    if wanted > mk.BUCKETS:
+        return
+    # The rows that scored least are not known, so middling terms stand in for theirs.
+    lanes = screen.panel_rows
+    residual = cutoff(terms[0, mk.ROW_RESIDUAL], lanes, lanes // 2, np.inf)
+    margin = cutoff(terms[0, mk.ROW_MARGIN], lanes, lanes // 2, np.inf)
+    for group in range(len(groups.words)):
+        for bucket in range(screen.height * mk.BUCKETS):
+            minima[bucket] = np.inf
+        rows = (words, terms, stop, screen.depth, screen.steps)
+        queries = (groups.words[group], groups.starts[group], groups.terms[group])
+        _call_sample(screen.sample_panels, (*rows, *queries, minima))
+        for member, query in enumerate(groups.queries[group * screen.height :][: screen.height]):
+            score = cutoff(minima[member * mk.BUCKETS :], mk.BUCKETS, wanted, np.inf)
+            if not query.given_up:
+                query.bound = enclose(screen.bounds, query, score, residual, margin)[1]
+                query.due = next_due(wanted)
+                publish(screen, query, groups.terms[group], member)

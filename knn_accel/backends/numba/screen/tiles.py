@@ -1,0 +1,134 @@
+"""One record for each tile, and the choice among them for the CPU that Numba compiles for.
+
+A tile multiplies a *group* of `height` queries by a *panel* of `lanes` × `vectors` rows, with one
+accumulator register for each query and vector. Both are packed as 32-bit words, [step][member]. A
+word is one float32 feature or four int8 codes.
+"""
+
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+from numba.core.registry import cpu_target
+
+from ..jit.simd import F32, I8, I16, I32, Value, vector
+
+Step = Callable[[Value, Value, Value], Value]
+
+
+class Tile(NamedTuple):
+    name: str
+    lanes: int
+    vectors: int
+    height: int
+    step: str
+    """The key in STEPS of what is done to each accumulator."""
+    code_limit: int = 0
+    """The largest |code|, or 0 for float32."""
+    bias: int = 0
+    """Added to the rows' codes, for instructions that take one operand unsigned."""
+    chunk_steps: int = 0
+    """If not 0, a word accumulates as two int16 halves, widened after this many steps."""
+    manhattan: bool = False
+    """Whether int8 `step` sums 2·max(row, query), which is |row − query| + row + query."""
+
+    @property
+    def panel_rows(self) -> int:
+        return self.lanes * self.vectors
+
+    def apply(self, total: Value, row: Value, query: Value) -> Value:
+        if self.manhattan:
+            row_codes, query_codes = (words.view(I8, 4 * self.lanes) for words in (row, query))
+            greater = row_codes.math("umax" if self.bias else "smax", query_codes)
+            row, query = greater.view(I32, self.lanes), row.like(0x02020202)
+        return STEPS[self.step](total, row, query)
+
+    def of_gaps(self, step: str) -> "Tile":
+        """A float32 tile of differences. They take a register for the gap and one for the sign."""
+        return self._replace(step=step, height=self.height - 1)
+
+    def for_manhattan(self) -> "Tile":
+        """Sums of codes overflow nothing. The maximum and the twos take a register each."""
+        bias, height = 128 if self.bias else 0, min(self.height, 5)
+        return self._replace(manhattan=True, code_limit=127, bias=bias, height=height)
+
+
+def _vnni(total: Value, row: Value, query: Value) -> Value:
+    if llvm.llvm_version_info[0] >= 22:  # the operands were typed as words before
+        row, query = row.view(I8, 4 * row.lanes), query.view(I8, 4 * row.lanes)
+    return total.call(f"llvm.x86.avx512.vpdpbusd.{32 * total.lanes}", total.raw.type, row, query)
+
+
+def _sdot(total: Value, row: Value, query: Value) -> Value:
+    operands = row.view(I8, 16), query.view(I8, 16)
+    return total.call("llvm.aarch64.neon.sdot.v4i32.v16i8", total.raw.type, *operands)
+
+
+def _byte_pairs(total: Value, row: Value, query: Value) -> Value:
+    """Two instructions for 32 products, where widening at every step would take three.
+
+    vpmaddubsw saturates at 32,767, which 2 · (90 + 90) · 90 stays under. The int16 sums wrap, and
+    come out right because `rounding` keeps the true value of each within int16.
+    """
+    pairs = row.view(I8, 32).call("llvm.x86.avx2.pmadd.ub.sw", vector(I16, 16), query.view(I8, 32))
+    return (total.view(I16, 16) + pairs).view(I32, 8)
+
+
+def widen_halves(total: Value) -> Value:
+    """The sum of each word's two int16 halves."""
+    halves = total.view(I16, 16)
+    return halves.call("llvm.x86.avx2.pmadd.wd", total.raw.type, halves.like(1))
+
+
+def _real(step: Step) -> Step:
+    return lambda total, row, query: step(
+        total, row.view(F32, row.lanes), query.view(F32, row.lanes)
+    )
+
+
+STEPS: dict[str, Step] = {
+    "vnni": _vnni,
+    "sdot": _sdot,
+    "byte_pairs": _byte_pairs,
+    "products": _real(lambda total, row, query: row.times_plus(query, total)),
+    "squares": _real(lambda total, row, query: (gap := row - query).times_plus(gap, total)),
+    "absolutes": _real(lambda total, row, query: total + abs(row - query)),
+    "maximum": _real(lambda total, row, query: total.max(abs(row - query))),
+}
+
+# The feature that each needs, best first. The accumulators, the panel's vectors, one query and one
+# temporary must fit in the registers: 32 with AVX-512 or NEON, else 16.
+CODE_TILES = {
+    "avx512vnni": Tile("int8 AVX-512 VNNI", 16, 4, 6, "vnni", code_limit=127, bias=128),
+    "avxvnni": Tile("int8 AVX-VNNI", 8, 2, 6, "vnni", code_limit=127, bias=128),
+    # Shorter chunks allow finer codes but are widened more often. 16 steps measured best overall.
+    "avx2": Tile("int8 AVX2", 8, 2, 5, "byte_pairs", code_limit=90, bias=90, chunk_steps=16),
+    "dotprod": Tile("int8 NEON", 4, 4, 4, "sdot", code_limit=127),
+}
+FLOAT_TILES = {
+    "avx512f": Tile("float32 512-bit", 16, 4, 6, "products"),
+    "avx": Tile("float32 256-bit", 8, 2, 6, "products"),
+}
+GENERIC_TILE = Tile("float32 128-bit", 4, 2, 6, "products")
+
+
+class Cpu(NamedTuple):
+    codes: Tile | None
+    floats: Tile
+
+
+def choose_tiles(features: Collection[str]) -> Cpu:
+    return Cpu(
+        next((tile for need, tile in CODE_TILES.items() if need in features), None),
+        next((tile for need, tile in FLOAT_TILES.items() if need in features), GENERIC_TILE),
+    )
+
+
+def target_features() -> set[str]:
+    """Numba's target decides, not the host: LLVM aborts on an instruction that the target lacks."""
+    features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+    return {feature[1:] for feature in features if feature.startswith("+")}
+
+
+def target_cpu() -> Cpu:
+    return choose_tiles(target_features())

@@ -1,0 +1,6 @@
+"""Exact search written against an array namespace `xp`, so NumPy and CuPy run the same code.
+
+Queries meet the training rows one slab at a time. A matrix product screens the slab (`screen`),
+the survivors get their exact rank (`distance`) and are merged into the running top-k (`topk`).
+Slabs are converted as they are needed, so no copy of the training set is kept.
+"""

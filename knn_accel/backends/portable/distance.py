@@ -1,0 +1,90 @@
+"""The contract's float64 formula in array code.
+
+Features lie along the first axis, so that each step of the fixed summation order is one long
+elementwise add. `sum` and `einsum` are no use here: their order depends on layout and library.
+"""
+
+from collections.abc import Callable
+from typing import Any, assert_never
+
+import numpy as np
+
+from knn_accel.arrays import Array, Namespace, spans
+from knn_accel.metrics import PARTIAL_SUMS, RESCALE, SAFE_SQUARED_NORM, Metric, Primitive
+
+# With so few partial sums, a Python step for each eight features would take all the time. NumPy
+# defines `accumulate` as one step after another, so there it can take a slab of features at once.
+FEW_SUMS, SLAB_FEATURES = 128, 1024
+
+
+def _reduce(terms: Callable[[slice], Array], features: int, combine: Any) -> Array:
+    """Combine `terms` of each eight features in the contract's order. They are overwritten."""
+    partial, done = terms(slice(0, PARTIAL_SUMS)), PARTIAL_SUMS
+    if isinstance(partial, np.ndarray) and partial.size <= FEW_SUMS:
+        whole = features - features % PARTIAL_SUMS
+        for slab in spans(whole, SLAB_FEATURES, done):
+            steps = terms(slab).reshape(-1, *partial.shape)
+            combine(partial, steps[0], out=steps[0])
+            partial, done = combine.accumulate(steps)[-1], slab.stop
+    for block in spans(features, PARTIAL_SUMS, done):
+        head = partial[: block.stop - block.start]
+        combine(head, terms(block), out=head)
+    for gap in (1, 2, 4):  # a partial sum that no feature reached would add nothing
+        right = partial[gap :: 2 * gap]
+        left = partial[:: 2 * gap][: len(right)]
+        combine(left, right, out=left)
+    return partial[0]
+
+
+def _power(xp: Namespace, gaps: Array, metric: Metric) -> Array:
+    if not metric.whole_power:
+        return xp.power(gaps, metric.p, out=gaps)
+    result = gaps.copy()
+    for bit in f"{metric.whole_power:b}"[1:]:
+        result *= result
+        if bit == "1":
+            result *= gaps
+    return result
+
+
+def _squared_norms(xp: Namespace, points: Array) -> Array:
+    columns = points.T
+    return _reduce(lambda block: columns[block] * columns[block], len(columns), xp.add)
+
+
+def as_points(xp: Namespace, rows: Array, metric: Metric) -> Array:
+    """A float64 copy of `rows`, normalised for cosine. There a zero vector becomes NaNs."""
+    points = rows.astype(xp.float64, order="C")
+    if metric.unit_rows:
+        with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+            squared = _squared_norms(xp, points)
+            large, small = squared > SAFE_SQUARED_NORM, squared < 1 / SAFE_SQUARED_NORM
+            if (large | small).any():
+                points *= xp.where(large, 1 / RESCALE, xp.where(small, RESCALE, 1.0))[:, None]
+                squared = _squared_norms(xp, points)
+            points /= xp.sqrt(squared)[:, None]
+    return points
+
+
+def exact_ranks(xp: Namespace, metric: Metric, queries: Array, rows: Array) -> Array:
+    """Ranks between points whose first axis is the features and whose other axes broadcast."""
+
+    def terms(block: slice) -> Array:
+        if metric.primitive is Primitive.PRODUCTS:
+            return queries[block] * rows[block]
+        gaps = queries[block] - rows[block]
+        match metric.primitive:
+            case Primitive.SQUARES:
+                return xp.multiply(gaps, gaps, out=gaps)
+            case Primitive.ABSOLUTES | Primitive.MAXIMUM:
+                return xp.abs(gaps, out=gaps)
+            case Primitive.POWERS:
+                return _power(xp, xp.abs(gaps, out=gaps), metric)
+        assert_never(metric.primitive)
+
+    combine = xp.maximum if metric.primitive is Primitive.MAXIMUM else xp.add
+    with np.errstate(under="ignore"):
+        total = _reduce(terms, len(queries), combine)
+        if metric.unit_rows:
+            return xp.where(xp.isnan(total), 1.0, xp.minimum(total * 0.5, 2.0))
+    return 0.0 - total if metric.primitive is Primitive.PRODUCTS else total

@@ -1,0 +1,155 @@
+"""The loops over blocks of queries and slabs of rows."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from knn_accel.arrays import Array, Namespace, spans
+from knn_accel.metrics import PARTIAL_SUMS, Metric
+
+from ..frame import choose_frame, sample_rows
+from ..neighbours import Neighbours, Request, allocate
+from .distance import as_points, exact_ranks
+from .screen import Operand, Precision, Screen
+from .topk import TopK, smallest
+
+# Peak bytes when every pair of a slab survives and is merged, and for each float64 value of a block
+# or slab (the points, a framed copy, the operand, a transposed copy).
+PAIR_BYTES = 112
+VALUE_BYTES = 40
+# Each slab is converted once for each block, which this many queries make negligible.
+BLOCK_QUERIES = 2048
+# A recheck gathers two rows, and costs about as much as ranking this many pairs of a whole slab.
+RECHECK_COST = 4
+# Up to this many terms, ranking every pair takes less time than setting up a screen.
+DIRECT_TERMS = 2**15
+
+
+class Device(NamedTuple):
+    """An array namespace and what suits it."""
+
+    xp: Namespace
+    upload: Callable[[Array], Array]
+    """Move a slice of a caller's table to the device, in a dtype that converts to float64."""
+    download: Callable[[Array], Array]
+    precisions: tuple[Precision, ...]
+    """The screens to try, cheapest first."""
+    slab_pairs: int
+    chunk_values: int
+    """The size of the float64 temporaries in the exact formula."""
+
+
+def least_memory(features: int, k: int) -> int:
+    """Room for slabs of a useful size, or at least for one query and a few rows."""
+    return max(2**21, 32 * VALUE_BYTES * (features + PARTIAL_SUMS), 8 * PAIR_BYTES * k)
+
+
+class PortableSearcher:
+    """Searches `rows`, which may be on the host or the device, within `memory` bytes."""
+
+    def __init__(self, device: Device, rows: Array, metric: Metric, memory: int) -> None:
+        self.device, self.rows, self.metric, self.memory = device, rows, metric, memory
+        self.screens: list[Screen] = []
+        if metric.primitive.has_product_form:
+            frame = choose_frame(device.download(self._points(sample_rows(rows, memory))), metric)
+            frame = frame._replace(centre=device.upload(frame.centre))
+            screens = (Screen(device.xp, metric, frame, each) for each in device.precisions)
+            self.screens = [screen for screen in screens if screen.slack < 1 / 4]
+
+    def batch_size(self, threads: int) -> int:
+        return BLOCK_QUERIES * max(1, 2**17 // len(self.rows))
+
+    def search(self, request: Request, threads: int) -> Neighbours:
+        queries, k = request.queries, request.k
+        block_size, slab_size = self._slab_shape(len(queries), k)
+        found = allocate(self.device.xp, len(queries), k)
+        for block in spans(len(queries), block_size):
+            # Framing a wild row overflows, and its bounds are then discarded.
+            with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+                best = self._search_block(self._points(queries[block]), k, slab_size)
+            found.ranks[block], found.indices[block] = best.ranks, best.indices
+        return found
+
+    def _points(self, rows: Array) -> Array:
+        return as_points(self.device.xp, self.device.upload(rows), self.metric)
+
+    def _slab_shape(self, queries: int, k: int) -> tuple[int, int]:
+        """Half the memory goes to pairs, and an eighth each to the block's and slab's values."""
+        pairs = min(self.device.slab_pairs, self.memory // 2 // PAIR_BYTES)
+        values = min(self.device.slab_pairs, self.memory // 8 // VALUE_BYTES)
+        longest = max(1, values // self.rows.shape[1])
+        # Slabs much longer than k keep the merges cheap.
+        wanted = min(len(self.rows), longest, max(16 * k, math.isqrt(pairs) // 2))
+        block = max(1, min(queries, longest, BLOCK_QUERIES, pairs // (wanted + k)))
+        # Beside few queries, a longer slab would only be a larger float64 copy of the table.
+        useful = max(wanted, longest // 4)
+        return block, max(1, min(useful, max(pairs // block - k, k)))
+
+    def _search_block(self, points: Array, k: int, slab_size: int) -> TopK:
+        best = TopK(self.device.xp, len(points), k)
+        worthwhile = points.size * len(self.rows) > DIRECT_TERMS
+        screens = iter(self.screens if worthwhile and RECHECK_COST * k < len(self.rows) else [])
+        screen = next(screens, None)
+        operand = screen.queries(points) if screen else None
+        for slab in spans(len(self.rows), slab_size):
+            rows = self._points(self.rows[slab])
+            while screen and operand:
+                pairs = self._screen_slab(screen, operand, rows, best)
+                if pairs is not None:
+                    owners, columns = pairs // len(rows), pairs % len(rows)
+                    ranks = self._recheck(points, rows, owners, columns)
+                    break
+                screen = next(screens, None)
+                operand = screen.queries(points) if screen else None
+            else:
+                owners, columns, ranks = self._rank_slab(points, rows, best)
+            best.offer(owners, columns + slab.start, ranks)
+        return best
+
+    def _screen_slab(
+        self, screen: Screen, queries: Operand, points: Array, best: TopK
+    ) -> Array | None:
+        """Flat positions of the slab's survivors, or None if the screen leaves too many."""
+        xp, k = self.device.xp, best.k
+        rows = screen.rows(points)
+        scores, levels = screen.scores(queries, rows), screen.levels(best.worst)
+        mask = screen.survivors(queries, rows, scores, levels)
+        expected = 2 * k * len(scores)
+        if k < len(points) and int(xp.count_nonzero(mask)) > expected:
+            xp.copyto(scores, np.inf, where=rows.wild)
+            uppers = screen.uppers(queries, rows, *smallest(xp, scores, k))
+            mask = screen.survivors(queries, rows, scores, xp.minimum(levels, uppers.max(axis=1)))
+        pairs = xp.flatnonzero(mask)
+        # The last screen is worth keeping until rechecks cost as much as ranking every pair.
+        share = RECHECK_COST if screen is self.screens[-1] else 16 * RECHECK_COST
+        return None if len(pairs) > expected + mask.size // share else pairs
+
+    def _chunk_values(self) -> int:
+        return min(self.device.chunk_values, self.memory // 4 // VALUE_BYTES)
+
+    def _recheck(self, queries: Array, rows: Array, owners: Array, columns: Array) -> Array:
+        xp = self.device.xp
+        ranks = xp.empty(len(owners))
+        for chunk in spans(len(owners), max(1, self._chunk_values() // rows.shape[1])):
+            left, right = queries[owners[chunk]].T, rows[columns[chunk]].T
+            ranks[chunk] = exact_ranks(xp, self.metric, left, right)
+        return ranks
+
+    def _rank_slab(self, queries: Array, rows: Array, best: TopK) -> tuple[Array, Array, Array]:
+        """Rank every pair, and return (query, column, rank) of those that may be neighbours."""
+        xp = self.device.xp
+        ranks = xp.empty((len(queries), len(rows)))
+        left, right = xp.ascontiguousarray(queries.T), xp.ascontiguousarray(rows.T)
+        pairs = max(1, self._chunk_values() // PARTIAL_SUMS)
+        for part in spans(len(rows), pairs):
+            for block in spans(len(queries), max(1, pairs // len(rows))):
+                ranks[block, part] = exact_ranks(
+                    xp, self.metric, left[:, block, None], right[:, None, part]
+                )
+        mask = ranks < best.worst[:, None]
+        if int(xp.count_nonzero(mask)) > 2 * best.k * len(queries):
+            mask &= ranks <= smallest(xp, ranks, best.k)[0].max(axis=1)[:, None]
+        chosen = xp.flatnonzero(mask)
+        return chosen // len(rows), chosen % len(rows), ranks.ravel()[chosen]

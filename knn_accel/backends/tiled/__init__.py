@@ -1,6 +1,0 @@
-"""Exact search written against an array namespace `xp`, so NumPy and CuPy run the same code.
-
-Queries meet the training rows one tile at a time. A matrix product screens the tile (`screen`),
-the survivors get their exact rank (`distance`) and are merged into the running top-k (`topk`).
-Tiles are converted as they are needed, so no copy of the training set is kept.
-"""

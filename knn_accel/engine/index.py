@@ -1,0 +1,48 @@
+"""What an estimator needs of an index, wherever its rows are and whoever searches them."""
+
+from typing import Any, NamedTuple, Protocol
+
+from ..arrays import Array
+from ..backends.neighbours import Request
+from ..inputs.parameters import thread_count
+from .batch import Question
+
+
+class Settings(NamedTuple):
+    """How to run a search. None of this affects its result."""
+
+    backend: str
+    n_jobs: int | None
+    memory_limit: int | None
+    progress: bool
+
+    @property
+    def threads(self) -> int:
+        return thread_count(self.n_jobs)
+
+
+class Index(Protocol):
+    """Training rows, ready to be searched."""
+
+    @property
+    def rows(self) -> Array: ...
+
+    def backend_name(self, settings: Settings) -> str: ...
+
+    def ask(
+        self, request: Request, question: Question, settings: Settings, like: object
+    ) -> tuple[Any, ...]:
+        """The answers for all the queries, as the kind of array that `like` is if they can be.
+
+        If the queries are the training rows themselves (`own_start`), each leaves itself out.
+        """
+
+
+def check_k(request: Request, rows: int) -> None:
+    leave_one_out = request.own_start is not None
+    if request.k > (available := rows - leave_one_out):
+        note = " once a row is left out" if leave_one_out else ""
+        raise ValueError(
+            f"k={request.k} is larger than the number of training rows{note}: "
+            f"n_samples={available}."
+        )

@@ -1,0 +1,140 @@
+"""An index in this process: rows, a metric, and a searcher that follows the settings."""
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Generator
+from typing import Any, NamedTuple
+
+import humanfriendly
+from tqdm.auto import tqdm
+
+from ..arrays import Array, spans
+from ..backends.neighbours import Neighbours, Request, allocate, without_own
+from ..backends.protocol import Backend, Searcher
+from ..inputs.foreign import device_of, to_host
+from ..inputs.magnitudes import finite_magnitude, refuse_overflow
+from ..metrics import Metric
+from .batch import NEIGHBOUR_BYTES, Batch, Question, Uploads, batch_queries
+from .dispatch import choose_backend
+from .gather import gather
+from .index import Settings, check_k
+
+# Of the memory limit, one part in this many is for a batch's results and the rest for the searcher.
+BATCH_SHARE = 4
+
+
+class _Prepared(NamedTuple):
+    key: tuple[str, int | None]
+    backend: Backend
+    searcher: Searcher
+    memory: int
+    uploads: Uploads
+
+
+class LocalIndex:
+    """Exact search over `rows`, which it refers to and never changes.
+
+    `held` is the bytes that the owner keeps beside it (labels), which count toward the limit.
+    `magnitude`, if known from an earlier index of the same rows, spares reading them.
+    """
+
+    def __init__(
+        self, rows: Array, metric: Metric, held: int = 0, magnitude: float | None = None
+    ) -> None:
+        if magnitude is None:
+            magnitude = finite_magnitude(rows)
+            refuse_overflow(metric, rows, rows, magnitude)
+        self.rows, self.metric, self.held, self.magnitude = rows, metric, held, magnitude
+        self._prepared: _Prepared | None = None
+        # One lock for each process: a fork may copy a lock that another thread holds.
+        self._locks: dict[int, threading.Lock] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LocalIndex, (to_host(self.rows), self.metric, self.held, self.magnitude)
+
+    def backend_name(self, settings: Settings) -> str:
+        return choose_backend(settings.backend, self.rows).name
+
+    def _least_memory(self, backend: Backend, k: int, query_bytes: int) -> int:
+        searcher = backend.least_memory(self.rows.shape[1], k)
+        shares = max(-(-searcher // (BATCH_SHARE - 1)), k * NEIGHBOUR_BYTES + query_bytes)
+        return BATCH_SHARE * shares + self.held
+
+    def prepare(self, settings: Settings, k: int, query_bytes: int = 0) -> _Prepared:
+        """The searcher for these settings, built unless it is the one in hand."""
+        backend = choose_backend(settings.backend, self.rows)
+        limit, least = settings.memory_limit, self._least_memory(backend, k, query_bytes)
+        if limit is not None and limit < least:
+            raise ValueError(
+                f"memory_limit is {humanfriendly.format_size(limit)}, but this search needs a "
+                f"minimum of {least} bytes ({humanfriendly.format_size(least)})."
+            )
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
+            prepared, key = self._prepared, (backend.name, limit)
+            if prepared is None or prepared.key != key or prepared.memory + self.held < least:
+                prepared = self._prepared = None  # free the old packed rows first
+                memory = (limit or max(backend.free_memory() // 2, least)) - self.held
+                share = memory - memory // BATCH_SHARE
+                with backend.current():
+                    rows = _readable(backend, self.rows)
+                    searcher = backend.prepare(rows, self.metric, share, settings.threads)
+                prepared = self._prepared = _Prepared(key, backend, searcher, memory, Uploads())
+            return prepared
+
+    def _check(self, request: Request) -> None:
+        """Refuse queries, or a k, that have no answer."""
+        check_k(request, len(self.rows))
+        if request.own_start is None:
+            magnitude = max(finite_magnitude(request.queries), self.magnitude)
+            refuse_overflow(self.metric, request.queries, self.rows, magnitude)
+
+    def search(
+        self, request: Request, settings: Settings, query_bytes: int = 0
+    ) -> Generator[tuple[_Prepared, slice, Neighbours], None, None]:
+        """The neighbours of one span of the queries after another, and who found them.
+
+        `query_bytes` is what the caller will allocate for each query of a span. There is at least
+        one. The backend's device is current from the first until the generator ends or is closed.
+        """
+        self._check(request)
+        count, threads = len(request.queries), settings.threads
+        wider = request._replace(k=request.k + (request.own_start is not None))
+        prepared = self.prepare(settings, wider.k, query_bytes)
+        backend, searcher = prepared.backend, prepared.searcher
+        room = batch_queries(prepared.memory // BATCH_SHARE, wider.k, query_bytes)
+        with backend.current(), contextlib.ExitStack() as stack:
+            if not count:
+                yield prepared, slice(0, 0), allocate(backend.xp, 0, request.k)
+                return
+            bar = None
+            if settings.progress:
+                bar = stack.enter_context(tqdm(total=count, unit="query", unit_scale=True))
+            for span in spans(count, min(room, searcher.batch_size(threads))):
+                part = wider.part(span)
+                part = part._replace(queries=_readable(backend, part.queries))
+                found = searcher.search(part, threads)
+                if part.own_start is not None:
+                    found = without_own(backend.xp, found, part.own_start)
+                yield prepared, span, found
+                if bar is not None:
+                    bar.update(len(found.ranks))
+
+    def ask(
+        self, request: Request, question: Question, settings: Settings, like: object, start: int = 0
+    ) -> tuple[Any, ...]:
+        """As `Index.ask`. The queries are those of the whole call from number `start` on."""
+
+        def answer(prepared: _Prepared, span: slice, found: Neighbours) -> tuple[Array, ...]:
+            backend, places = prepared.backend, slice(start + span.start, start + span.stop)
+            measure = functools.partial(self.metric.distances, backend.xp, found.ranks)
+            return question.answer(Batch(backend, places, found.indices, measure, prepared.uploads))
+
+        with contextlib.closing(self.search(request, settings, question.query_bytes)) as parts:
+            return gather((answer(*part) for part in parts), len(request.queries), like)
+
+
+def _readable(backend: Backend, table: Array) -> Array:
+    """`table`, or a host copy if it is on a GPU that is not the backend's."""
+    return table if device_of(table) == backend.device else to_host(table)

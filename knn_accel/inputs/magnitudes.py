@@ -1,0 +1,92 @@
+"""Refuse values that have no distance: NaN, infinity, and sizes that overflow float64."""
+
+import math
+from typing import assert_never
+
+import numpy as np
+
+from ..arrays import Array, spans
+from ..metrics import Metric, Primitive
+from .foreign import device_of, on_device_of, to_host
+
+# Small enough that the second of min and max reads from cache, and that Ctrl-C is prompt.
+CHUNK_VALUES = 2**17
+# Just short of overflow, which leaves room for the rounding in any sum.
+LARGEST_RANK = np.finfo(np.float64).max * (1 - 2.0**-20)
+
+
+def _chunks(table: Array) -> list[slice]:
+    return list(spans(len(table), max(1, CHUNK_VALUES // table.shape[1])))
+
+
+def _chunk_magnitude(chunk: Array) -> float:
+    if chunk.dtype == np.float16:  # NumPy compares halves slowly; their bits sort the same way
+        bits = (chunk.view(np.uint16) & 0x7FFF).max()
+        return float(bits.view(np.float16))
+    return max(-float(chunk.min()), float(chunk.max()))
+
+
+def _device_magnitude(table: Array) -> float:
+    """NaN if any value is. One reduction each way allocates nothing of the table's size."""
+    with on_device_of(table):
+        return max(-float(table.min()), float(table.max())) if len(table) else 0.0
+
+
+def finite_magnitude(table: Array) -> float:
+    """An upper bound on the absolute values in `table`, all of which must be finite."""
+    if table.dtype.kind != "f":
+        return 2.0 ** (8 * table.dtype.itemsize)
+    if device_of(table) is not None and math.isfinite(magnitude := _device_magnitude(table)):
+        return magnitude
+    largest = 0.0
+    for span in _chunks(table):
+        chunk = to_host(table[span])
+        magnitude = _chunk_magnitude(chunk)
+        if not math.isfinite(magnitude):
+            with np.errstate(over="ignore"):
+                values = chunk.astype(np.float64)
+            row = int((~np.isfinite(values)).any(axis=1).argmax())
+            what = "NaN" if np.isnan(values[row]).any() else "infinity"
+            raise ValueError(f"X contains {what}, first in row {span.start + row}.")
+        largest = max(largest, magnitude)
+    return largest
+
+
+def _farthest_ranks(metric: Metric, points: Array, low: Array, high: Array) -> Array:
+    """For each point, a bound on |rank| to anywhere in the box from `low` to `high`."""
+    gaps = np.maximum(abs(points - low), abs(points - high))
+    match metric.primitive:
+        case Primitive.PRODUCTS:
+            return (abs(points) * np.maximum(abs(low), abs(high))).sum(axis=-1)
+        case Primitive.MAXIMUM:
+            return gaps.max(axis=-1)
+        case Primitive.SQUARES | Primitive.ABSOLUTES | Primitive.POWERS:
+            return (gaps**metric.p).sum(axis=-1)
+    assert_never(metric.primitive)
+
+
+def refuse_overflow(metric: Metric, queries: Array, rows: Array, magnitude: float) -> None:
+    """Raise if a query's rank to the far corner of the rows' bounding box overflows.
+
+    `magnitude` bounds the values in both tables, and nearly always settles the matter alone.
+    """
+    degree = 2 if metric.primitive is Primitive.PRODUCTS else metric.p
+    # Below p = 1 the root is larger than the rank, and overflows first.
+    exponent = max(degree, 1) * (math.log2(max(magnitude, 1)) + 1)
+    exponent += math.log2(rows.shape[1]) / min(degree, 1)
+    if metric.unit_rows or exponent < 1023:
+        return
+    with on_device_of(rows):
+        low, high = (
+            to_host(end).astype(np.float64) for end in (rows.min(axis=0), rows.max(axis=0))
+        )
+    for span in _chunks(queries):
+        with np.errstate(over="ignore"):
+            points = to_host(queries[span]).astype(np.float64)
+            ranks = _farthest_ranks(metric, points, low, high)
+        if (ranks > LARGEST_RANK ** min(degree, 1)).any():
+            peak = max(-low.min(), high.max(), abs(points).max())
+            raise ValueError(
+                f"Distances from X overflow float64, with values of up to {peak:.3g}. Scale the "
+                "data down" + (", or use a p nearer 1." if metric.p not in (1, 2) else ".")
+            )

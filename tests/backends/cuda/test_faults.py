@@ -1,0 +1,134 @@
+"""The emulator and the stand-in catch the faults that they are there to catch."""
+
+import numpy as np
+import pytest
+
+from knn_accel import KNN
+from knn_accel.backends.cuda import programs
+from knn_accel.backends.portable import screen as portable
+from knn_accel.engine import dispatch
+from tests import oracle
+from tests.helpers import assert_same, normal
+
+from .emulator import KernelFault
+from .searches import assert_fused_is_exact
+from .test_bounds import keys_and_limits, portable_bounds, truncating_rows
+
+BARRIER = "__syncthreads();  // this stage has arrived"
+FRAGMENT = "left[i], right.x, right.z"
+
+
+@pytest.fixture
+def backend_with(emulated):
+    """The backend, after one edit to the kernels."""
+
+    def edit(old, new):
+        def edited(source):
+            assert source.count(old) <= 1
+            return source.replace(old, new)
+
+        emulated.edit_source = edited
+        return dispatch.load_backend("cuda")
+
+    return edit
+
+
+@pytest.mark.parametrize(
+    ("metric", "old", "new"),
+    [
+        ("euclidean", BARRIER, "//"),
+        ("euclidean", "await_copies<STAGES - 2>", "await_copies<STAGES - 1>"),
+        ("euclidean", FRAGMENT, "left[i], right.y, right.z"),
+        ("euclidean", "__syncthreads();  // this round's exchanges", "//"),
+        ("manhattan", "__syncthreads();  // the slabs are free", "//"),
+    ],
+    ids=["barrier", "wait", "fragment", "sort barrier", "direct barrier"],
+)
+def test_a_broken_kernel_is_caught(backend_with, metric, old, new):
+    def check(cuda):
+        outcome = assert_fused_is_exact(cuda, normal(600, 200), normal(40, 200, seed=1), 70, metric)
+        assert outcome.rechecks.mean() < 90  # garbage may also let every row through
+
+    check(backend_with(old, old))
+    dispatch.load_backend.cache_clear()
+    with pytest.raises(AssertionError):
+        check(backend_with(old, new))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "tables"),
+    [
+        ("sqrt(loss) * (1", "0.25 * sqrt(loss) * (1", (normal(99, 1), normal(99, 1) * 1.0001)),
+        ("FEATURE = 0x1p-22", "FEATURE = 0x1p-30", (truncating_rows(),) * 2),
+    ],
+    ids=["rounding", "accumulation"],
+)
+def test_a_bound_made_too_tight_is_broken(backend_with, old, new, tables):
+    keys, limits = keys_and_limits(backend_with(old, old), *tables, "euclidean")
+    assert (keys <= limits).all()
+    dispatch.load_backend.cache_clear()
+    keys, limits = keys_and_limits(backend_with(old, new), *tables, "euclidean")
+    assert (keys > limits).any()
+
+
+def test_the_float32_bound_does_not_survive_tf32(emulated):
+    emulated.tf32, cuda = True, dispatch.load_backend("cuda")
+    lowers, levels, _ = portable_bounds(
+        cuda, normal(50, 4), normal(9, 4), "euclidean", portable.FLOAT32
+    )
+    assert (lowers > levels).any()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [(FRAGMENT, "left[i], right.y, right.z", "(differ|too many rows)"), (BARRIER, "?", "failed")],
+    ids=["wrong answer", "compile error"],
+)
+def test_a_failed_self_test_warns_once_and_takes_the_portable_path(
+    emulated, backend_with, old, new, reason
+):
+    cuda, rows = backend_with(old, new), normal(900, 40)
+    with pytest.warns(RuntimeWarning, match=f"{reason}.*Using the portable path") as warned:
+        models = [KNN(metric=name, backend="cuda").fit(rows) for name in ("euclidean", "cosine")]
+    assert len(warned) == 1
+    assert "portable path (the fused path failed" in cuda.describe()
+    emulated.launches.clear()
+    assert_same(models[1].kneighbors(rows[:9]), oracle.kneighbors(rows, rows[:9], 10, "cosine"))
+    assert models[0].set_params(k=1).fit(rows, np.arange(900)).predict(rows[:2]).tolist() == [0, 1]
+    assert not emulated.launches
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda xp: {3: 2.0}, "queries is long long, but got float"),
+        (lambda xp: {3: np.int32(2)}, "queries is long long, but got int32"),
+        (lambda xp: {0: xp.zeros((2, 3), np.int32)}, "got an array of int32"),
+        (lambda xp: {0: np.zeros((2, 3), np.int64)}, "contiguous device array"),
+        (lambda xp: {0: xp.zeros((3, 2), np.int64).T}, "contiguous device array"),
+    ],
+)
+def test_wrong_kernel_arguments_are_refused(emulated, change, message):
+    cuda = dispatch.load_backend("cuda")
+    xp = cuda.xp
+    arguments = dict(enumerate([xp.zeros((2, 3), np.int64), None, xp.zeros((2, 4)), 2, 3, 4]))
+    with pytest.raises(KernelFault, match=message):
+        cuda.gpu.launch_threads(programs.VOTE, "vote", 2, *(arguments | change(xp)).values())
+
+
+def test_a_write_beyond_an_array_is_noticed(backend_with):
+    cuda = backend_with("]] += weights ?", "] + 1] = weights ?")
+    with pytest.raises(KernelFault, match="wrote outside"):
+        cuda.gpu.launch_threads(
+            programs.VOTE, "vote", 1, cuda.xp.zeros(1, np.int64), None, cuda.xp.zeros(1), 1, 1, 1
+        )
+
+
+def test_host_and_device_arrays_do_not_mix(emulated):
+    xp = dispatch.load_backend("cuda").xp
+    here, host = xp.zeros(3), np.zeros(3)
+    for mix in (lambda: here + host, lambda: host * here, lambda: np.asarray(here)):
+        with pytest.raises(TypeError):
+            mix()
+    with xp.cuda.Device(1), pytest.raises(ValueError, match="device 0 is used on 1"):
+        here + 1

@@ -1,0 +1,243 @@
+"""The numba backend's tiles, its choice of method, and its life among threads and processes."""
+
+import multiprocessing
+import os
+import platform
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numba
+import numpy as np
+import pytest
+
+from knn_accel import KNN
+from knn_accel.backends.numba import search
+from knn_accel.backends.numba.exact import distance
+from knn_accel.backends.numba.jit import compiling
+from knn_accel.backends.numba.screen import screened, shortlist
+from knn_accel.engine.dispatch import load_backend
+from tests import hard_inputs, oracle
+from tests.contract.test_search import hard_case
+from tests.helpers import ROOT, SCREENED_METRICS, assert_same, normal, run_python
+
+from .searches import traced
+from .tiles import CPUS, FEATURES
+
+x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs x86")
+
+
+@pytest.mark.parametrize("metric", SCREENED_METRICS)
+@pytest.mark.parametrize("cpu", CPUS)
+def test_every_cpus_tiles_get_the_exact_answer(monkeypatch, cpu, metric):
+    monkeypatch.setattr(load_backend("numba"), "cpu", CPUS[cpu])
+    for name in hard_inputs.MAKERS:
+        rows, queries, expected = hard_case(name, metric)
+        assert_same(KNN(metric=metric, backend="numba").fit(rows).kneighbors(queries), expected)
+
+
+AGREES_WITH_NUMPY = """
+    import numpy as np
+    from knn_accel import KNN
+    from knn_accel.engine.dispatch import load_backend
+    for dtype, metric in [("f4", "euclidean"), ("f2", "cosine"), ("u1", "manhattan")]:
+        table = np.random.default_rng(0).uniform(0, 255, (3100, 150)).astype(dtype)
+        ours, theirs = (
+            KNN(metric=metric, backend=backend).fit(table[100:]).kneighbors(table[:100])
+            for backend in ("numba", "numpy")
+        )
+        assert all(map(np.array_equal, ours, theirs))
+    print(load_backend("numba").describe())
+"""
+
+
+@x86
+@pytest.mark.parametrize(
+    ("name", "features", "tiles"),
+    [
+        ("haswell", "+avx,+avx2,+fma,+f16c", "int8 AVX2 and float32 256-bit"),
+        ("x86-64", "+sse2", "float32 128-bit"),
+    ],
+)
+def test_code_compiled_for_an_older_cpu_is_exact(name, features, tiles):
+    if not set(features.replace("+", "").split(",")) <= FEATURES:
+        pytest.skip(f"this CPU cannot run {name} code")
+    printed = run_python(AGREES_WITH_NUMPY, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features)
+    assert printed.strip() == f"CPU, tiles {tiles}"
+
+
+@x86
+@pytest.mark.parametrize(
+    ("name", "features", "register", "count"),
+    [
+        ("cascadelake", "+avx,+avx2,+fma,+avx512f,+avx512vl,+avx512bw,+avx512vnni", "zmm", 24),
+        ("alderlake", "+avx,+avx2,+fma,+avxvnni", "ymm", 12),
+    ],
+)
+def test_vnni_tiles_compile_to_a_loop_without_spills(tmp_path, name, features, register, count):
+    script = """
+        from knn_accel.backends.numba.jit import compiling
+        from knn_accel.backends.numba.screen import microkernel, tiles
+        variant = microkernel.choose_variant(tiles.target_cpu().codes, 32)
+        print(compiling.routine(microkernel.screen_panels, variant)._library.get_asm_str())
+    """
+    target = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
+    assembly = run_python(script, NUMBA_CACHE_DIR=str(tmp_path), **target)
+    loop = next(block for block in assembly.split("\n.LBB") if "vpdpbusd" in block)
+    loop = loop[: loop.rindex("vpdpbusd") + 40]
+    assert sum("vpdpbusd" in line and register in line for line in loop.splitlines()) == count
+    assert not any("mm" in line and "(%rsp)" in line for line in loop.splitlines())
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        (normal(30_100, 64), "int8"),
+        (hard_inputs.outliers(np.random.default_rng(0), 30_100)[::-1], "int8"),
+        (hard_inputs.farthest_first(np.random.default_rng(0), 30_100)[::-1], "int8"),
+        (hard_inputs.far_clusters(np.random.default_rng(0), 30_100), "float32"),
+        (normal(30_100, 3), "tree"),
+        (np.ones((30_100, 20)), "exhaustive"),
+    ],
+    ids=["normal", "outliers", "sorted", "far clusters", "3-D", "identical"],
+)
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_the_cheapest_method_that_separates_the_rows_answers(metric, rows, expected):
+    statistics = traced(rows[100:], rows[:100], 10, metric)
+    assert sum(s.answered for s in statistics if s.method.startswith(expected)) >= 98
+
+
+@pytest.mark.parametrize("caution", [None, 0.0], ids=["usual guess", "reckless guess"])
+@pytest.mark.parametrize("k", [1, 100])
+def test_a_wrong_guess_is_noticed_and_a_usual_one_is_seldom_wrong(monkeypatch, caution, k):
+    centres = np.repeat(normal(40, 64, seed=2), 500, axis=0)  # rows sorted by class
+    rows, queries = centres + normal(20_000, 64), centres[::200] + normal(100, 64, seed=1)
+    if caution is not None:
+        monkeypatch.setattr(shortlist, "rounding_caution", lambda features: caution)
+    repeated = traced(rows, queries, k)[0].repeated
+    assert repeated <= 2 if caution is None else repeated >= 20
+
+
+@pytest.mark.parametrize(("metric", "p"), [("euclidean", 2), ("chebyshev", 2), ("minkowski", 3)])
+@pytest.mark.parametrize("n_jobs", [1, 3])
+def test_a_deep_tree_keeps_the_tie_order(metric, p, n_jobs):
+    rows = np.random.default_rng(0).integers(0, 40, (50_000, 3)) * 0.1
+    actual = KNN(30, metric=metric, p=p, backend="numba", n_jobs=n_jobs).fit(rows)
+    assert_same(actual.kneighbors(rows[:60]), oracle.kneighbors(rows, rows[:60], 30, metric, p))
+
+
+@pytest.mark.parametrize("k", [10, 64, 65])
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_a_few_queries_against_rows_beyond_the_cache(metric, k):
+    rows = np.random.default_rng(0).integers(0, 2, (screened.CACHED_BYTES // 60, 64), np.int16)
+    actual = KNN(k, metric=metric, backend="numba", n_jobs=2).fit(rows).kneighbors(rows[:3])
+    assert_same(actual, oracle.kneighbors_of_many(rows, rows[:3], k, metric))
+
+
+def test_an_early_guess_that_is_too_tight_is_noticed():
+    """The last row is far away, but its codes are clipped to just where the queries are."""
+    rows = np.vstack([normal(999, 40), np.full((1, 40), 50, np.float32)])
+    assert traced(rows, 3 + normal(20, 40, seed=1) / 100, 1, "manhattan")[0].repeated
+
+
+def test_an_early_guess_is_made_once_and_verified_when_rows_come_in_slabs(monkeypatch):
+    rows, queries = normal(12_000, 40), 3 + normal(20, 40, seed=1) / 100
+    rows[0], rows[1] = 50, 1.5  # the first misleads the guess, which then drops the second
+    monkeypatch.setattr(load_backend("numba"), "cpu", CPUS["avx-vnni"])
+    monkeypatch.setattr(search, "_may_keep_packed", lambda tile, rows: False)
+    actual = KNN(1, metric="manhattan", backend="numba", n_jobs=1).fit(rows).kneighbors(queries)
+    assert_same(actual, oracle.kneighbors(rows, queries, 1, "manhattan"))
+
+
+def test_more_than_two_billion_pairs():
+    rows = normal(50_000, 12)
+    distances, indices = KNN(3, backend="numba").fit(rows).kneighbors(rows)
+    assert (indices[:, 0] == np.arange(50_000)).all()
+    assert_same((distances[-20:], indices[-20:]), oracle.kneighbors_of_many(rows, rows[-20:], 3))
+
+
+def test_more_than_two_billion_elements():
+    """Overlapping windows make a table of 2³¹ values from little memory."""
+    line = np.random.default_rng(0).integers(0, 256, 2**19 + 4200, np.uint8)
+    rows = np.lib.stride_tricks.sliding_window_view(line, 4104)
+    assert rows.size > 2**31
+    model = KNN(1, backend="numba", memory_limit="64MB").fit(rows)
+    assert_same(model.kneighbors(rows[-1:]), (np.zeros((1, 1)), np.array([[len(rows) - 1]])))
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_rows_that_span_more_than_four_gigabytes(order):
+    """Pages that are never written take no memory."""
+    whole = np.zeros((2**16 + 2**13, 2**16), np.uint8)
+    rows = whole[::256, :40] if order == "C" else whole[::2048, :300].T
+    rows[:] = np.random.default_rng(0).integers(0, 256, rows.shape)
+    assert np.dot(np.subtract(rows.shape, 1), rows.strides) > 2**32
+    actual = KNN(3, backend="numba").fit(rows).kneighbors(rows[-30:])
+    assert_same(actual, oracle.kneighbors(rows, rows[-30:], 3))
+
+
+def test_a_routine_cannot_be_called_with_the_wrong_number_of_arguments():
+    call = compiling.caller(distance.measure)
+    with pytest.raises(numba.TypingError, match="measure takes 5 arguments"):
+        numba.njit(lambda: call(0, (1, 2)))()
+
+
+def test_python_threads_share_a_model(knn):
+    rows, queries = normal(20_000, 32), normal(200, 32, seed=1)
+    expected = knn().fit(rows).kneighbors(queries)
+    model = KNN(backend="numpy").fit(rows).set_params(**knn(n_jobs=2).get_params())
+    with ThreadPoolExecutor(6) as pool:
+        for actual in pool.map(model.kneighbors, [queries] * 6):
+            assert_same(actual, expected)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_can_search():
+    rows, queries = normal(20_000, 32), normal(200, 32, seed=1)
+    model = KNN(backend="numba", n_jobs=2).fit(rows)
+    expected = model.kneighbors(queries)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: assert_same(model.kneighbors(queries), expected), daemon=True
+    )
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
+COUNT_COMPILATIONS = """
+    import numpy as np
+    from numba.core import event
+    from knn_accel import KNN
+    rows = np.random.default_rng(0).random((2000, 20))
+    with event.install_recorder("numba:run_pass") as passes:
+        indices = KNN(1, backend="numba").fit(rows).kneighbors(rows[:50])[1]
+    assert indices.ravel().tolist() == list(range(50))
+    print(len(passes.buffer))
+"""
+
+
+def test_a_second_process_compiles_nothing():
+    run_python(COUNT_COMPILATIONS)
+    assert int(run_python(COUNT_COMPILATIONS)) == 0
+
+
+def test_an_install_with_no_writable_cache_folder_works(tmp_path):
+    package = tmp_path / "knn_accel"
+    shutil.copytree(ROOT / "knn_accel", package, ignore=shutil.ignore_patterns("__pycache__"))
+    # A file where each folder would go stops even root.
+    for module in list(package.rglob("__init__.py")):
+        (blocked := module.with_name("__pycache__")).touch()
+    nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
+    assert int(run_python(COUNT_COMPILATIONS, cwd=tmp_path, **nowhere)) > 0
+    assert not list(tmp_path.rglob("*.nbi"))
+
+
+def test_an_edit_anywhere_in_the_package_changes_the_cache_key(tmp_path):
+    package = tmp_path / "knn_accel"
+    shutil.copytree(ROOT / "knn_accel", package, ignore=shutil.ignore_patterns("__pycache__"))
+    script = "from knn_accel.backends.numba.vote import _add_votes as f; print(f.__qualname__)"
+    keys = [run_python(script, cwd=tmp_path)]
+    for edited in (package / "metrics.py", max(package.rglob("*.py"), key=lambda p: len(p.parts))):
+        edited.write_bytes(edited.read_bytes() + b"# edited\n")
+        keys.append(run_python(script, cwd=tmp_path))
+    assert len(set(keys)) == 3
