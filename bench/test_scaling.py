@@ -12,7 +12,8 @@ from tests import hard_inputs
 from tests.helpers import assert_same, run_python
 
 from .measure import best_in_turn, in_subprocess, record
-from .workloads import fashion_mnist, load, normal
+from .real_data import fashion_mnist
+from .workloads import load, normal
 
 
 def searching(rows, queries, **parameters):
@@ -105,7 +106,7 @@ def test_all_of_fashion_mnist(benchmark):
     models = {backend: KNN(backend=backend).fit(rows, labels) for backend in ("numpy", "numba")}
     assert_same(*(model.kneighbors(queries) for model in models.values()))
     assert [model.score(queries, truth) for model in models.values()] == [0.8515] * 2
-    setup = "from bench.workloads import *; train, test = map(fashion_mnist, ['train', 't10k'])"
+    setup = "from bench.real_data import *; train, test = map(fashion_mnist, ['train', 't10k'])"
 
     def measurement():
         runs = {

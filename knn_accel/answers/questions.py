@@ -4,11 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, Namespace
 from ..engine.batch import Batch
 from ..inputs.foreign import is_portable
 from ..inputs.labels import Labels
 from .weights import Weighting, total_weight
+
+# Up to this many classes, tallying them all is quicker than finding those that have a vote.
+FEW_CLASSES = 128
 
 
 @dataclass(frozen=True)
@@ -34,19 +37,42 @@ class Vote:
 
     @property
     def query_bytes(self) -> int:
-        return 24 * len(self.labels.classes) + int(self.labels.classes.itemsize)
+        tallied = (
+            len(self.labels.classes) if self.shares else min(len(self.labels.classes), FEW_CLASSES)
+        )
+        return 24 * tallied + int(self.labels.classes.itemsize)
 
     def answer(self, batch: Batch) -> tuple[Array, ...]:
         backend, classes = batch.backend, self.labels.classes
-        codes = batch.take(self.labels.codes).astype(backend.xp.int64)
+        xp, (queries, k) = backend.xp, batch.indices.shape
+        codes = batch.take(self.labels.codes).astype(xp.int64)
         weights = self.weighting.weigh(batch)
-        tallies = backend.vote(codes, weights, len(classes))
         if self.shares:
-            return (tallies / total_weight(weights, codes.shape[1]),)
-        winners = tallies.argmax(axis=1)
+            return (backend.vote(codes, weights, len(classes)) / total_weight(weights, k),)
+        if len(classes) <= max(k, FEW_CLASSES):
+            winners = backend.vote(codes, weights, len(classes)).argmax(axis=1)
+        else:
+            present, places = _classes_present(xp, codes)
+            winners = present[xp.arange(queries), backend.vote(places, weights, k).argmax(axis=1)]
         if is_portable(classes.dtype):
-            return (backend.to_device(classes)[winners],)
+            return (batch.uploads.get(backend, classes)[winners],)
         return (classes[backend.to_host(winners)],)
+
+
+def _classes_present(xp: Namespace, codes: Array) -> tuple[Array, Array]:
+    """Each query's codes in order, and the first place there of each neighbour's.
+
+    Tallying those places takes k numbers for a query, however many classes there are.
+    """
+    queries, k = codes.shape
+    ordered = xp.sort(codes * k + xp.arange(k), axis=1)
+    present, places = ordered // k, xp.empty_like(codes)
+    begins = xp.ones(codes.shape, bool)
+    begins[:, 1:] = present[:, 1:] != present[:, :-1]
+    lines = xp.arange(queries)[:, None]
+    firsts = xp.flatnonzero(begins)[xp.cumsum(begins) - 1].reshape(codes.shape) - lines * k
+    places[lines, ordered - present * k] = firsts
+    return present, places
 
 
 @dataclass(frozen=True)

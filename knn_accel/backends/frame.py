@@ -37,11 +37,14 @@ class Frame(NamedTuple):
     """Nine framed rows in ten have no value larger than this."""
 
 
+def sample_size(features: int, memory: int) -> int:
+    values = min(memory, SAMPLE_MEMORY) // SAMPLE_VALUE_BYTES
+    return min(SAMPLE_ROWS, max(3, values // features))
+
+
 def sample_rows(rows: Array, memory: int) -> Array:
     """A few rows spread evenly over the table."""
-    values = min(memory, SAMPLE_MEMORY) // SAMPLE_VALUE_BYTES
-    count = min(SAMPLE_ROWS, max(3, values // rows.shape[1]))
-    return rows[:: -(-len(rows) // count)]
+    return rows[:: -(-len(rows) // sample_size(rows.shape[1], memory))]
 
 
 def choose_frame(sample: Array, metric: Metric) -> Frame:

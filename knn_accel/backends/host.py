@@ -1,11 +1,15 @@
 """What the backends that run on the CPU have in common."""
 
 import contextlib
+import functools
+import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
+from threadpoolctl import ThreadpoolController
 
 from ..arrays import Array, Namespace
 
@@ -15,6 +19,21 @@ CGROUP_FILES = (
     ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "memory/memory.stat"),
 )
 CGROUP_ROOT = Path("/sys/fs/cgroup")
+
+
+blas = functools.cache(lambda: ThreadpoolController().select(user_api="blas"))
+_limiting = threading.Lock()
+
+
+@contextlib.contextmanager
+def blas_threads(threads: int) -> Iterator[None]:
+    """Lower BLAS's thread count. It is process-wide, so one search at a time may change it."""
+    excess = any(library.num_threads > threads for library in blas().lib_controllers)
+    with contextlib.ExitStack() as stack:
+        if excess and _limiting.acquire(blocking=False):
+            stack.callback(_limiting.release)
+            stack.enter_context(blas().limit(limits=threads))
+        yield
 
 
 def free_host_memory() -> int:

@@ -1,16 +1,10 @@
 """The numpy backend: the portable search on NumPy. It needs no compiler."""
 
-import contextlib
-import functools
-import threading
-from collections.abc import Iterator
-
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from ..arrays import Array
 from ..metrics import Metric
-from .host import HostBackend
+from .host import HostBackend, blas, blas_threads
 from .neighbours import Neighbours, Request
 from .portable import screen, search, vote
 from .protocol import Searcher
@@ -25,24 +19,10 @@ DEVICE = search.Device(
     chunk_values=2**17,
 )
 
-_blas = functools.cache(lambda: ThreadpoolController().select(user_api="blas"))
-_limiting = threading.Lock()
-
-
-@contextlib.contextmanager
-def _blas_threads(threads: int) -> Iterator[None]:
-    """Lower BLAS's thread count. It is process-wide, so one search at a time may change it."""
-    excess = any(library.num_threads > threads for library in _blas().lib_controllers)
-    with contextlib.ExitStack() as stack:
-        if excess and _limiting.acquire(blocking=False):
-            stack.callback(_limiting.release)
-            stack.enter_context(_blas().limit(limits=threads))
-        yield
-
 
 class _Searcher(search.PortableSearcher):
     def search(self, request: Request, threads: int) -> Neighbours:
-        with _blas_threads(threads):
+        with blas_threads(threads):
             return super().search(request, threads)
 
 
@@ -50,7 +30,7 @@ class NumpyBackend(HostBackend):
     name = "numpy"
 
     def describe(self) -> str:
-        libraries = sorted({library.internal_api for library in _blas().lib_controllers})
+        libraries = sorted({library.internal_api for library in blas().lib_controllers})
         return f"CPU, tiled matmul ({', '.join(libraries) or 'built-in BLAS'})"
 
     def least_memory(self, features: int, k: int) -> int:

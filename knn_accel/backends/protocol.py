@@ -1,5 +1,6 @@
 """What a backend provides. Validation, batching, weighting and labels are written once, above."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -14,8 +15,17 @@ __all__ = ["Backend", "BackendUnavailableError", "Searcher"]
 class Searcher(Protocol):
     """Training rows made ready for one metric. Threads may share it."""
 
-    def batch_size(self, threads: int) -> int:
-        """How many queries a call needs to run at full speed."""
+    def expect(self, request: Request, threads: int) -> int:
+        """Get ready for a whole request, and say how many queries a batch needs for full speed.
+
+        Its queries are checked, but may be on any device.
+        """
+
+    def search_own(self, k: int, threads: int, advance: Callable[[int], None]) -> Neighbours | None:
+        """Every training row's neighbours at once, if that is quicker than batches and fits.
+
+        `advance` is told, perhaps from other threads, of each so many queries' worth of work.
+        """
 
     def search(self, request: Request, threads: int) -> Neighbours:
         """The neighbours, on the device. A query's own row is a neighbour like any other.

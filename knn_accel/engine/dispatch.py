@@ -3,10 +3,13 @@
 import functools
 import importlib
 import re
+import sys
 
 from ..arrays import Array
+from ..backends.neighbours import Request
 from ..backends.protocol import Backend, BackendUnavailableError
 from ..inputs.foreign import device_of
+from ..metrics import Metric
 
 # Name: (module under .backends, class, remedy if the module cannot be imported).
 BACKENDS = {
@@ -18,9 +21,13 @@ BACKENDS = {
 # Below both sizes NumPy answers thousands of queries in the time that Numba takes to load.
 NUMBA_ROWS = 4096
 NUMBA_VALUES = 2**19
+# A search of all of iris is trivial. Loading Numba takes a few times LOADING_SECONDS.
+TRIVIAL_SECONDS, LOADING_SECONDS = 0.0015, 0.15
 # A smaller table is searched on the CPU in about the time that CUDA takes to start. This is an
 # estimate, not a measurement.
 CUDA_VALUES = 2**23
+
+_numpy_spent = 0.0
 
 
 @functools.cache
@@ -66,7 +73,27 @@ def check_backend(name: object) -> None:
         )
 
 
-def choose_backend(name: str, rows: Array) -> Backend:
+def _numpy_seconds(rows: Array, metric: Metric, request: Request) -> float:
+    """Roughly what the numpy backend takes, beyond the cost of any call."""
+    term = 0.03 if metric.primitive.has_product_form else 2.0
+    each = len(rows) * (4 + term * rows.shape[1]) + request.k * (300 + 4 * rows.shape[1])
+    return 1e-9 * len(request.queries) * each
+
+
+def outgrows_numpy(rows: Array, metric: Metric, request: Request) -> bool:
+    """Whether "auto" should go over to numba for this request on a small table, and can.
+
+    A request that is not trivial counts toward loading it, which the whole process does only once.
+    """
+    global _numpy_spent
+    if (seconds := _numpy_seconds(rows, metric, request)) < TRIVIAL_SECONDS:
+        return False
+    _numpy_spent += seconds
+    loaded = "knn_accel.backends.numba" in sys.modules
+    return (loaded or _numpy_spent > LOADING_SECONDS) and _usable("numba")
+
+
+def choose_backend(name: str, rows: Array, outgrew_numpy: bool = False) -> Backend:
     """The backend that the `backend` parameter stands for with these training rows."""
     check_backend(name)
     device = int(name.partition(":")[2]) if ":" in name else device_of(rows)
@@ -74,6 +101,6 @@ def choose_backend(name: str, rows: Array) -> Backend:
     if name == "auto":
         if (device is not None or rows.size >= CUDA_VALUES) and _usable(cuda):
             return load_backend(cuda)
-        large = len(rows) >= NUMBA_ROWS or rows.size >= NUMBA_VALUES
+        large = outgrew_numpy or len(rows) >= NUMBA_ROWS or rows.size >= NUMBA_VALUES
         name = "numba" if large and _usable("numba") else "numpy"
     return load_backend(cuda if name.startswith("cuda") else name)

@@ -2,22 +2,24 @@
 
 import contextlib
 import functools
+import math
 import os
 import threading
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any, NamedTuple
 
 import humanfriendly
+import numpy as np
 from tqdm.auto import tqdm
 
 from ..arrays import Array, spans
 from ..backends.neighbours import Neighbours, Request, allocate, without_own
 from ..backends.protocol import Backend, Searcher
 from ..inputs.foreign import device_of, to_host
-from ..inputs.magnitudes import finite_magnitude, refuse_overflow
+from ..inputs.magnitudes import finite_magnitude, refuse_overflow, row_chunks
 from ..metrics import Metric
 from .batch import NEIGHBOUR_BYTES, Batch, Question, Uploads, batch_queries
-from .dispatch import choose_backend
+from .dispatch import choose_backend, load_backend, outgrows_numpy
 from .gather import gather
 from .index import Settings, check_k
 
@@ -48,14 +50,18 @@ class LocalIndex:
             refuse_overflow(metric, rows, rows, magnitude)
         self.rows, self.metric, self.held, self.magnitude = rows, metric, held, magnitude
         self._prepared: _Prepared | None = None
+        self._outgrew_numpy = False
         # One lock for each process: a fork may copy a lock that another thread holds.
         self._locks: dict[int, threading.Lock] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LocalIndex, (to_host(self.rows), self.metric, self.held, self.magnitude)
 
+    def _backend(self, settings: Settings) -> Backend:
+        return choose_backend(settings.backend, self.rows, self._outgrew_numpy)
+
     def backend_name(self, settings: Settings) -> str:
-        return choose_backend(settings.backend, self.rows).name
+        return self._backend(settings).name
 
     def _least_memory(self, backend: Backend, k: int, query_bytes: int) -> int:
         searcher = backend.least_memory(self.rows.shape[1], k)
@@ -64,7 +70,7 @@ class LocalIndex:
 
     def prepare(self, settings: Settings, k: int, query_bytes: int = 0) -> _Prepared:
         """The searcher for these settings, built unless it is the one in hand."""
-        backend = choose_backend(settings.backend, self.rows)
+        backend = self._backend(settings)
         limit, least = settings.memory_limit, self._least_memory(backend, k, query_bytes)
         if limit is not None and limit < least:
             raise ValueError(
@@ -101,6 +107,12 @@ class LocalIndex:
         self._check(request)
         count, threads = len(request.queries), settings.threads
         wider = request._replace(k=request.k + (request.own_start is not None))
+        if settings.backend == "auto" and self._backend(settings).name == "numpy":
+            self._outgrew_numpy = outgrows_numpy(self.rows, self.metric, wider) and (
+                # A limit that suits NumPy must not become an error.
+                self._least_memory(load_backend("numba"), wider.k, query_bytes)
+                <= (settings.memory_limit or math.inf)
+            )
         prepared = self.prepare(settings, wider.k, query_bytes)
         backend, searcher = prepared.backend, prepared.searcher
         room = batch_queries(prepared.memory // BATCH_SHARE, wider.k, query_bytes)
@@ -108,18 +120,25 @@ class LocalIndex:
             if not count:
                 yield prepared, slice(0, 0), allocate(backend.xp, 0, request.k)
                 return
-            bar = None
+            advance: Callable[[int], Any] = int
             if settings.progress:
                 bar = stack.enter_context(tqdm(total=count, unit="query", unit_scale=True))
-            for span in spans(count, min(room, searcher.batch_size(threads))):
+                advance = bar.update
+            size, whole = min(room, searcher.expect(wider, threads)), None
+            if _same_table(request.queries, self.rows):
+                whole = searcher.search_own(wider.k, threads, advance)
+            for span in spans(count, size):
                 part = wider.part(span)
-                part = part._replace(queries=_readable(backend, part.queries))
-                found = searcher.search(part, threads)
+                if whole:
+                    found = Neighbours(whole.ranks[span], whole.indices[span])
+                else:
+                    part = part._replace(queries=_readable(backend, part.queries))
+                    found = searcher.search(part, threads)
                 if part.own_start is not None:
                     found = without_own(backend.xp, found, part.own_start)
                 yield prepared, span, found
-                if bar is not None:
-                    bar.update(len(found.ranks))
+                if settings.progress:
+                    advance(max(0, span.stop - bar.n))
 
     def ask(
         self, request: Request, question: Question, settings: Settings, like: object, start: int = 0
@@ -133,6 +152,14 @@ class LocalIndex:
 
         with contextlib.closing(self.search(request, settings, question.query_bytes)) as parts:
             return gather((answer(*part) for part in parts), len(request.queries), like)
+
+
+def _same_table(queries: Array, rows: Array) -> bool:
+    """Whether the queries are the training rows, as in `fit(X).kneighbors(X)`."""
+    hosts = isinstance(queries, np.ndarray) and isinstance(rows, np.ndarray)
+    if queries is rows or not hosts or queries.shape != rows.shape:
+        return queries is rows
+    return all(np.array_equal(queries[span], rows[span]) for span in row_chunks(rows))
 
 
 def _readable(backend: Backend, table: Array) -> Array:

@@ -15,7 +15,7 @@ CHUNK_VALUES = 2**17
 LARGEST_RANK = np.finfo(np.float64).max * (1 - 2.0**-20)
 
 
-def _chunks(table: Array) -> list[slice]:
+def row_chunks(table: Array) -> list[slice]:
     return list(spans(len(table), max(1, CHUNK_VALUES // table.shape[1])))
 
 
@@ -39,7 +39,7 @@ def finite_magnitude(table: Array) -> float:
     if device_of(table) is not None and math.isfinite(magnitude := _device_magnitude(table)):
         return magnitude
     largest = 0.0
-    for span in _chunks(table):
+    for span in row_chunks(table):
         chunk = to_host(table[span])
         magnitude = _chunk_magnitude(chunk)
         if not math.isfinite(magnitude):
@@ -80,7 +80,7 @@ def refuse_overflow(metric: Metric, queries: Array, rows: Array, magnitude: floa
         low, high = (
             to_host(end).astype(np.float64) for end in (rows.min(axis=0), rows.max(axis=0))
         )
-    for span in _chunks(queries):
+    for span in row_chunks(queries):
         with np.errstate(over="ignore"):
             points = to_host(queries[span]).astype(np.float64)
             ranks = _farthest_ranks(metric, points, low, high)

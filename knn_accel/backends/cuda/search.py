@@ -95,7 +95,10 @@ class CudaSearcher:
                 if self._memory == memory:  # else another thread has seen to it
                     self._memory, self._plan = memory // 2, None
 
-    def batch_size(self, threads: int) -> int:
+    def search_own(self, k: int, threads: int, advance: Callable[[int], None]) -> None:
+        return None
+
+    def expect(self, request: Request, threads: int) -> int:
         plan = self._plan
         # Streamed rows are uploaded again for every batch, so no batch is too large.
         return self._prompt_size(plan) if plan and plan.resident else sys.maxsize

@@ -56,7 +56,7 @@ class Division:
         """The size of a block of queries, and the spans of rows that each block is split over."""
         rows = self.rows.rows
         # A pass over the rows takes a few queries' time, however few there are.
-        terms = max(count, 16) * rows * self.rows.width if blocking.least_queries else count * 2**16
+        terms = max(count, 16) * rows * self.rows.width if blocking.least_queries else count * 2**13
         threads = max(1, min(self.threads, terms // TASK_TERMS))
         blocks = -(-count // min(blocking.most_queries, self.most_queries))
         blocks = max(blocks, min(threads, count // max(1, blocking.least_queries)))
@@ -68,7 +68,9 @@ class Division:
 
     def run(self, method: Method, pending: Array) -> Array:
         """Answer the `pending` queries, and return those that `method` declined or gave up on."""
-        if not len(admitted := method.admit(self.queries, pending)):
+        if not len(pending) or not len(
+            admitted := method.admit(self.queries, pending, self.threads)
+        ):
             return pending
         size, parts = self._divide(method.blocking, len(admitted))
         blocks = [admitted[block] for block in spans(len(admitted), size)]
@@ -76,7 +78,7 @@ class Division:
         losses: list[float] = []
 
         def search(block: Array, part: slice, cancelled: Event) -> tuple[Neighbours, Array]:
-            nearest = topk.new_nearest(self.queries, block, self.k)
+            nearest = topk.empty_heaps(topk.points_of(self.queries, block), self.k)
             outcomes.append(outcome := method.search(nearest, part, cancelled))
             topk.sort_heaps(nearest.ranks, nearest.indices)
             return Neighbours(nearest.ranks, nearest.indices), outcome.given_up
@@ -103,7 +105,7 @@ class Division:
             results = run_tasks(tasks, self.threads)
             shares = (results[span] for span in spans(len(results), len(parts)))
             left = np.concatenate(list(map(keep, blocks, shares)))
-        _, rechecks, repeated = zip(*outcomes, strict=True)
+        totals = map(sum, zip(*(outcome[1:] for outcome in outcomes), strict=True))
         answered = len(pending) - len(left)
-        self.statistics.append(Statistics(method.name, answered, sum(rechecks), sum(repeated)))
+        self.statistics.append(Statistics(method.name, len(pending), answered, *totals))
         return left

@@ -1,19 +1,15 @@
-"""What a way of finding neighbours provides, and the plainest of them."""
+"""What a way of finding neighbours provides."""
 
 from threading import Event
 from typing import NamedTuple, Protocol
 
-import numpy as np
-
-from knn_accel.arrays import Array, spans
+from knn_accel.arrays import Array
 
 from .exact import topk
 from .exact.reading import Table
 
-# One kernel call compares about this many values (some 30 ms), so that Ctrl-C is prompt.
-EXACT_CALL_TERMS = 2**23
-# What a pair costs beyond its features, counted in features.
-PAIR_OVERHEAD = 16
+# One kernel call should cost about this much (see `costs`), so that Ctrl-C is prompt.
+CALL_COST = 3e7
 
 
 class Blocking(NamedTuple):
@@ -31,6 +27,8 @@ class Outcome(NamedTuple):
     given_up: Array
     """A mask of the queries that the next method must take."""
     rechecks: int
+    cost: float
+    """What the work that was done comes to in `costs`."""
     repeated: int = 0
     """The queries that were searched twice, as a guess proved too tight."""
 
@@ -39,8 +37,10 @@ class Statistics(NamedTuple):
     """What one method did for a request."""
 
     method: str
+    admitted: int
     answered: int
     rechecks: int
+    cost: float
     repeated: int
 
 
@@ -51,7 +51,11 @@ class Method(Protocol):
     @property
     def blocking(self) -> Blocking: ...
 
-    def admit(self, queries: Table, pending: Array) -> Array:
+    @property
+    def cost(self) -> float:
+        """What a query is expected to cost."""
+
+    def admit(self, queries: Table, pending: Array, threads: int) -> Array:
         """The `pending` queries in the order that suits it, or none if they are not worth it."""
 
     def search(self, nearest: topk.Nearest, span: slice, cancelled: Event) -> Outcome:
@@ -59,25 +63,3 @@ class Method(Protocol):
 
         Spans that divide range(rows) at whole panels stand for shares that divide the rows.
         """
-
-
-class Exhaustive:
-    """The exact formula on every row."""
-
-    name, blocking = "exhaustive", Blocking(16, 128)
-
-    def __init__(self, rows: Table) -> None:
-        self.rows = rows
-
-    def admit(self, queries: Table, pending: Array) -> Array:
-        return pending
-
-    def search(self, nearest: topk.Nearest, span: slice, cancelled: Event) -> Outcome:
-        scratch = topk.new_scratch(self.rows.width)
-        terms = len(nearest.points) * (self.rows.width + PAIR_OVERHEAD)
-        for part in spans(span.stop, max(1, EXACT_CALL_TERMS // terms), span.start):
-            if cancelled.is_set():
-                break
-            topk.measure_all(self.rows, part.start, part.stop, nearest, scratch)
-        count = len(nearest.points)
-        return Outcome(np.zeros(count, bool), count * (span.stop - span.start))

@@ -1,77 +1,152 @@
-"""Choosing the methods for a training set."""
+"""The searcher: it folds copies, and sends the queries down its plan's methods."""
 
 import mmap
+from collections.abc import Callable
 
 import numpy as np
 
 from knn_accel.arrays import Array
+from knn_accel.inputs.foreign import to_host
 from knn_accel.metrics import Metric
 
-from ..frame import choose_frame, sample_rows
 from ..neighbours import Neighbours, Request
-from ..portable.distance import as_points
+from . import copies
+from .course import spread
 from .division import Division
-from .exact.reading import open_table, readable
-from .method import Exhaustive, Method, Statistics
-from .prune import tree
-from .prune.pruned import Pruned, suits_tree
-from .screen.bounds import MOST_FEATURES
-from .screen.screened import Screened, screen_tiles
-from .screen.tiles import Cpu, Tile
+from .exact.reading import Table, open_table, readable
+from .exact.topk import points_of, ranks_between
+from .method import Statistics
+from .plan import TRIAL_QUERIES, Plan
+from .prune.evidence import Trial
+from .screen import pairs
+from .screen.screened import Screened
+from .screen.tiles import Cpu
 
-# A recheck costs about as much as this many pairs in a float32 tile, and in the exact scan.
-FLOAT_PAIRS, EXACT_PAIRS = 48, 6
+# Fewer rows or queries than this are searched sooner than they are folded.
+LEAST_FOLDED = 256
+# A batch costs a thread about this much (see `costs`), which keeps a progress bar moving.
+BATCH_COST = 4e8
 
 
-def _may_keep_packed(tile: Tile, rows: Array) -> bool:
+def _widest_packed(rows: Array) -> int:
     """Packed values are never wider than the caller's, and are narrower than a mapped file's."""
     owner: object = rows
-    packed = 1 if tile.code_limit else 4
     while isinstance(owner, np.ndarray):
         owner = owner.base
-    return bool(packed < rows.itemsize if isinstance(owner, mmap.mmap) else packed <= rows.itemsize)
+    return int(rows.itemsize - isinstance(owner, mmap.mmap))
 
 
 class NumbaSearcher:
+    """Half of its memory is for what it keeps. A search has whatever is not kept."""
+
     def __init__(self, cpu: Cpu, rows: Array, metric: Metric, memory: int, threads: int) -> None:
-        self.cpu, self.metric, self.array = cpu, metric, readable(rows)
-        self.rows = table = open_table(self.array, metric)
-        tiles = screen_tiles(cpu, metric) if table.features <= MOST_FEATURES else []
-        screens = []
-        if tiles:
-            frame = choose_frame(as_points(np, sample_rows(rows, memory), metric), metric)
-            for tile in tiles:
-                share = 1 / (EXACT_PAIRS if tile is tiles[-1] else FLOAT_PAIRS)
-                screens.append(Screened(table, tile, metric, frame, share))
-        self.methods: list[Method] = [*screens, Exhaustive(table)]
+        self.cpu, self.metric, self.array, self.memory = cpu, metric, readable(rows), memory
+        self.rows, self.copies = open_table(self.array, metric), None
+        spare = memory // 2
+        if self._worth_folding(self.rows, spare):
+            self.copies = copies.fold(self.rows)
+            self.rows = self.rows.only(self.copies.firsts)
+            self.memory, spare = (size - copies.KEPT_BYTES * len(rows) for size in (memory, spare))
+        self.plan = Plan(cpu, self.rows, rows.dtype, metric, spare, _widest_packed(rows), threads)
 
-        # Only the first method keeps anything.
-        self.memory = memory
-        kept = tree.tree_bytes(table.rows, table.features)
-        if suits_tree(table, metric) and kept <= memory // 2:
-            share = 1 / (FLOAT_PAIRS if screens else EXACT_PAIRS)
-            self.methods.insert(0, Pruned(table, metric, share, threads))
-            self.memory -= kept
-        elif screens and _may_keep_packed(tiles[0], rows):
-            kept = screens[0].row_bytes * (table.rows + tiles[0].panel_rows)
-            if kept <= memory // 2:
-                screens[0].keep_packed(threads)
-                self.memory -= kept
+    @staticmethod
+    def _worth_folding(table: Table, memory: int) -> bool:
+        fits = LEAST_FOLDED <= table.rows <= memory // copies.PEAK_BYTES
+        return fits and copies.has_copies(table, memory)
 
-    def batch_size(self, threads: int) -> int:
-        blocks = max(1, min(2**34 // (self.rows.rows * self.rows.width), 2**16) // 1024)
-        return threads * max(2400, blocks * self.methods[0].blocking.most_queries)
+    def _division(self, queries: Table, k: int, threads: int) -> Division:
+        memory = self.memory - self.plan.kept_bytes
+        return Division(self.cpu, self.rows, queries, min(k, self.rows.rows), threads, memory)
+
+    def _run(self, division: Division, pending: Array) -> float:
+        """Answer the `pending` queries, and return what one cost."""
+        count = len(pending)
+        for stage in self.plan.stages:
+            if not len(pending := stage.run(division, pending)):
+                break
+        return self.plan.note(division.statistics, max(count, 1), division.k)
+
+    def trial(self, queries: Array, k: int, threads: int) -> tuple[Trial, list[Statistics]]:
+        """Search for some of `queries`, and for rows as well if they are few."""
+        queries = readable(to_host(queries[:: len(queries) // TRIAL_QUERIES or 1][:TRIAL_QUERIES]))
+        given = points_of(open_table(queries, self.metric), np.arange(len(queries)))
+        added = points_of(self.rows, spread(self.rows.rows, TRIAL_QUERIES - len(queries)))
+        points = np.nan_to_num(np.vstack([given, added]))
+        table = open_table(points[:, : self.rows.features], self.metric)
+        division = self._division(table, k + bool(len(added)), threads)
+        cost = self._run(division, np.arange(len(points)))
+        return Trial(points, division.k, division.found.ranks[:, -1], cost), division.statistics
+
+    def expect(self, request: Request, threads: int) -> int:
+        queries, k = request.queries, request.k
+        self.plan.expect(len(queries), lambda: self.trial(queries, k, threads)[0], threads)
+        method = self.plan.stages[0].method
+        blocks = max(1, min(int(BATCH_COST / method.cost), 2**16) // method.blocking.most_queries)
+        return threads * max(2400, blocks * method.blocking.most_queries)
 
     def search(self, request: Request, threads: int) -> Neighbours:
         return self.trace(request, threads)[0]
 
     def trace(self, request: Request, threads: int) -> tuple[Neighbours, list[Statistics]]:
         """`search`, and what each method that took part did."""
-        queries = readable(request.queries)
+        queries, kinds = readable(request.queries), None
         table = open_table(queries, self.metric)
-        division = Division(self.cpu, self.rows, table, request.k, threads, self.memory)
-        pending = np.arange(len(queries))
-        for method in self.methods:
-            if not len(pending := division.run(method, pending)):
-                break
-        return division.found, division.statistics
+        if self.copies and self._worth_folding(table, self.memory // 2):
+            firsts, kinds = copies.distinct_rows(table)
+            table = table.only(firsts)
+        division = self._division(table, request.k, threads)
+        pending = np.arange(table.rows)
+        if self.metric.unit_rows or not self.metric.primitive.of_gaps:
+            filled = np.asarray(queries.any(axis=1))
+            pending = self._answer_zeros(division, filled if kinds is None else filled[firsts])
+        self._run(division, pending)
+        found = division.found
+        if self.copies:
+            found = copies.unfold(self.copies, found, request.k, threads)
+        if kinds is not None:
+            found = Neighbours(found.ranks[kinds], found.indices[kinds])
+        return found, division.statistics
+
+    def _answer_zeros(self, division: Division, filled: Array) -> Array:
+        """Under cosine and inner product, all rows tie for a zero query. Return the others."""
+        if len(zeros := np.flatnonzero(~filled)):
+            point, first = points_of(division.queries, zeros[:1]), np.arange(division.k)
+            division.found.ranks[zeros] = ranks_between(self.rows, point, first)
+            division.found.indices[zeros] = first
+        return np.flatnonzero(filled)
+
+    def search_own(self, k: int, threads: int, advance: Callable[[int], None]) -> Neighbours | None:
+        traced = self.trace_own(k, threads, advance)
+        return traced and traced[0]
+
+    def trace_own(
+        self, k: int, threads: int, advance: Callable[[int], None]
+    ) -> tuple[Neighbours, list[Statistics]] | None:
+        """`search_own`, and what each method that took part did."""
+        method, rows = self.plan.stages[0].method, self.rows
+        if not isinstance(method, Screened) or not pairs.saves_time(method, k, k, threads):
+            return None
+        trial, (first, *_) = self.trial(self.array, k, threads)
+        rechecks = first.rechecks / len(trial.points)
+        length = pairs.list_length(k, rechecks)
+        size = pairs.peak_bytes(method, length) + 48 * k * len(self.array)
+        suits = first.method == method.name and first.answered > 0.8 * first.admitted
+        if not (suits and pairs.saves_time(method, k, rechecks, threads)) or (
+            size + self.plan.kept_bytes > 3 * self.memory // 4
+        ):
+            return None
+        division = Division(self.cpu, rows, rows, k, threads, self.memory // 4)
+        block = max(1, division.most_queries * 640 // (640 + length))
+        left, statistics = pairs.search_pairs(
+            method, division.found, length, block, division.threads, advance
+        )
+        self._run(division, left)
+        found = division.found
+        if self.copies:
+            found = copies.unfold(self.copies, found, k, threads)
+            kinds = np.empty(len(self.array), np.int64)
+            kinds[self.copies.members] = np.repeat(
+                np.arange(rows.rows), np.diff(self.copies.starts)
+            )
+            found = Neighbours(found.ranks[kinds], found.indices[kinds])
+        return found, [statistics, *division.statistics]

@@ -58,7 +58,10 @@ class PortableSearcher:
             screens = (Screen(device.xp, metric, frame, each) for each in device.precisions)
             self.screens = [screen for screen in screens if screen.slack < 1 / 4]
 
-    def batch_size(self, threads: int) -> int:
+    def search_own(self, k: int, threads: int, advance: Callable[[int], None]) -> None:
+        return None
+
+    def expect(self, request: Request, threads: int) -> int:
         return BLOCK_QUERIES * max(1, 2**17 // len(self.rows))
 
     def search(self, request: Request, threads: int) -> Neighbours:

@@ -6,10 +6,13 @@ from typing import assert_never
 
 from knn_accel.metrics import PARTIAL_SUMS, RESCALE, SAFE_SQUARED_NORM, Metric, Primitive
 
-from ..jit.simd import F64, Code, Pointer, Value, Variable
+from ..jit.simd import F64, I64, Code, Pointer, Value, Variable
+
+# A point is cut into at most this many equal *sections*, one for each bit of a word.
+SECTIONS = 64
 
 
-def _term(metric: Metric, query: Value, row: Value) -> Value:
+def term(metric: Metric, query: Value, row: Value) -> Value:
     gap = query - row
     match metric.primitive:
         case Primitive.PRODUCTS:
@@ -19,11 +22,11 @@ def _term(metric: Metric, query: Value, row: Value) -> Value:
         case Primitive.ABSOLUTES | Primitive.MAXIMUM:
             return abs(gap)
         case Primitive.POWERS:
-            return _power(metric, abs(gap))
+            return power(metric, abs(gap))
     assert_never(metric.primitive)
 
 
-def _power(metric: Metric, gap: Value) -> Value:
+def power(metric: Metric, gap: Value) -> Value:
     if not metric.whole_power:
         return gap.math("pow", metric.p)
     result = gap
@@ -32,20 +35,31 @@ def _power(metric: Metric, gap: Value) -> Value:
     return result
 
 
-def _at(point: Pointer) -> Callable[[Value], Value]:
-    return lambda j: (point + j).load(PARTIAL_SUMS)
+def combine(metric: Metric) -> Callable[[Value, Value], Value]:
+    return Value.max if metric.primitive is Primitive.MAXIMUM else operator.add
 
 
-def _reduce(
-    code: Code, metric: Metric, query: Pointer, row: Callable[[Value], Value], width: Value
-) -> Value:
-    """`row(j)` gives the other point's eight values from feature j."""
-    combine = Value.max if metric.primitive is Primitive.MAXIMUM else operator.add
-    partial = Variable(code.constant(0.0, F64, PARTIAL_SUMS))
+def finish(metric: Metric, total: Value) -> Value:
+    """The rank, from the combined terms."""
+    if metric.unit_rows:
+        return (total * 0.5).min(2.0).where(total.equals(total), 1.0)  # NaN: a zero vector
+    return total.like(0.0) - total if metric.primitive is Primitive.PRODUCTS else total
+
+
+def _zeros(code: Code) -> Variable:
+    return Variable(code.constant(0.0, F64, PARTIAL_SUMS))
+
+
+def _add_terms(metric: Metric, partial: Variable, query: Pointer, row: Pointer, j: Value) -> None:
+    terms = term(metric, (query + j).load(PARTIAL_SUMS), (row + j).load(PARTIAL_SUMS))
+    partial.value = combine(metric)(partial.value, terms)
+
+
+def _reduce(code: Code, metric: Metric, query: Pointer, row: Pointer, width: Value) -> Value:
+    partial = _zeros(code)
     with code.loop(width, PARTIAL_SUMS) as j:
-        term = _term(metric, (query + j).load(PARTIAL_SUMS), row(j))
-        partial.value = combine(partial.value, term)
-    return partial.value.fold(combine)
+        _add_terms(metric, partial, query, row, j)
+    return partial.value.fold(combine(metric))
 
 
 def measure(
@@ -53,40 +67,62 @@ def measure(
 ) -> None:
     """Routine: the ranks from `query` to `count` points, each zero-padded to `width`."""
     with code.loop(count) as i:
-        rank = _reduce(
-            code, metric, query.pointer(F64), _at(points.pointer(F64) + i * width), width
-        )
-        if metric.unit_rows:
-            rank = (rank * 0.5).min(2.0).where(rank.equals(rank), 1.0)  # NaN: a zero vector
-        elif metric.primitive is Primitive.PRODUCTS:
-            rank = rank.like(0.0) - rank
-        (out.pointer(F64) + i).store(rank)
+        total = _reduce(code, metric, query.pointer(F64), points.pointer(F64) + i * width, width)
+        (out.pointer(F64) + i).store(finish(metric, total))
 
 
-def measure_box(
-    code: Code, metric: Metric, query: Value, box: Value, features: Value, out: Value
+def _section_width(width: Value) -> Value:
+    return (width + (SECTIONS * PARTIAL_SUMS - 1)) / (SECTIONS * PARTIAL_SUMS) * PARTIAL_SUMS
+
+
+def mark_sections(
+    code: Code, variant: None, points: Value, count: Value, width: Value, marks: Value
 ) -> None:
-    """Routine: the rank from `query` to the nearest point of a box. It reads a little past it."""
-    point, low = query.pointer(F64), box.pointer(F64)
-    lanes = Value.join([code.constant(j) for j in range(PARTIAL_SUMS)])
+    """Routine: for each point, set a bit for each section that holds anything but zeros."""
+    step = _section_width(width)
+    with code.loop(count) as i:
+        bits, bit = Variable(code.constant(0)), Variable(code.constant(1))
+        with code.loop(width, step) as first:
+            found = Variable(code.constant(0, I64, PARTIAL_SUMS))
+            with code.loop((first + step).min(width), PARTIAL_SUMS, start=first) as j:
+                found.value |= (points.pointer(I64) + i * width + j).load(PARTIAL_SUMS)
+            bits.value |= bit.value.where((found.value << 1).differs(0).bits().differs(0), 0)
+            bit.value <<= 1
+        (marks.pointer(I64) + i).store(bits.value)
 
-    def nearest(j: Value) -> Value:
-        inside = _at(point)(j).max(_at(low)(j)).min(_at(low + features)(j))
-        return inside.where(lanes < features - j, 0.0)
 
-    out.pointer(F64).store(_reduce(code, metric, point, nearest, features))
+def measure_sparse(
+    code: Code,
+    metric: Metric,
+    query: Value,
+    query_marks: Value,
+    points: Value,
+    marks: Value,
+    count: Value,
+    width: Value,
+    out: Value,
+) -> None:
+    """Routine: `measure`, skipping sections where both points are zero, as those add nothing."""
+    step = _section_width(width)
+    with code.loop(count) as i:
+        partial, row = _zeros(code), points.pointer(F64) + i * width
+        with code.each_bit((marks.pointer(I64) + i).load() | query_marks) as section:
+            first = section * step
+            with code.loop((first + step).min(width), PARTIAL_SUMS, start=first) as j:
+                _add_terms(metric, partial, query.pointer(F64), row, j)
+        (out.pointer(F64) + i).store(finish(metric, partial.value.fold(combine(metric))))
 
 
 def normalise(code: Code, point: Pointer, width: Value) -> None:
     """Divide `point` by its norm. A zero vector becomes NaNs."""
     products = Metric(Primitive.PRODUCTS)
-    squared = Variable(_reduce(code, products, point, _at(point), width))
+    squared = Variable(_reduce(code, products, point, point, width))
     large, small = squared.value > SAFE_SQUARED_NORM, squared.value < 1 / SAFE_SQUARED_NORM
     with code.when(large | small):
         factor = code.constant(RESCALE, F64).where(small, 1 / RESCALE)
         with code.loop(width, PARTIAL_SUMS) as j:
             (point + j).store((point + j).load(PARTIAL_SUMS) * factor)
-        squared.value = _reduce(code, products, point, _at(point), width)
+        squared.value = _reduce(code, products, point, point, width)
     norm = squared.value.math("sqrt")
     with code.loop(width, PARTIAL_SUMS) as j:
         (point + j).store((point + j).load(PARTIAL_SUMS) / norm)

@@ -9,7 +9,7 @@ from knn_accel.arrays import Array
 from knn_accel.metrics import PARTIAL_SUMS, Metric
 
 from ..jit.compiling import caller, helper, routine
-from ..jit.simd import F32, F64, I8, I32, I64, Code, Pointer, Value
+from ..jit.simd import F32, F64, I8, I32, I64, Code, Pointer, Value, Variable
 from .distance import measure, normalise
 
 # Rechecked rows are scattered in memory. Four rows' work is about one trip to DRAM.
@@ -28,6 +28,12 @@ class Table(NamedTuple):
     """The length of a point: the features, padded with zeros to whole vectors."""
     read: int
     measure: int
+    subset: int = 0
+    """If not 0, the address of the array's row number for each of this table's rows."""
+
+    def only(self, numbers: Array) -> "Table":
+        """Some of the array's rows. `numbers` is contiguous int64, and must be kept alive too."""
+        return self._replace(rows=len(numbers), subset=numbers.__array_interface__["data"][0])
 
 
 class _Format(NamedTuple):
@@ -111,6 +117,7 @@ def read_rows(
     row_stride: Value,
     column_stride: Value,
     width: Value,
+    subset: Value,
     indices: Value,
     count: Value,
     known: Value,
@@ -119,11 +126,15 @@ def read_rows(
     """Routine: write the rows at `count` indices to `out`. `known` indices may be prefetched."""
     stride = code.constant(np.dtype(layout.dtype).itemsize) if layout.contiguous else column_stride
     whole = width - (PARTIAL_SUMS if layout.tail else 0)
+
+    def find(position: Value) -> Pointer:
+        number = Variable((indices.pointer(I64) + position).load())
+        with code.when(subset.differs(0)):
+            number.value = (subset.pointer(I64) + number.value).load()
+        return address.pointer(I8) + number.value * row_stride
+
     with code.loop(count) as i:
-        row, later = (
-            address.pointer(I8) + (indices.pointer(I64) + position).load() * row_stride
-            for position in (i, (i + PREFETCH_ROWS).min(known - 1))
-        )
+        row, later = find(i), find((i + PREFETCH_ROWS).min(known - 1))
         point = out.pointer(F64) + i * width
         with code.loop(whole, PARTIAL_SUMS) as j:
             (later + j * stride).prefetch()
@@ -142,6 +153,6 @@ _call_read = caller(read_rows)
 def read(table: Table, indices: Array, points: Array) -> int:
     """Fill `points` from the first of `indices`, and return how many that was."""
     count = min(len(indices), len(points))
-    source = (table.address, table.row_stride, table.column_stride, table.width)
+    source = (table.address, table.row_stride, table.column_stride, table.width, table.subset)
     _call_read(table.read, (*source, indices, count, len(indices), points))
     return count

@@ -30,6 +30,9 @@ class Nearest(NamedTuple):
     ranks: Array
     indices: Array
 
+    def part(self, span: slice) -> "Nearest":
+        return Nearest(self.points[span], self.ranks[span], self.indices[span])
+
 
 class Scratch(NamedTuple):
     """One thread's room for a few rows."""
@@ -49,15 +52,32 @@ def empty_heaps(points: Array, k: int) -> Nearest:
     return Nearest(points, np.full(shape, np.inf), np.full(shape, NO_ROW))
 
 
-def new_nearest(queries: Table, chosen: Array, k: int) -> Nearest:
-    points = np.empty((len(chosen), queries.width))
-    read_points(queries, chosen, points)
-    return empty_heaps(points, k)
+def points_of(table: Table, chosen: Array) -> Array:
+    points = np.empty((len(chosen), table.width))
+    _read_points(table, chosen, points)
+    return points
 
 
 @kernel
-def read_points(table: Table, indices: Array, points: Array) -> None:
+def _read_points(table: Table, indices: Array, points: Array) -> None:
     read(table, indices, points)
+
+
+@kernel
+def _measure_between(rows: Table, points: Array, chosen: Array, ranks: Array, room: Array) -> None:
+    done = 0
+    while done < len(chosen):
+        count = read(rows, chosen[done:], room)
+        for i in range(len(points)):
+            _call_measure(rows.measure, (points[i], room, count, rows.width, ranks[i, done:]))
+        done += count
+
+
+def ranks_between(rows: Table, points: Array, chosen: Array) -> Array:
+    """The rank of each of the `chosen` rows from each point."""
+    ranks = np.empty((len(points), len(chosen)))
+    _measure_between(rows, points, chosen, ranks, new_scratch(rows.width).points)
+    return ranks
 
 
 @helper
@@ -93,43 +113,27 @@ def _insert(ranks: Array, indices: Array, rank: float, index: int) -> None:
 
 
 @inlined
-def _offer(
-    rows: Table, nearest: Nearest, i: int, scratch: Scratch, chosen: Array, count: int
-) -> None:
-    """Measure query i against `count` points in `scratch`, which are the rows at `chosen`."""
-    _call_measure(
-        rows.measure, (nearest.points[i], scratch.points, count, rows.width, scratch.ranks)
-    )
-    ranks, indices = nearest.ranks[i], nearest.indices[i]
-    for c in range(count):
-        rank = scratch.ranks[c]
-        if rank <= ranks[0] and _after(ranks[0], indices[0], rank, chosen[c]):
-            if len(ranks) <= MOST_SORTED:
-                _insert(ranks, indices, rank, chosen[c])
-            else:
-                _sift_down(ranks, indices, len(ranks), rank, chosen[c])
+def push(ranks: Array, indices: Array, rank: float, index: int) -> bool:
+    """Put a row in a heap, if it comes before the worst there."""
+    if not (rank <= ranks[0] and _after(ranks[0], indices[0], rank, index)):
+        return False
+    if len(ranks) <= MOST_SORTED:
+        _insert(ranks, indices, rank, index)
+    else:
+        _sift_down(ranks, indices, len(ranks), rank, index)
+    return True
 
 
 @inlined
 def recheck(rows: Table, nearest: Nearest, i: int, chosen: Array, scratch: Scratch) -> None:
     """Offer the `chosen` rows, none of them offered before, to query i."""
+    point, ranks, indices = nearest.points[i], nearest.ranks[i], nearest.indices[i]
     while len(chosen):
         count = read(rows, chosen, scratch.points)
-        _offer(rows, nearest, i, scratch, chosen, count)
+        _call_measure(rows.measure, (point, scratch.points, count, rows.width, scratch.ranks))
+        for c in range(count):
+            push(ranks, indices, scratch.ranks[c], chosen[c])
         chosen = chosen[count:]
-
-
-@kernel
-def measure_all(rows: Table, start: int, stop: int, nearest: Nearest, scratch: Scratch) -> None:
-    """Offer every row from `start` to `stop` to every query."""
-    while start < stop:
-        known = min(len(scratch.indices), stop - start)
-        for c in range(known):
-            scratch.indices[c] = start + c
-        count = read(rows, scratch.indices[:known], scratch.points)
-        for i in range(len(nearest.points)):
-            _offer(rows, nearest, i, scratch, scratch.indices, count)
-        start += count
 
 
 @kernel

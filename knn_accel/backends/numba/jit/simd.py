@@ -124,6 +124,10 @@ class Value:
         """A vector of comparisons as the low bits of an int64."""
         return self.view(ir.IntType(self.lanes)).convert("zext", I64)
 
+    def lowest_bit(self) -> "Value":
+        """The position of the lowest set bit of an int64 that is not 0."""
+        return self.call("llvm.cttz.i64", I64, self.wrap(ir.IntType(1)(1)))
+
     def pointer(self, element: Any) -> "Pointer":
         return Pointer(self.builder, self.builder.inttoptr(self.raw, element.as_pointer()), element)
 
@@ -196,6 +200,13 @@ class Code:
     def when(self, condition: Value) -> Any:
         return self.builder.if_then(condition.raw)
 
+    def either(self, condition: Value) -> Any:
+        """A context that gives two more: for when `condition` holds, and for when it does not."""
+        return self.builder.if_else(condition.raw)
+
+    def lane_numbers(self, lanes: int) -> Value:
+        return Value(self.builder, vector(I64, lanes)(list(range(lanes))))
+
     @contextlib.contextmanager
     def repeat(self, condition: Callable[[], Value]) -> Iterator[None]:
         """A while loop. Unrolling is off: it spills registers and slows compiling."""
@@ -217,7 +228,9 @@ class Code:
         return node
 
     @contextlib.contextmanager
-    def loop(self, stop: Value, step: int = 1, start: Value | None = None) -> Iterator[Value]:
+    def loop(
+        self, stop: Value, step: Value | int = 1, start: Value | None = None
+    ) -> Iterator[Value]:
         index = Variable(start or self.constant(0))
         with self.repeat(lambda: index.value < stop):
             current = index.value
@@ -229,5 +242,5 @@ class Code:
         """A loop over the positions of an int64's set bits, lowest first."""
         left = Variable(bits)
         with self.repeat(lambda: left.value.differs(0)):
-            yield left.value.call("llvm.cttz.i64", I64, self.constant(1, ir.IntType(1)))
+            yield left.value.lowest_bit()
             left.value &= left.value - 1

@@ -1,225 +1,182 @@
-"""A k-d tree that holds only an order of the rows and a box for each node.
-
-Node 1 is the root, node v has children 2v and 2v+1, and all leaves are at one depth and of nearly
-one size. A box is ranked by applying the exact formula to its point nearest the query. Every step
-of that formula is monotonic, so no row in the box ranks lower, and no error bound is needed.
-"""
+"""The method that takes one query at a time down a k-d tree, which holds a copy of the rows."""
 
 import functools
+import math
+from threading import Event
 from typing import NamedTuple
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
-from knn_accel.arrays import Array
+from knn_accel.arrays import Array, spans
 from knn_accel.metrics import PARTIAL_SUMS, Metric
 
-from ..exact.distance import measure_box
+from .. import costs
+from ..exact import topk
 from ..exact.reading import Table, read
-from ..exact.topk import Nearest, Scratch, new_scratch, recheck
-from ..jit.compiling import caller, helper, kernel, routine
+from ..jit.compiling import caller, kernel, routine
+from ..method import CALL_COST, Blocking, Outcome
 from ..threads import run_tasks
+from . import order, walk
+from .walk import CHILDREN, LEAF_ROWS
 
-# A leaf has between half this many rows and this many.
-LEAF_ROWS = 32
-# Rows looked at to find a node's widest feature.
-SPREAD_SAMPLE = 8
-# The rows that one build task splits, at most: about a tenth of a second.
-TASK_ROWS = 2**18
-# `pow` is monotonic only to within its last bit.
-BOX_SHRINK = 1 - 2.0**-40
+# Points are converted this many values at a time.
+CHUNK_VALUES = 2**14
+TASK_VALUES = 2**19
 
-SPLIT = np.dtype([("axis", np.uint64), ("left_end", np.float64), ("right_start", np.float64)])
-"""The feature on which a node is split, and where its children's boxes face each other."""
-
-
-_call_measure_box = caller(measure_box)
+_call_walk = caller(walk.walk)
 
 
 class Tree(NamedTuple):
     order: Array
+    leaves: Array
+    """[leaf][feature][member]"""
     boxes: Array
-    """[node][0 for the lowest values, 1 for the highest][feature]"""
-    splits: Array
-    leaves: int
-    power: float
-    measure_box: int
+    """[parent][feature][0 for the lowest values, 1 for the highest][child], height by height."""
+    tiers: Array
+    walk: int
+    rough: bool
 
 
-def _leaves(rows: int) -> int:
-    return 1 << ((rows - 1) // LEAF_ROWS).bit_length()
+def stored_type(dtype: np.dtype, metric: Metric) -> np.dtype:
+    """The narrower float that holds the points of such rows exactly."""
+    return np.dtype("f4" if np.can_cast(dtype, "f4") and not metric.unit_rows else "f8")
 
 
-def tree_bytes(rows: int, features: int) -> int:
-    """The peak while building."""
-    return 16 * rows + _leaves(rows) * (32 * features + 2 * SPLIT.itemsize)
+def peak_bytes(rows: Table, stored: np.dtype) -> int:
+    boxed = rows.rows + rows.rows // 6 + 16 * LEAF_ROWS
+    return rows.rows * order.ROW_BYTES + boxed * rows.features * stored.itemsize
 
 
-@helper
-def _edge(tree: Tree, node: int, level_nodes: int) -> int:
-    """Where a node's rows begin in `order`, given how many nodes share its depth."""
-    return int((node - level_nodes) / level_nodes * len(tree.order))
+def build_cost(rows: Table) -> float:
+    levels = math.log2(rows.rows / LEAF_ROWS + 1)
+    return rows.rows * (levels * order.LEVEL_COST + 20 + 3 * rows.features)
 
 
-@helper
-def _enclose(rows: Table, chosen: Array, box: Array, scratch: Scratch) -> None:
-    for j in range(rows.features):
-        box[0, j], box[1, j] = np.inf, -np.inf
-    while len(chosen):
-        count = read(rows, chosen, scratch.points)
-        for j in range(rows.features):
-            low, high = box[0, j], box[1, j]
-            for c in range(count):
-                low, high = min(low, scratch.points[c, j]), max(high, scratch.points[c, j])
-            box[0, j], box[1, j] = low, high
-        chosen = chosen[count:]
-
-
-@helper
-def _partition(keys: Array, order: Array, start: int, stop: int, pivot: float) -> int:
-    """Move keys below `pivot` to the front without a branch, and return where the rest begin."""
-    for c in range(start, stop):
-        key, index = keys[c], order[c]
-        keys[c], order[c] = keys[start], order[start]
-        keys[start], order[start] = key, index
-        start += key < pivot
-    return start
-
-
-@helper
-def _select(keys: Array, order: Array, start: int, middle: int, stop: int) -> None:
-    """Quickselect. The boxes are measured afterwards, so a poor split costs only speed."""
-    for attempt in range(64):
-        if stop - start < 2:
-            return
-        size = stop - start
-        a, b = keys[start + size // 4], keys[start + size // 2]
-        pivot = max(min(a, b), min(max(a, b), keys[start + (3 * size // 4 + 7 * attempt) % size]))
-        split = _partition(keys, order, start, stop, pivot)
-        if split == start:  # the pivot is the least key: set its copies aside
-            split = _partition(keys, order, start, stop, np.nextafter(pivot, np.inf))
-            if split >= middle:
-                return
-        start, stop = (split, stop) if split <= middle else (start, split)
-        if start == middle:
-            return
+def step_cost(rows: Table, metric: Metric) -> float:
+    """Entering one node or leaf."""
+    return 14 + LEAF_ROWS * rows.features * (0.5 if walk.is_rough(metric) else costs.term(metric))
 
 
 @kernel
-def _split(
-    rows: Table, tree: Tree, keys: Array, top: int, level_nodes: int, levels: int, scratch: Scratch
-) -> None:
-    """Split `top` and its descendants for `levels` levels, or box those that are leaves."""
-    for level in range(levels):
-        across = level_nodes << level
-        for node in range(top << level, (top + 1) << level):
-            start, stop = _edge(tree, node, across), _edge(tree, node + 1, across)
-            box, leaf = tree.boxes[node], across == tree.leaves
-            for c in range(SPREAD_SAMPLE):
-                scratch.indices[c] = tree.order[start + (stop - start) * c // SPREAD_SAMPLE]
-            chosen = tree.order[start:stop] if leaf else scratch.indices[:SPREAD_SAMPLE]
-            _enclose(rows, chosen, box, scratch)
-            if leaf:
-                continue
-            axis = 0
-            for j in range(rows.features):
-                if box[1, j] - box[0, j] > box[1, axis] - box[0, axis]:
-                    axis = j
-            tree.splits[node].axis, done = axis, start
-            while done < stop:
-                for c in range(read(rows, tree.order[done:stop], scratch.points)):
-                    keys[done] = scratch.points[c, axis]
-                    done += 1
-            _select(keys, tree.order, start, _edge(tree, 2 * node + 1, 2 * across), stop)
+def _fill(rows: Table, tree: Tree, first: int, stop: int, points: Array) -> None:
+    """Copy the rows of some leaves, and box them. NaN, a zero vector, is in no box."""
+    for leaf in range(first, stop):
+        count = read(rows, tree.order[leaf * LEAF_ROWS :], points)
+        values, box = tree.leaves[leaf], tree.boxes[leaf // CHILDREN]
+        for j in range(rows.features):
+            low, high = np.inf, -np.inf
+            for c in range(count):
+                values[j, c] = value = points[c, j]
+                low, high = value if value < low else low, value if value > high else high
+            box[j, 0, leaf % CHILDREN], box[j, 1, leaf % CHILDREN] = low, high
 
 
-def build_tree(rows: Table, metric: Metric, threads: int) -> Tree:
-    leaves = _leaves(rows.rows)
-    spare = PARTIAL_SUMS  # `measure_box` reads past the end
-    boxes = np.zeros((2 * leaves + spare, 2, rows.features))
-    splits = np.empty(leaves, SPLIT)
+def _ordered(rows: Table, stored: np.dtype, threads: int) -> tuple[Array, order.Splits]:
+    values = np.empty((rows.rows, rows.features), stored)
+    for span in spans(rows.rows, CHUNK_VALUES // rows.width + 1):
+        values[span] = topk.points_of(rows, np.arange(span.start, span.stop))[:, : rows.features]
+        values[span][np.isnan(values[span, 0])] = 0
+    return order.order_rows(values, LEAF_ROWS, threads)
+
+
+def _build(rows: Table, metric: Metric, stored: np.dtype, ids: Array, threads: int) -> Tree:
+    nodes = [-(-rows.rows // LEAF_ROWS)]
+    while nodes[-1] > 1:
+        nodes.append(-(-nodes[-1] // CHILDREN))
+    firsts = np.cumsum([0, *nodes[1:], 1])
+    boxes = np.empty((firsts[-1], rows.features, 2, CHILDREN), stored)
+    boxes[:, :, 0], boxes[:, :, 1] = np.inf, -np.inf
+    variant = walk.Variant(metric, stored.itemsize == 4, min(rows.features, PARTIAL_SUMS))
+    leaves = np.zeros((nodes[0], rows.features, LEAF_ROWS), stored)
+    tiers = np.column_stack([firsts[:-1], nodes])
     tree = Tree(
-        np.arange(rows.rows), boxes, splits, leaves, metric.p, routine(measure_box, metric).address
+        ids, leaves, boxes, tiers, routine(walk.walk, variant).address, walk.is_rough(metric)
     )
-    keys = np.empty(rows.rows)
 
-    def split(node: int, across: int, levels: int, cancelled: object) -> None:
-        _split(rows, tree, keys, node, across, levels, new_scratch(rows.width))
+    def fill(span: slice, cancelled: Event) -> None:
+        _fill(rows, tree, span.start, span.stop, np.empty((LEAF_ROWS, rows.width)))
 
-    across, levels = 1, 1
-    while across <= leaves:
-        if across >= threads and rows.rows <= across * TASK_ROWS:  # finish each subtree in one go
-            levels = (leaves // across).bit_length()
-        nodes = range(across, 2 * across)
-        run_tasks([functools.partial(split, node, across, levels) for node in nodes], threads)
-        across <<= levels
-    while leaves := leaves // 2:
-        parents, children = tree.boxes[leaves : 2 * leaves], tree.boxes[2 * leaves : 4 * leaves]
-        np.minimum(children[::2, 0], children[1::2, 0], out=parents[:, 0])
-        np.maximum(children[::2, 1], children[1::2, 1], out=parents[:, 1])
-        level, pairs = splits[leaves : 2 * leaves], np.arange(leaves)
-        level["left_end"] = children[::2, 1][pairs, level["axis"]]
-        level["right_start"] = children[1::2, 0][pairs, level["axis"]]
+    parts = spans(nodes[0], TASK_VALUES // (LEAF_ROWS * rows.width) + 1)
+    run_tasks([functools.partial(fill, span) for span in parts], threads)
+    for height in range(1, len(nodes)):
+        below = boxes[firsts[height - 1] : firsts[height]]
+        parent, child = np.divmod(np.arange(nodes[height]), CHILDREN)
+        boxes[firsts[height] + parent, :, 0, child] = below[:, :, 0].min(axis=2)
+        boxes[firsts[height] + parent, :, 1, child] = below[:, :, 1].max(axis=2)
     return tree
 
 
-@helper
-def _step_down(tree: Tree, node: int, point: Array) -> tuple[int, float]:
-    """The child nearer to `point`, and how far the other is along the split feature."""
-    split = tree.splits[np.uint64(node)]
-    past_left = point[split.axis] - split.left_end
-    before_right = split.right_start - point[split.axis]
-    return 2 * node + (past_left > before_right), max(past_left, before_right, 0.0)
-
-
 @kernel
-def locate(tree: Tree, queries: Table, chosen: Array, nodes: Array, scratch: Scratch) -> None:
-    """The leaf at which each chosen query's search starts."""
-    while len(chosen):
-        count = read(queries, chosen, scratch.points)
-        for c in range(count):
-            nodes[c] = 1
-        while nodes[0] < tree.leaves:  # level by level, so that the queries' loads overlap
-            for c in range(count):
-                nodes[c] = _step_down(tree, nodes[c], scratch.points[c])[0]
-        chosen, nodes = chosen[count:], nodes[count:]
-
-
-@kernel
-def descend(
+def _search(
     rows: Table,
     tree: Tree,
-    nearest: Nearest,
-    allowance: int,
-    given_up: Array,
-    nodes: Array,
-    floors: Array,
-    scratch: Scratch,
-) -> int:
-    """Search depth first, nearer child first. The stack holds the farther `nodes`, and `floors`
-    on their ranks from the split feature alone, which spare most of them a look at their box.
-    """
-    rechecks = 0
+    nearest: topk.Nearest,
+    steps_left: Array,
+    work: tuple[Array, Array, Array],
+    scratch: topk.Scratch,
+) -> None:
+    """Search for each query, until it has no steps left."""
+    (state, floors, found), top = work, len(tree.tiers) - 1
+    shape = (rows.features, rows.rows, tree.leaves, tree.boxes, tree.tiers, top)
     for i in range(len(nearest.points)):
-        point, visited = nearest.points[i], 0
-        nodes[0], floors[0], size = 1, 0.0, 1
-        while size and visited <= allowance:
-            size -= 1
-            node, worst = nodes[size], nearest.ranks[i, 0]
-            if floors[size] > worst:
-                continue
-            _call_measure_box(
-                tree.measure_box, (point, tree.boxes[node], rows.features, scratch.ranks)
-            )
-            if scratch.ranks[0] * BOX_SHRINK > worst:
-                continue
-            while node < tree.leaves:
-                node, gap = _step_down(tree, node, point)
-                nodes[size] = node ^ 1
-                floors[size] = gap * gap if tree.power == 2 else gap if tree.power == 1 else 0.0
-                size += 1
-            start, stop = _edge(tree, node, tree.leaves), _edge(tree, node + 1, tree.leaves)
-            recheck(rows, nearest, i, tree.order[start:stop], scratch)
-            visited += stop - start
-        given_up[i] = size > 0
-        rechecks += visited
-    return rechecks
+        point, ranks, indices = nearest.points[i], nearest.ranks[i], nearest.indices[i]
+        state[walk.HEIGHT], state[walk.PARENT], state[walk.STEPS_LEFT] = top, 0, steps_left[i]
+        for child in range(CHILDREN):
+            floors[top, child] = np.inf if child else -1.0
+        while True:
+            query = (point, ranks[0])
+            mask = _call_walk(tree.walk, (*query, *shape, *work))
+            if not mask:
+                break
+            ids = tree.order[state[walk.LEAF] * LEAF_ROWS :]
+            while mask:
+                member = trailing_zeros(mask)
+                mask &= mask - 1
+                if not tree.rough:
+                    topk.push(ranks, indices, found[member], ids[member])
+                elif found[member] <= ranks[0]:
+                    topk.recheck(rows, nearest, i, ids[member : member + 1], scratch)
+        steps_left[i] = state[walk.STEPS_LEFT]
+
+
+class Walked:
+    """A query gives up once it has cost half of `next_cost`, the next method's."""
+
+    name, blocking = "tree", Blocking(0, 2048)
+
+    def __init__(
+        self,
+        rows: Table,
+        metric: Metric,
+        stored: np.dtype,
+        cost: float,
+        next_cost: float,
+        threads: int,
+    ) -> None:
+        self.rows, self.cost, self.step_cost = rows, cost, step_cost(rows, metric)
+        self.steps = int(next_cost / self.step_cost / 2)
+        ids, self.splits = _ordered(rows, stored, threads)
+        self.tree = _build(rows, metric, stored, ids, threads)
+
+    def admit(self, queries: Table, pending: Array, threads: int) -> Array:
+        """`pending` in the tree's order, in which a query finds most of its rows in the cache."""
+        parts = (pending[span] for span in spans(len(pending), CHUNK_VALUES // queries.width + 1))
+        homes = np.concatenate(
+            [order.home_leaves(self.splits, topk.points_of(queries, part)) for part in parts]
+        )
+        homes >>= max(0, len(self.splits.axes).bit_length() - 16)  # NumPy sorts 16 bits by radix
+        return pending[np.argsort(homes.astype(np.uint16), kind="stable")]
+
+    def search(self, nearest: topk.Nearest, span: slice, cancelled: Event) -> Outcome:
+        count, k = nearest.ranks.shape
+        steps = self.steps + 64 + k
+        left, scratch = np.full(count, steps), topk.new_scratch(self.rows.width)
+        floors = np.empty((len(self.tree.tiers), CHILDREN))
+        work = np.zeros(walk.STATE_FIELDS, np.int64), floors, np.empty(LEAF_ROWS)
+        for part in spans(count, int(4 * CALL_COST / (steps * self.step_cost)) + 1):
+            if cancelled.is_set():
+                break
+            _search(self.rows, self.tree, nearest.part(part), left[part], work, scratch)
+        taken = count * steps - int(left.sum())
+        return Outcome(left == 0, taken * LEAF_ROWS, taken * self.step_cost)

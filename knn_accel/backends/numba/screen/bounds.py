@@ -63,6 +63,18 @@ The test's roundings are 3u·g_a·g_b and 2u·|bound|. So g_b is stored (1 + ROU
 the limit is raised by ROUNDING · |bound|. It is also raised by 2·margin_a: once to turn the score
 into the lower bound, and once for underflow in the test itself.
 
+POWERS. With P = max(p, 1) and q = min(p, 1), the level is rank^(1/P) · scale^q, which obeys the
+triangle inequality for every p. In it, a gap of Euclidean length e is at most d^(1 − q/2) · e^q
+long, which gives the residuals. score is the rank between â and b̂, cut off at MOST_SCORE. Its root
+is within δ of itself, where δ includes `rough_power`'s error, apart from underflow. That adds under
+d · 2^(−120q) to the score, whose root goes into r_a, with the same for the exact formula. So
+
+    (1−δ)·score^(1/P) − r_a − r_b  ≤  level  ≤  (1+δ)·score^(1/P) + r_a + r_b,
+
+the second only below MOST_SCORE. By convexity, (reach + r_b)^P is at most
+(1 + θ)^(P−1)·reach^P + (1 + 1/θ)^(P−1)·r_b^P for any θ > 0. The first term is the limit. The second
+is stored in place of the residual, with slope −1, and r_b itself in place of the margin.
+
 Underflow in float32 is covered by TINY_SQUARE in each margin and TINY in each residual. The exact
 formula's own underflow goes into r_a (as its root) or, for INNER, into margin_a.
 """
@@ -77,20 +89,28 @@ from knn_accel.backends.frame import Frame
 from knn_accel.metrics import Metric, Primitive
 
 from ..jit.compiling import helper
+from .microkernel import MOST_SCORE
+from .powers import LOG_ERROR
 from .rounding import CLIPPED, ERROR, NORM, STEP, shared_step
 from .tiles import Tile
 
-EUCLIDEAN, LINEAR, SUMS, INNER = range(4)
+EUCLIDEAN, LINEAR, SUMS, INNER, POWERS = range(5)
 
 ROUNDING = 2.0**-20
 # With at most MOST_FEATURES values that each lose 2⁻¹²⁶ to a flush, these leave ample room.
 TINY, TINY_SQUARE = 2.0**-55, 2.0**-100
 # Past this, d roundings are no longer a small share of a float32 sum.
 MOST_FEATURES = 2**20
+# Past this, nearly all powers overflow or underflow float32.
+MOST_POWER = 64
+THETA = 2.0**-10
 
 QUERY = np.dtype(
     [(name, np.float64) for name in ("base", "margin", "residual", "bound")]
-    + [(name, np.int64) for name in ("waiting", "due", "rechecked", "given_up", "unproven")]
+    + [
+        (name, np.int64)
+        for name in ("waiting", "due", "rechecked", "given_up", "unproven", "crowded")
+    ]
 )
 """A query's terms, and its progress: see `scan`."""
 
@@ -108,6 +128,7 @@ class QueryRecord(Protocol):
     rechecked: int
     given_up: int
     unproven: int
+    crowded: int
 
 
 class Bounds(NamedTuple):
@@ -129,6 +150,9 @@ class Bounds(NamedTuple):
     least_residual: float
     bias_sum: float
     """What the codes' bias adds to a score of SUMS."""
+    power: float
+    stretch: float
+    """d^(1 − q/2), for POWERS."""
 
 
 def derive_bounds(tile: Tile, metric: Metric, frame: Frame) -> Bounds:
@@ -140,6 +164,7 @@ def derive_bounds(tile: Tile, metric: Metric, frame: Frame) -> Bounds:
         Primitive.PRODUCTS: INNER,
         Primitive.ABSOLUTES: SUMS if tile.manhattan else LINEAR,
         Primitive.MAXIMUM: LINEAR,
+        Primitive.POWERS: POWERS,
     }[metric.primitive]
     step, codes = shared_step(frame) if tile.manhattan else 0.0, 4 * -(-features // 4)
     # Centring rounds each value by 2⁻⁵³ and float32 by 2⁻²⁴. ‖·‖∞ ≤ ‖·‖₂, and ‖·‖₁ ≤ √d‖·‖₂.
@@ -147,6 +172,12 @@ def derive_bounds(tile: Tile, metric: Metric, frame: Frame) -> Bounds:
     if metric.primitive is Primitive.ABSOLUTES:
         relative *= math.sqrt(features)
     slack = ROUNDING + (0.0 if differences else summing)
+    underflow, lesser = frame.underflow, min(metric.p, 1)
+    if geometry == POWERS:
+        summing += 0.0 if metric.whole_power else 2 * LOG_ERROR
+        root = 1 / max(metric.p, 1)
+        underflow = (features * 2.0 ** (-120 * lesser)) ** root
+        underflow += (features * 2.0**-1068) ** root * frame.scale**lesser
     return Bounds(
         geometry=geometry,
         factor=1.0 if differences or tile.manhattan else -1.0 if geometry == INNER else -2.0,
@@ -155,12 +186,14 @@ def derive_bounds(tile: Tile, metric: Metric, frame: Frame) -> Bounds:
         drift=ROUNDING + (summing if differences else 0.0),
         relative_residual=relative,
         tau=2.0**-7 if tile.code_limit else slack + relative,
-        underflow=frame.underflow,
+        underflow=underflow,
         scale=frame.scale,
         rank_factor=2.0 if metric.unit_rows else 1.0,
         shared_step=step,
         least_residual=TINY + ROUNDING * 1024 * step * codes,
         bias_sum=2 * tile.bias * step * codes,
+        power=metric.p,
+        stretch=features ** (1 - lesser / 2),
     )
 
 
@@ -169,7 +202,10 @@ def _residual(bounds: Bounds, report: Array) -> float:
     residual = report[ERROR]
     if bounds.geometry != SUMS:
         residual = math.sqrt(residual) + bounds.relative_residual * math.sqrt(report[NORM])
-    return (residual + bounds.least_residual) * (1 + 2 * bounds.drift)
+    residual += bounds.least_residual
+    if bounds.geometry == POWERS:
+        residual = bounds.stretch * residual ** min(bounds.power, 1.0)
+    return residual * (1 + 2 * bounds.drift)
 
 
 @helper
@@ -178,6 +214,9 @@ def row_terms(bounds: Bounds, report: Array, lift: float) -> tuple[float, float,
     residual, norm = _residual(bounds, report), report[NORM]
     if bounds.geometry == SUMS:
         return -norm, residual, report[CLIPPED]
+    if bounds.geometry == POWERS:
+        power = max(bounds.power, 1.0)
+        return 0.0, ((1 + 1 / THETA) ** (1 - 1 / power) * residual) ** power, residual
     if bounds.geometry == INNER:
         residual = (residual + bounds.tau * math.sqrt(norm)) * (1 + ROUNDING)
     if bounds.geometry != EUCLIDEAN or residual == np.inf:
@@ -204,6 +243,8 @@ def set_query_terms(bounds: Bounds, query: QueryRecord, report: Array, lift: flo
         length = math.sqrt(norm)
         residual = max(length + residual, (residual + bounds.slack * length) / bounds.tau)
         query.margin = bounds.underflow + TINY_SQUARE
+    elif bounds.geometry == POWERS:
+        residual += bounds.underflow * (1 + 2 * bounds.drift)
     elif bounds.geometry == EUCLIDEAN:
         residual += math.sqrt(bounds.underflow)
         query.margin = bounds.slack * own + TINY_SQUARE
@@ -220,6 +261,9 @@ def slope_and_limit(bounds: Bounds, query: QueryRecord) -> tuple[float, float]:
     reach = (query.bound + query.residual) * (1 + 2 * bounds.drift)
     if bounds.geometry == EUCLIDEAN:
         return -2 * reach, reach * reach - query.base
+    if bounds.geometry == POWERS:
+        power = max(bounds.power, 1.0)
+        return -1.0, (1 + THETA) ** (power - 1) * max(reach, 0.0) ** power
     return -1.0, reach - query.base
 
 
@@ -235,6 +279,9 @@ def enclose(
         return score - error, score + error
     low, margins = score + query.base, margin + query.margin
     high = low + margins
+    if bounds.geometry == POWERS:
+        low, residual = score ** (1 / max(bounds.power, 1.0)), margin
+        high = low if score < MOST_SCORE else np.inf
     if bounds.geometry == EUCLIDEAN:
         low += residual * residual
         low, high = math.sqrt(max(low, 0.0)), math.sqrt(max(low + 2 * margins, 0.0))
@@ -246,4 +293,6 @@ def enclose(
 def level(bounds: Bounds, rank: float) -> float:
     if bounds.geometry == EUCLIDEAN:
         return math.sqrt(rank * bounds.rank_factor) * bounds.scale
+    if bounds.geometry == POWERS:
+        return rank ** (1 / max(bounds.power, 1.0)) * bounds.scale ** min(bounds.power, 1.0)
     return rank * (bounds.scale * bounds.scale if bounds.geometry == INNER else bounds.scale)

@@ -31,6 +31,8 @@ PREFETCH_WORDS = 512
 SHORT_STEPS = 8
 # A sum under 2²² that starts from these bits is also the float32 MAGIC + sum, with no conversion.
 MAGIC, MAGIC_BITS = 1.5 * 2.0**23, 0x4B400000
+# A sum of powers stops here, as an infinite one would fail the test even for a wild row.
+MOST_SCORE = 2.0**120
 
 
 class Variant(NamedTuple):
@@ -136,6 +138,8 @@ def _scores(
     def product(total: Value, step: Value) -> Value:
         if variant.magic:  # the same bits as below, since MAGIC · step is exact: see `rounding`
             return total.view(F32, tile.lanes).math("fma", step, step * -MAGIC)
+        if tile.power:
+            return total.min(MOST_SCORE)
         return total.convert("sitofp", F32) * step if tile.code_limit else total
 
     accumulate = _accumulate_chunks if variant.chunked else _accumulate

@@ -1,17 +1,20 @@
 """Laying rows out as panels, and queries as groups, for a tile."""
 
+import functools
 import math
+from threading import Event
 from typing import NamedTuple
 
 import numpy as np
 
-from knn_accel.arrays import Array
+from knn_accel.arrays import Array, spans
 from knn_accel.backends.frame import Frame
 from knn_accel.metrics import Metric
 
 from ..exact.reading import Table, padded_width, read
-from ..exact.topk import NO_ROW, Scratch
+from ..exact.topk import NO_ROW, Scratch, new_scratch
 from ..jit.compiling import caller, helper, kernel, routine
+from ..threads import run_tasks
 from . import microkernel as mk
 from .bounds import (
     QUERY,
@@ -26,6 +29,9 @@ from .bounds import (
 )
 from .rounding import REPORT_FIELDS, STEP, round_point
 from .tiles import Tile
+
+# A task packs about this many values.
+TASK_VALUES = 2**21
 
 _call_round = caller(round_point)
 
@@ -110,7 +116,7 @@ def new_panels(screen: Screen, count: int) -> Panels:
     )
 
 
-def new_groups(screen: Screen, queries: int) -> Groups:
+def _new_groups(screen: Screen, queries: int) -> Groups:
     count, chunks = -(-queries // screen.height), -(-screen.steps // screen.chunk_steps)
     return Groups(
         np.zeros((count, screen.depth, screen.height), np.int32),
@@ -158,6 +164,24 @@ def pack_rows(screen: Screen, rows: Table, centre: Array, panels: Panels, scratc
                 member += 1
 
 
+def pack_all(screen: Screen, rows: Table, centre: Array, panels: Panels, threads: int) -> None:
+    """`pack_rows`, on several threads."""
+
+    def pack(span: slice, cancelled: Event) -> None:
+        pack_rows(screen, rows, centre, panels.part(span), new_scratch(rows.width))
+
+    parts = spans(len(panels.ids), TASK_VALUES // ((rows.width + 24) * screen.panel_rows) + 1)
+    run_tasks([functools.partial(pack, span) for span in parts], threads)
+
+
+def pack_in_order(screen: Screen, rows: Table, centre: Array, order: Array, threads: int) -> Panels:
+    panels = new_panels(screen, -(-len(order) // screen.panel_rows))
+    panels.ids[-1] = NO_ROW
+    panels.ids.reshape(-1)[: len(order)] = order
+    pack_all(screen, rows, centre, panels, threads)
+    return panels
+
+
 @helper
 def _cancel_bias(screen: Screen, words: Array, starts: Array, member: int) -> None:
     for chunk in range(len(starts)):
@@ -178,8 +202,14 @@ def publish(screen: Screen, query: QueryRecord, terms: Array, member: int) -> No
     terms[mk.QUERY_LIMIT, member] = np.nan if query.given_up else limit
 
 
+def pack_queries(screen: Screen, points: Array, centre: Array) -> Groups:
+    groups = _new_groups(screen, len(points))
+    _pack_queries(screen, points, centre, groups, new_scratch(points.shape[1]))
+    return groups
+
+
 @kernel
-def pack_queries(
+def _pack_queries(
     screen: Screen, points: Array, centre: Array, groups: Groups, scratch: Scratch
 ) -> None:
     report, point = scratch.ranks[:REPORT_FIELDS], scratch.points[0]

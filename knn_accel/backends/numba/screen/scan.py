@@ -11,7 +11,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from knn_accel.arrays import Array
 
-from ..jit.compiling import caller, dispatched, helper, kernel
+from ..jit.compiling import caller, dispatched, helper, inlined, kernel
 from . import microkernel as mk
 from .bounds import QueryRecord, enclose
 from .packing import Groups, Panels, Screen, publish
@@ -77,44 +77,57 @@ def stripe_panels(screen: Screen) -> int:
     return max(1, STRIPE_BYTES // (4 * screen.panel_rows * (screen.depth + mk.ROW_TERMS)))
 
 
+@inlined
+def scan_run(
+    screen: Screen,
+    panels: Panels,
+    groups: Groups,
+    hits: Hits,
+    collector: Collector,
+    group: int,
+    start: int,
+    stop: int,
+) -> None:
+    """Screen the panels from `start` to `stop` for one group."""
+    (lowers, uppers, indices), (words, terms, ids) = collector.candidates, panels
+    height = screen.height
+    while start < stop and _any_searching(groups.queries[group * height :][:height]):
+        rows = (words, terms, start, stop, screen.depth, screen.steps)
+        queries = (groups.words[group], groups.starts[group], groups.terms[group])
+        count = _call_screen(screen.screen_panels, (*rows, *queries, hits.fields, hits.scores))
+        start = hits.fields[count, mk.HIT_PANEL]
+        for hit in range(count):
+            panel, member = hits.fields[hit, mk.HIT_PANEL], hits.fields[hit, mk.HIT_MEMBER]
+            i, mask = group * height + member, hits.fields[hit, mk.HIT_MASK]
+            query = groups.queries[i]
+            while mask:
+                lane, slot = trailing_zeros(mask), query.waiting
+                mask &= mask - 1
+                lower, upper = enclose(
+                    screen.bounds,
+                    query,
+                    np.float64(hits.scores[hit, lane]),
+                    np.float64(terms[panel, mk.ROW_RESIDUAL, lane]),
+                    np.float64(terms[panel, mk.ROW_MARGIN, lane]),
+                )
+                lowers[i, slot], uppers[i, slot] = lower, upper
+                indices[i, slot] = ids[panel, lane]
+                query.waiting += lower <= query.bound  # it may have fallen since the test
+            if query.waiting >= query.due:
+                collector.drain(query, i, panel + 1, bool(np.bool_(False)))
+                publish(screen, query, groups.terms[group], member)
+
+
 @kernel
 def scan(
     screen: Screen, panels: Panels, groups: Groups, hits: Hits, collector: Collector, last: bool
 ) -> None:
     """Screen all of `panels` for a block of queries. They may be the `last` of its search."""
-    (lowers, uppers, indices), (words, terms, ids) = collector.candidates, panels
-    height, stripe = screen.height, stripe_panels(screen)
-    for first in range(0, len(terms), stripe):
-        stop = min(first + stripe, len(terms))
+    count, stripe = len(panels.ids), stripe_panels(screen)
+    for start in range(0, count, stripe):
+        stop = min(start + stripe, count)
         for group in range(len(groups.words)):
-            start = first
-            while start < stop and _any_searching(groups.queries[group * height :][:height]):
-                rows = (words, terms, start, stop, screen.depth, screen.steps)
-                queries = (groups.words[group], groups.starts[group], groups.terms[group])
-                count = _call_screen(
-                    screen.screen_panels, (*rows, *queries, hits.fields, hits.scores)
-                )
-                start = hits.fields[count, mk.HIT_PANEL]
-                for hit in range(count):
-                    panel, member = hits.fields[hit, mk.HIT_PANEL], hits.fields[hit, mk.HIT_MEMBER]
-                    i, mask = group * height + member, hits.fields[hit, mk.HIT_MASK]
-                    query = groups.queries[i]
-                    while mask:
-                        lane, slot = trailing_zeros(mask), query.waiting
-                        mask &= mask - 1
-                        lower, upper = enclose(
-                            screen.bounds,
-                            query,
-                            np.float64(hits.scores[hit, lane]),
-                            np.float64(terms[panel, mk.ROW_RESIDUAL, lane]),
-                            np.float64(terms[panel, mk.ROW_MARGIN, lane]),
-                        )
-                        lowers[i, slot], uppers[i, slot] = lower, upper
-                        indices[i, slot] = ids[panel, lane]
-                        query.waiting += lower <= query.bound  # it may have fallen since the test
-                    if query.waiting >= query.due:
-                        collector.drain(query, i, panel + 1, bool(np.bool_(False)))
-                        publish(screen, query, groups.terms[group], member)
+            scan_run(screen, panels, groups, hits, collector, group, start, stop)
     for i in range(len(groups.queries) if last else 0):
         if not groups.queries[i].given_up:
-            collector.drain(groups.queries[i], i, len(terms), last)
+            collector.drain(groups.queries[i], i, count, last)

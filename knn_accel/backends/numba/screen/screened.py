@@ -12,15 +12,14 @@ from knn_accel.arrays import Array, spans
 from knn_accel.backends.frame import Frame
 from knn_accel.metrics import Metric, Primitive
 
+from .. import costs
 from ..exact import topk
 from ..exact.reading import Table
-from ..method import Blocking, Outcome
-from ..threads import run_tasks
+from ..method import CALL_COST, Blocking, Outcome
 from . import packing, scan, shortlist
+from .bounds import MOST_POWER
 from .tiles import Cpu, Tile
 
-# One kernel call compares about this many values (some 30 ms), so that Ctrl-C is prompt.
-SCREEN_CALL_TERMS = 2**31
 # Rows that are not kept packed are packed this many bytes at a time, within the L2 cache.
 SLAB_BYTES = 2**18
 # With more packed rows than this, a lone group of queries spends its time waiting for memory.
@@ -32,11 +31,17 @@ DIRECT_TERMS, DIRECT_QUERIES = 2**16, 4
 class Screened:
     """A tile over all the rows, packed once by `keep_packed` or else again for each block.
 
-    A query gives up when it rechecks over `share` of the rows: the next method would be quicker.
+    A query may spend on rechecks what the next method would cost it, which is `next_cost`.
     """
 
-    def __init__(self, rows: Table, tile: Tile, metric: Metric, frame: Frame, share: float) -> None:
-        self.rows, self.tile, self.metric, self.frame, self.share = rows, tile, metric, frame, share
+    def __init__(
+        self, rows: Table, tile: Tile, metric: Metric, frame: Frame, next_cost: float
+    ) -> None:
+        self.rows, self.tile, self.metric, self.frame = rows, tile, metric, frame
+        self.cost = rows.rows * tile.pair_cost(rows.features)
+        self.recheck_cost = costs.recheck(metric, rows.features)
+        self.allowance = next_cost / self.recheck_cost
+        self.caution = shortlist.rounding_caution(rows.features) if tile.code_limit else 1.0
         self.centre = np.pad(frame.centre, (0, rows.width - rows.features))
         self.row_bytes = packing.row_bytes(tile, rows.features)
         self.name = "int8 scan" if tile.code_limit else f"float32 scan of {tile.step}"
@@ -51,6 +56,11 @@ class Screened:
     def _panels_in(self, size: int) -> int:
         return max(1, size // (self.row_bytes * self.tile.panel_rows))
 
+    def call_panels(self, queries: int) -> int:
+        """How many panels one kernel call should screen."""
+        pair = self.tile.pair_cost(self.rows.features)
+        return int(CALL_COST / (pair * self.tile.panel_rows * max(queries, 12))) + 1
+
     def _assign(self, panels: packing.Panels, numbers: Array) -> None:
         """Give each panel the consecutive rows that its number stands for."""
         length, last = self.tile.panel_rows, numbers.argmax()
@@ -61,13 +71,7 @@ class Screened:
         screen, count = self.screen, -(-self.rows.rows // self.tile.panel_rows)
         panels = packing.new_panels(screen, count)
         self._assign(panels, scattered(count))
-
-        def pack(span: slice, cancelled: Event) -> None:
-            scratch = topk.new_scratch(self.rows.width)
-            packing.pack_rows(screen, self.rows, self.centre, panels.part(span), scratch)
-
-        parts = spans(count, self._panels_in(8 * SLAB_BYTES))
-        run_tasks([functools.partial(pack, span) for span in parts], threads)
+        packing.pack_all(screen, self.rows, self.centre, panels, threads)
         self.panels, self.blocking = panels, Blocking(24, 1020, self.tile.height)
 
     def _slabs(self, span: slice, size: int, scratch: topk.Scratch) -> Iterator[packing.Panels]:
@@ -93,18 +97,15 @@ class Screened:
         if self.panels and count <= screen.height and self.panels.words.nbytes > CACHED_BYTES:
             screen = packing.with_prefetch(screen, self.tile)
         collector = shortlist.new_shortlist(screen, self.rows, nearest, guess)
-        groups, hits = packing.new_groups(screen, count), scan.new_hits(screen)
-        packing.pack_queries(screen, nearest.points, self.centre, groups, collector.scratch)
-        size = self._panels_in(SCREEN_CALL_TERMS // max(count, 2 * screen.height))
-        done, total = 0, span.stop - span.start
-        for panels in self._slabs(span, size, collector.scratch):
+        groups = packing.pack_queries(screen, nearest.points, self.centre)
+        hits, done, total = scan.new_hits(screen), 0, span.stop - span.start
+        allowance = int(self.allowance * total * screen.panel_rows / self.rows.rows)
+        for panels in self._slabs(span, self.call_panels(count), collector.scratch):
             if cancelled.is_set() or groups.queries["given_up"].all():
                 break
             if guess.early and not done:
-                shortlist.guess_bounds(screen, panels, groups, collector.estimates, guess, k, total)
-            # Early rows are rechecked more often than later ones, as the bound is still loose.
+                shortlist.guess_early(screen, panels, groups, guess, k, total)
             seen = done + len(panels.ids)
-            allowance = int(self.share * screen.panel_rows * min(2 * seen, total))
             progress = shortlist.Progress(done, total, allowance + shortlist.capacity(k))
             scan.scan(
                 screen, panels, groups, hits, collector._replace(progress=progress), seen == total
@@ -112,21 +113,24 @@ class Screened:
             done = seen
         return groups.queries
 
-    def admit(self, queries: Table, pending: Array) -> Array:
+    def admit(self, queries: Table, pending: Array, threads: int) -> Array:
         small = len(pending) * self.rows.rows * self.rows.width < DIRECT_TERMS
         few = not self.panels and len(pending) < DIRECT_QUERIES
         return pending[:0] if small or few else pending
 
     def search(self, nearest: topk.Nearest, span: slice, cancelled: Event) -> Outcome:
+        share = (span.stop - span.start) / self.rows.rows
         span = slice(span.start // self.tile.panel_rows, -(-span.stop // self.tile.panel_rows))
-        caution = shortlist.rounding_caution(self.rows.features) if self.tile.code_limit else 1.0
-        records = self._pass(nearest, span, shortlist.Guess(caution, bool(self.panels)), cancelled)
-        if len(missed := np.flatnonzero(records["unproven"])):
+        guess = shortlist.Guess(self.caution, bool(self.panels))
+        records = self._pass(nearest, span, guess, cancelled)
+        if len(missed := np.flatnonzero(records["unproven"] > records["crowded"])):
             again = topk.empty_heaps(nearest.points[missed], nearest.ranks.shape[1])
             records[missed] = self._pass(again, span, shortlist.NO_GUESS, cancelled)
             nearest.ranks[missed], nearest.indices[missed] = again.ranks, again.indices
         given_up = (records["given_up"] | records["unproven"]) != 0
-        return Outcome(given_up, int(records["rechecked"].sum()), len(missed))
+        rechecks, passes = int(records["rechecked"].sum()), np.sum(records["given_up"] == 0)
+        cost = (passes + len(missed)) * share * self.cost + rechecks * self.recheck_cost
+        return Outcome(given_up, rechecks, float(cost), len(missed))
 
 
 def scattered(count: int) -> Array:
@@ -153,5 +157,5 @@ def screen_tiles(cpu: Cpu, metric: Metric) -> list[Tile]:
         case Primitive.MAXIMUM:
             return [cpu.floats.of_gaps("maximum")]
         case Primitive.POWERS:
-            return []
+            return [cpu.floats.of_powers(metric.p)] if metric.p <= MOST_POWER else []
     assert_never(metric.primitive)

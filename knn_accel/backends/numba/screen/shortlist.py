@@ -4,6 +4,10 @@ A query's `bound` is the level beyond which rows are dropped. The k-th least upp
 safe, but lets through several times as many rows as a good *guess* at the final k-th level does.
 A guess risks nothing but time: if the k-th exact level ends up within the bound, every dropped row
 is proven farther. If not, the query is searched again without guessing.
+
+A query is *crowded* when it cannot afford to recheck the rows that tie with its k-th so far, or
+that the screen cannot tell from it. It then guesses that k nearer rows are still to come, and puts
+its bound below half of the crowd. If that proves wrong, it goes to the next method.
 """
 
 import math
@@ -17,7 +21,7 @@ from ..exact.reading import Table
 from ..exact.topk import Nearest, Scratch, new_scratch, recheck
 from ..jit.compiling import caller, helper, kernel
 from . import microkernel as mk
-from .bounds import Bounds, QueryRecord, enclose, level
+from .bounds import INNER, TINY, Bounds, QueryRecord, enclose, level
 from .packing import Groups, Panels, Screen, publish
 from .scan import Candidates, new_candidates, stripe_panels
 
@@ -50,7 +54,7 @@ class Progress(NamedTuple):
     done: int
     total: int
     allowance: int
-    """The rechecks after which a query gives up."""
+    """The rechecks that a query can afford over all of them."""
 
 
 class Shortlist(NamedTuple):
@@ -70,20 +74,23 @@ class Shortlist(NamedTuple):
     def drain(self, query: QueryRecord, i: int, panels_done: int, last: bool) -> None:
         """Tighten the bound. If too many candidates still wait, recheck them, likeliest first.
 
-        Each round's exact ranks tighten the bound for the next. The query gives up instead if that
-        would take its rechecks past the allowance.
+        Each round's exact ranks tighten the bound for the next.
         """
         guess, candidates, ranks = self.guess, self.candidates, self.nearest.ranks
-        seen = (self.progress.done + panels_done) / self.progress.total
+        seen, crowd = (self.progress.done + panels_done) / self.progress.total, 3 * self.room // 4
         tighten(query, i, candidates, self.estimates, guess, ranks.shape[1], seen)
+        affordable = query.rechecked + query.waiting <= self.progress.allowance * seen
+        if query.waiting > crowd and not affordable and not last:
+            middle = cutoff(candidates.lowers[i], query.waiting, query.waiting // 2, query.bound)
+            query.bound, query.crowded = middle - abs(middle) * 2.0**-20 - TINY, True
+            drop_beyond(query, i, candidates)
+            if not query.bound > (-np.inf if self.bounds.geometry == INNER else 0.0):
+                query.given_up, query.waiting = True, 0
         for caution in (guess.caution, 0.5, 0.0):
-            if query.waiting <= (0 if last else 3 * self.room // 4):
+            if query.waiting <= (0 if last else crowd):
                 break
             count = _sift(query, i, candidates, self.chosen, caution)
             query.rechecked += count
-            if query.rechecked > self.progress.allowance and not last:
-                query.given_up, query.waiting = True, 0
-                break
             recheck(self.rows, self.nearest, i, self.chosen[:count], self.scratch)
             query.bound = min(query.bound, level(self.bounds, ranks[i, 0]))
         query.due = min(self.room, next_due(query.waiting))
@@ -174,17 +181,22 @@ def tighten(
     seen: float,
 ) -> None:
     """Lower query i's bound, with the share `seen` of the rows behind it, and drop what it can."""
-    lowers, uppers, indices = candidates.lowers[i], candidates.uppers[i], candidates.indices[i]
-    count = query.waiting
+    lowers, uppers, count = candidates.lowers[i], candidates.uppers[i], query.waiting
     for c in range(count):
         estimates[c] = _estimate(lowers[c], uppers[c], guess.caution)
-    bound = cutoff(estimates, count, wanted_so_far(guess, k, seen), query.bound)
-    kept = 0
-    for c in range(count):
+    query.bound = cutoff(estimates, count, wanted_so_far(guess, k, seen), query.bound)
+    drop_beyond(query, i, candidates)
+
+
+@helper
+def drop_beyond(query: QueryRecord, i: int, candidates: Candidates) -> None:
+    lowers, uppers, indices = candidates.lowers[i], candidates.uppers[i], candidates.indices[i]
+    bound, kept = query.bound, 0
+    for c in range(query.waiting):
         lower = lowers[c]
         lowers[kept], uppers[kept], indices[kept] = lower, uppers[c], indices[c]
         kept += lower <= bound
-    query.bound, query.waiting = bound, kept
+    query.waiting = kept
 
 
 @helper
@@ -209,19 +221,29 @@ def _sift(query: QueryRecord, i: int, candidates: Candidates, chosen: Array, cau
     return moved
 
 
-@kernel
-def guess_bounds(
-    screen: Screen, panels: Panels, groups: Groups, minima: Array, guess: Guess, k: int, total: int
+def guess_early(
+    screen: Screen, panels: Panels, groups: Groups, guess: Guess, k: int, total: int
 ) -> None:
-    """Start each query's bound from the least scores in a stripe, which cost no branch to find.
+    """Start each query's bound from the first stripe of `total` panels.
 
     Otherwise half of all candidates would come from that stripe, while the bound is still loose.
     """
-    words, terms, _ = panels
-    stop = min(stripe_panels(screen), len(terms))
-    wanted = wanted_so_far(guess, k, stop / total)
-    if wanted > mk.BUCKETS:
-        return
+    stripe = panels.part(slice(stripe_panels.py_func(screen)))
+    wanted = wanted_so_far.py_func(guess, k, len(stripe.ids) / total)
+    if wanted <= mk.BUCKETS:
+        guess_bounds(screen, stripe, groups, wanted, 1.0, new_minima(screen))
+
+
+def new_minima(screen: Screen) -> Array:
+    return np.empty(screen.height * mk.BUCKETS, np.float32)
+
+
+@kernel
+def guess_bounds(
+    screen: Screen, panels: Panels, groups: Groups, wanted: int, caution: float, minima: Array
+) -> None:
+    """Set each bound to about the `wanted`-th least level in `panels`, with no branch per row."""
+    (words, terms, _), stop = panels, len(panels.ids)
     # The rows that scored least are not known, so middling terms stand in for theirs.
     lanes = screen.panel_rows
     residual = cutoff(terms[0, mk.ROW_RESIDUAL], lanes, lanes // 2, np.inf)
@@ -235,6 +257,7 @@ def guess_bounds(
         for member, query in enumerate(groups.queries[group * screen.height :][: screen.height]):
             score = cutoff(minima[member * mk.BUCKETS :], mk.BUCKETS, wanted, np.inf)
             if not query.given_up:
-                query.bound = enclose(screen.bounds, query, score, residual, margin)[1]
+                lower, upper = enclose(screen.bounds, query, score, residual, margin)
+                query.bound = _estimate(lower, upper, caution) if upper < np.inf else upper
                 query.due = next_due(wanted)
                 publish(screen, query, groups.terms[group], member)

@@ -11,7 +11,11 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 from numba.core.registry import cpu_target
 
+from knn_accel.metrics import Metric, Primitive
+
+from ..exact.distance import power
 from ..jit.simd import F32, I8, I16, I32, Value, vector
+from .powers import rough_power
 
 Step = Callable[[Value, Value, Value], Value]
 
@@ -31,6 +35,8 @@ class Tile(NamedTuple):
     """If not 0, a word accumulates as two int16 halves, widened after this many steps."""
     manhattan: bool = False
     """Whether int8 `step` sums 2·max(row, query), which is |row − query| + row + query."""
+    power: float = 0
+    """If not 0, the "absolutes" step raises each gap to this power."""
 
     @property
     def panel_rows(self) -> int:
@@ -41,11 +47,26 @@ class Tile(NamedTuple):
             row_codes, query_codes = (words.view(I8, 4 * self.lanes) for words in (row, query))
             greater = row_codes.math("umax" if self.bias else "smax", query_codes)
             row, query = greater.view(I32, self.lanes), row.like(0x02020202)
+        if self.power:
+            gap = abs(row.view(F32, self.lanes) - query.view(F32, self.lanes))
+            metric = Metric(Primitive.POWERS, self.power)
+            return total + (
+                power(metric, gap) if metric.whole_power else rough_power(gap, metric.p)
+            )
         return STEPS[self.step](total, row, query)
+
+    def pair_cost(self, features: int) -> float:
+        """What screening one pair comes to in `costs`."""
+        step = 0.25 if not self.power else 0.5 if float(self.power).is_integer() else 2.0
+        return (1.4 + step * features / (4 if self.code_limit else 1)) / self.lanes
 
     def of_gaps(self, step: str) -> "Tile":
         """A float32 tile of differences. They take a register for the gap and one for the sign."""
         return self._replace(step=step, height=self.height - 1)
+
+    def of_powers(self, p: float) -> "Tile":
+        """Most registers go to the steps of the power."""
+        return self._replace(step="absolutes", power=p, height=4 if p.is_integer() else 2)
 
     def for_manhattan(self) -> "Tile":
         """Sums of codes overflow nothing. The maximum and the twos take a register each."""
@@ -124,10 +145,35 @@ def choose_tiles(features: Collection[str]) -> Cpu:
     )
 
 
+_DOT_PRODUCT = """
+declare i32 @llvm.vector.reduce.add.v16i32(<16 x i32>)
+define i32 @dot(<16 x i8> %a, <16 x i8> %b) {
+  %x = sext <16 x i8> %a to <16 x i32>
+  %y = sext <16 x i8> %b to <16 x i32>
+  %products = mul <16 x i32> %x, %y
+  %sum = call i32 @llvm.vector.reduce.add.v16i32(<16 x i32> %products)
+  ret i32 %sum
+}
+"""
+
+
+def features_of(triple: str, cpu: str, listed: str) -> set[str]:
+    """The features of an LLVM target: those `listed`, and "dotprod" if the CPU's name implies it.
+
+    LLVM lists no host features on macOS, and on Arm Linux a few that never include "dotprod". So it
+    is given a plain dot product, to see whether it would use `sdot` itself.
+    """
+    features = {feature[1:] for feature in listed.split(",") if feature.startswith("+")}
+    if triple.startswith(("aarch64", "arm64")):
+        machine = llvm.Target.from_triple(triple).create_target_machine(cpu=cpu, features=listed)
+        if "sdot" in machine.emit_assembly(llvm.parse_assembly(_DOT_PRODUCT)):
+            features.add("dotprod")
+    return features
+
+
 def target_features() -> set[str]:
     """Numba's target decides, not the host: LLVM aborts on an instruction that the target lacks."""
-    features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
-    return {feature[1:] for feature in features if feature.startswith("+")}
+    return features_of(*cpu_target.target_context.codegen().magic_tuple())
 
 
 def target_cpu() -> Cpu:

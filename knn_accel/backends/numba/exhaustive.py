@@ -1,0 +1,93 @@
+"""The last resort: the exact formula on every row."""
+
+from threading import Event
+
+import numpy as np
+
+from knn_accel.arrays import Array, spans
+from knn_accel.metrics import PARTIAL_SUMS, Metric
+
+from . import costs
+from .exact import topk
+from .exact.distance import SECTIONS, mark_sections, measure, measure_sparse
+from .exact.reading import Table, read
+from .jit.compiling import caller, kernel, routine
+from .method import CALL_COST, Blocking, Outcome
+
+# What finding a section costs, and leaving the last, counted in features.
+SECTION_OVERHEAD, SPARSE_OVERHEAD = 12, 60
+
+_call_measure, _call_sparse = caller(measure), caller(measure_sparse)
+_call_mark = caller(mark_sections)
+
+
+@kernel
+def _measure_all(
+    rows: Table,
+    start: int,
+    stop: int,
+    nearest: topk.Nearest,
+    sparse: tuple[int, int, Array],
+    scratch: topk.Scratch,
+) -> None:
+    """Offer every row from `start` to `stop` to every query."""
+    (mark, measure_marked, marks), (points, found, chosen) = sparse, scratch
+    query_marks = marks[topk.MOST_POINTS :]
+    if mark:
+        _call_mark(mark, (nearest.points, len(nearest.points), rows.width, query_marks))
+    while start < stop:
+        known = min(len(chosen), stop - start)
+        for c in range(known):
+            chosen[c] = start + c
+        count = read(rows, chosen[:known], points)
+        if mark:
+            _call_mark(mark, (points, count, rows.width, marks))
+        for i in range(len(nearest.points)):
+            point, ranks, indices = nearest.points[i], nearest.ranks[i], nearest.indices[i]
+            if mark:
+                marked = (point, query_marks[i], points, marks)
+                _call_sparse(measure_marked, (*marked, count, rows.width, found))
+            else:
+                _call_measure(rows.measure, (point, points, count, rows.width, found))
+            for c in range(count):
+                topk.push(ranks, indices, found[c], start + c)
+        start += count
+
+
+def _sparse_features(sample: Array) -> float:
+    """The work of a pair of these points when empty sections are skipped, in features."""
+    step = -(-sample.shape[1] // (SECTIONS * PARTIAL_SUMS)) * PARTIAL_SUMS
+    filled = np.logical_or.reduceat(sample != 0, range(0, sample.shape[1], step), axis=1)
+    either = (filled | np.roll(filled, 1, axis=0)).sum(axis=1).mean()
+    return float(either) * (step + SECTION_OVERHEAD) + SPARSE_OVERHEAD
+
+
+class Exhaustive:
+    """It skips runs of zeros, if a `sample` of the points shows that this is quicker."""
+
+    blocking = Blocking(16, 128)
+
+    def __init__(self, rows: Table, metric: Metric, sample: Array) -> None:
+        self.rows, self.metric = rows, metric
+        features = min(_sparse_features(sample), rows.width)
+        self.sparse = features < rows.width
+        self.name = "sparse exhaustive" if self.sparse else "exhaustive"
+        self.cost = rows.rows * costs.exact_pair(metric, features)
+
+    def admit(self, queries: Table, pending: Array, threads: int) -> Array:
+        return pending
+
+    def search(self, nearest: topk.Nearest, span: slice, cancelled: Event) -> Outcome:
+        rows, count = self.rows, len(nearest.points)
+        scratch, marks = topk.new_scratch(rows.width), np.empty(topk.MOST_POINTS + count, np.int64)
+        sparse = (0, 0, marks)
+        if self.sparse:
+            routines = routine(mark_sections, None), routine(measure_sparse, self.metric)
+            sparse = (routines[0].address, routines[1].address, marks)
+        row_cost = (count + 4) * costs.exact_pair(self.metric, rows.width)
+        for part in spans(span.stop, int(CALL_COST / row_cost) + 1, span.start):
+            if cancelled.is_set():
+                break
+            _measure_all(rows, part.start, part.stop, nearest, sparse, scratch)
+        pairs = count * (span.stop - span.start)
+        return Outcome(np.zeros(count, bool), pairs, pairs * self.cost / rows.rows)

@@ -1,0 +1,123 @@
+"""Choosing the methods for some rows, and building a better one once the work asked repays it."""
+
+import threading
+from collections.abc import Callable
+
+import numpy as np
+
+from knn_accel.metrics import Metric
+
+from ..frame import choose_frame, sample_size
+from . import costs
+from .course import Stage, spread
+from .exact.reading import Table
+from .exact.topk import points_of
+from .exhaustive import Exhaustive
+from .method import Method, Statistics
+from .prune.evidence import Evidence, Offer, Trial
+from .screen.bounds import MOST_FEATURES
+from .screen.screened import Screened, screen_tiles
+from .screen.tiles import Cpu
+
+TRIAL_QUERIES = 24
+# A method must promise to cost at most this share of what it would replace.
+WORTHWHILE = 0.85
+# What any build is charged for loading its kernels, so that small jobs compile none.
+LOADING_COST = 5e6
+# Evidence is gathered when the work asked is this many times its price, and at each doubling.
+LOOK_RATIO = 8
+
+
+class Plan:
+    """Threads may share it. What it keeps, and needs for building, stays within `memory` bytes.
+
+    `widest_packed` is the most bytes that a value may take in rows that are kept packed.
+    """
+
+    def __init__(
+        self,
+        cpu: Cpu,
+        rows: Table,
+        dtype: np.dtype,
+        metric: Metric,
+        memory: int,
+        widest_packed: int,
+        threads: int,
+    ) -> None:
+        self.rows, self.metric, self.memory = rows, metric, memory
+        sample = points_of(rows, spread(rows.rows, sample_size(rows.features, memory)))
+        self.frame = choose_frame(sample[:, : rows.features], metric)
+        self.evidence = Evidence(cpu, rows, dtype, metric, self.frame)
+        self._last = Exhaustive(rows, metric, sample)
+        tiles = screen_tiles(cpu, metric) if rows.features <= MOST_FEATURES else []
+        dearest = WORTHWHILE * self._last.cost / rows.rows
+        self._tiles = [tile for tile in tiles if tile.pair_cost(rows.features) < dearest]
+        self._scans, self._packed_bytes, self._built_bytes = self._new_scans(), 0, 0
+        first = self._scans[0].method
+        if isinstance(first, Screened) and (1 if first.tile.code_limit else 4) <= widest_packed:
+            size = first.row_bytes * (rows.rows + first.tile.panel_rows)
+            if size <= memory:
+                first.keep_packed(threads)
+                self._packed_bytes = size
+        self.stages = self._scans
+        self._kind, self._query_cost, self._asked, self._looked = "", first.cost, 0, 0
+        self._building = threading.Lock()
+
+    @property
+    def kept_bytes(self) -> int:
+        return self._packed_bytes + self._built_bytes
+
+    def _new_scans(self) -> list[Stage]:
+        methods: list[Method] = [self._last]
+        for tile in reversed(self._tiles):
+            methods.insert(0, Screened(self.rows, tile, self.metric, self.frame, methods[0].cost))
+        return list(map(Stage, methods))
+
+    def note(self, statistics: list[Statistics], queries: int, k: int) -> float:
+        """Record what a query has come to, and return it."""
+        total = sum(each.cost for each in statistics)
+        self._query_cost = total / queries + costs.QUERY + k * costs.NEIGHBOUR
+        return self._query_cost
+
+    def expect(self, count: int, try_queries: Callable[[], Trial], threads: int) -> None:
+        """Get ready for `count` more queries, as if as many were to come as have been asked.
+
+        Building when the past would have repaid it costs at most twice what foresight would.
+        """
+        self._asked += count
+        price = self.evidence.look_cost(TRIAL_QUERIES) + 2 * TRIAL_QUERIES * self._query_cost
+        spent = self._asked * self._query_cost
+        due = self._asked >= 2 * self._looked and spent > LOOK_RATIO * price + LOADING_COST
+        # Other threads go on with the methods in hand.
+        if due and self.metric.primitive.of_gaps and self._building.acquire(blocking=False):
+            try:
+                if offer := self._best_offer(try_queries()):
+                    self.adopt(offer, threads)
+                self._looked = self._asked
+            finally:
+                self._building.release()
+
+    def _best_offer(self, trial: Trial) -> Offer | None:
+        room = self.memory - self.kept_bytes
+        offers = [
+            offer
+            for offer in self.evidence.offers(trial, self._asked * trial.cost, room)
+            if offer.kind != self._kind
+            and offer.peak_bytes <= self.memory
+            and offer.query_cost < WORTHWHILE * trial.cost
+            and self._asked * (trial.cost - offer.query_cost) > offer.build_cost + LOADING_COST
+        ]
+        # Queries may well go on, so their cost weighs more than the build's.
+        return min(
+            offers, key=lambda o: 4 * self._asked * o.query_cost + o.build_cost, default=None
+        )
+
+    def adopt(self, offer: Offer, threads: int) -> None:
+        """Put a new method first, in place of any built before, and of packed rows if need be."""
+        if self._packed_bytes + offer.peak_bytes > self.memory:
+            self._scans, self._packed_bytes = self._new_scans(), 0
+        self.stages, self._kind, self._built_bytes = self._scans, "", 0
+        following = next(s for s in self._scans if not s.losing).method
+        self.stages = [Stage(offer.build(following.cost, threads)), *self._scans]
+        self._kind, self._built_bytes = offer.kind, offer.peak_bytes
+        self._query_cost = offer.query_cost

@@ -1,0 +1,233 @@
+"""The method that screens heads, and only those in leaves whose boxes are within a query's reach.
+
+Rows are ordered by their leads. A *cell* is eight leaves, whose boxes are tested at once and whose
+panels stay in the L2 cache while the groups pass. Queries are ordered alike, so that a group's
+members want the same leaves. A group starts in its home cell, which gives it a bound.
+
+A box is no farther from a query's lead than any lead in it. That distance is a float32 sum of LEAD
+squares of exact values' gaps, so it errs by under (LEAD + 3)u, which BOX_ALLOWANCE covers.
+"""
+
+import functools
+import math
+from threading import Event
+from typing import NamedTuple
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from knn_accel.arrays import Array, spans
+from knn_accel.backends.frame import Frame
+from knn_accel.metrics import Metric, resolve_metric
+
+from .. import costs
+from ..exact import topk
+from ..exact.reading import Table, open_table, padded_width
+from ..jit.compiling import caller, kernel, routine
+from ..jit.simd import F32, Code, Value, Variable
+from ..method import CALL_COST, Blocking, Outcome
+from ..screen import lowest, packing, scan, shortlist
+from ..screen.bounds import derive_bounds
+from ..screen.tiles import Tile
+from ..threads import run_tasks
+from . import order
+from .projection import LEAD, Projection, leads_only, project, project_rows
+
+LEAF_ROWS, CELL_LEAVES = 64, 8
+BOX_ALLOWANCE = 1 + 2.0**-18
+# In `costs`: a cell's box test for one query, and one multiply-add of a projection.
+BOX_COST, PROJECTION_COST = 10.0, 0.02
+# A task projects about this many values.
+TASK_VALUES = 2**19
+_EUCLIDEAN = resolve_metric("euclidean", 2)
+
+
+def peak_bytes(rows: Table, tile: Tile, length: int) -> int:
+    each = 4 * (length + 2 * LEAD) + packing.row_bytes(tile, length) + order.ROW_BYTES
+    return (rows.rows + LEAF_ROWS * CELL_LEAVES) * each + 32 * rows.width * (length + 64)
+
+
+def projection_cost(rows: Table, length: int) -> float:
+    return rows.width * (0.6 + (length + LEAD) * PROJECTION_COST) + 50 + length
+
+
+def build_cost(rows: Table, length: int) -> float:
+    levels = math.log2(rows.rows / LEAF_ROWS + 1)
+    return rows.rows * (projection_cost(rows, length) + length + 60 + levels * order.LEVEL_COST)
+
+
+def query_cost(
+    rows: Table, metric: Metric, tile: Tile, length: int, pairs: float, rechecks: float
+) -> float:
+    """What a query comes to that screens `pairs` heads."""
+    fixed = projection_cost(rows, length) + 3000 + BOX_COST * rows.rows / (LEAF_ROWS * CELL_LEAVES)
+    return fixed + pairs * tile.pair_cost(length) + rechecks * costs.recheck(metric, rows.features)
+
+
+def near_boxes(code: Code, height: int, leads: Value, limits: Value, boxes: Value) -> Value:
+    """Routine: a bit for each box within any member's limit, which is a squared distance."""
+    sums = [Variable(code.constant(0.0, F32, CELL_LEAVES)) for _ in range(height)]
+    with code.loop(code.constant(LEAD)) as j:
+        low, high = (boxes.pointer(F32) + j * (2 * CELL_LEAVES)).load_all(2, CELL_LEAVES)
+        for member, total in enumerate(sums):
+            own = (leads.pointer(F32) + j + member * LEAD).load()
+            gap = low.max(own).min(high) - own
+            total.value = gap.times_plus(gap, total.value)
+    near = code.constant(0)
+    for member, total in enumerate(sums):
+        near |= (total.value <= (limits.pointer(F32) + member).load()).bits()
+    return near
+
+
+_call_near = caller(near_boxes)
+
+
+class Route(NamedTuple):
+    """What leads a block of queries through the cells."""
+
+    boxes: Array
+    """[cell][coordinate][0 for the lowest values, 1 for the highest][leaf]"""
+    near_boxes: int
+    leads: Array
+    homes: Array
+    """Each group's home leaf."""
+    limits: Array
+
+
+@kernel
+def _scan_cells(
+    screen: packing.Screen,
+    panels: packing.Panels,
+    groups: packing.Groups,
+    hits: scan.Hits,
+    collector: lowest.Lowest,
+    route: Route,
+    cells: Array,
+    last: bool,
+) -> int:
+    """Screen `cells`, and return how many leaves that took. −2 stands for each group's home leaf,
+    and −1 for the rest of its cell.
+    """
+    height, leaf_panels, leaves = screen.height, LEAF_ROWS // screen.panel_rows, 0
+    for step in cells:
+        for group in range(len(route.homes)):
+            home, lane = divmod(route.homes[group], CELL_LEAVES)
+            if step == home:
+                continue
+            cell = home if step < 0 else step
+            for member, query in enumerate(groups.queries[group * height :][:height]):
+                route.limits[member] = -1 if query.given_up else query.bound**2 * BOX_ALLOWANCE
+            for member in range(len(groups.queries) - group * height, height):
+                route.limits[member] = -1
+            leads = route.leads[group * height :]
+            near = _call_near(route.near_boxes, (leads, route.limits, route.boxes[cell]))
+            if step < 0:
+                near &= 1 << lane if step == -2 else ~(1 << lane)
+            while near:
+                first = trailing_zeros(near)
+                count = trailing_zeros(~(near >> first))
+                near, leaves = near & -(1 << first + count), leaves + count
+                start = (cell * CELL_LEAVES + first) * leaf_panels
+                stop = min(start + count * leaf_panels, len(panels.ids))
+                scan.scan_run(screen, panels, groups, hits, collector, group, start, stop)
+    for i in range(len(groups.queries) if last else 0):
+        collector.drain(groups.queries[i], i, len(panels.ids), last)
+    return leaves
+
+
+def _boxes(leads: Array, ids: Array) -> Array:
+    """The leaves after the last row repeat it. They have no panels."""
+    cell_rows = LEAF_ROWS * CELL_LEAVES
+    padded = leads[np.pad(ids, (0, -len(ids) % cell_rows), "edge")]
+    leaves = padded.reshape(-1, CELL_LEAVES, LEAF_ROWS, LEAD)
+    return np.stack([leaves.min(axis=2), leaves.max(axis=2)], axis=1).transpose(0, 3, 1, 2).copy()
+
+
+class Cells:
+    """A query gives up once its rechecks have cost `next_cost`, as the next method would."""
+
+    def __init__(
+        self,
+        rows: Table,
+        metric: Metric,
+        frame: Frame,
+        projection: Projection,
+        tile: Tile,
+        cost: float,
+        next_cost: float,
+        threads: int,
+    ) -> None:
+        self.rows, self.metric, self.projection, self.tile = rows, metric, projection, tile
+        self.name = f"{'int8' if tile.code_limit else 'float32'} heads"
+        self.blocking, self.cost = Blocking(0, 1020, tile.height), cost
+        self.allowance = int(next_cost / costs.recheck(metric, rows.features))
+        self.bounds = derive_bounds(tile, metric, frame)
+        self.origin = np.zeros(padded_width(projection.length))
+        heads, leads = self._project(projection, rows, np.arange(rows.rows), threads)
+        ids, self.splits = order.order_rows(leads, LEAF_ROWS, threads)
+        self.boxes = _boxes(leads, ids)
+        self.middles = self.boxes.mean(axis=(2, 3))
+        head_frame = Frame(self.origin[: projection.length], 1.0, 0.0, 1.0)
+        self.screen = packing.compile_screen(tile, _EUCLIDEAN, head_frame)
+        table = open_table(heads, _EUCLIDEAN)
+        self.panels = packing.pack_in_order(self.screen, table, self.origin, ids, threads)
+        self.near_boxes = routine(near_boxes, tile.height).address
+
+    @staticmethod
+    def _project(
+        projection: Projection, table: Table, chosen: Array, threads: int
+    ) -> tuple[Array, Array]:
+        heads = np.empty((len(chosen), projection.length), np.float32)
+        leads = np.empty((len(chosen), LEAD), np.float32)
+
+        def fill(span: slice, cancelled: Event) -> None:
+            heads[span], leads[span] = project_rows(projection, table, chosen[span])
+
+        parts = spans(len(chosen), TASK_VALUES // (table.width + 64) + 1)
+        run_tasks([functools.partial(fill, span) for span in parts], threads)
+        return heads, leads
+
+    def admit(self, queries: Table, pending: Array, threads: int) -> Array:
+        leads = self._project(leads_only(self.projection), queries, pending, threads)[1]
+        return pending[np.argsort(order.home_leaves(self.splits, leads.astype(np.float64)))]
+
+    def search(self, nearest: topk.Nearest, span: slice, cancelled: Event) -> Outcome:
+        screen, projection, (count, k) = self.screen, self.projection, nearest.ranks.shape
+        heads, leads, norms = project(projection, nearest.points)
+        points = np.zeros((count, len(self.origin)))
+        points[:, : projection.length] = heads
+        groups, hits = packing.pack_queries(screen, points, self.origin), scan.new_hits(screen)
+        groups.queries["due"] = 3 * k
+        size = shortlist.capacity(k)
+        collector = lowest.new_lowest(
+            scan.new_candidates(count, size),
+            size - screen.panel_rows,
+            self.allowance + size,
+            lowest.Reach(self.bounds, 1 + projection.error, projection.extra_reach(norms)),
+            self.rows,
+            nearest,
+        )
+        middle_members = np.minimum(
+            np.arange(0, count, screen.height) + screen.height // 2, count - 1
+        )
+        route = Route(
+            self.boxes,
+            self.near_boxes,
+            np.concatenate([leads, np.zeros((screen.height, LEAD), np.float32)]),
+            order.home_leaves(self.splits, leads[middle_members].astype(np.float64)),
+            np.empty(screen.height, np.float32),
+        )
+        nearer_first = np.argsort(np.square(self.middles - leads.mean(axis=0)).sum(axis=1))
+        cells, leaves = np.concatenate([[-2, -1], nearer_first]), 0
+        cell_cost = count * LEAF_ROWS * CELL_LEAVES * self.tile.pair_cost(projection.length)
+        for part in spans(len(cells), int(CALL_COST / cell_cost) + 1):
+            if cancelled.is_set():
+                break
+            last = part.stop == len(cells)
+            leaves += _scan_cells(
+                screen, self.panels, groups, hits, collector, route, cells[part], last
+            )
+        rechecks, pairs = int(groups.queries["rechecked"].sum()), leaves * LEAF_ROWS * screen.height
+        shape = self.rows, self.metric, self.tile, projection.length
+        cost = count * query_cost(*shape, pairs / count, rechecks / count)
+        return Outcome(groups.queries["given_up"] != 0, rechecks, cost)

@@ -1,0 +1,191 @@
+"""Projecting points on the few directions in which the rows vary most, to bound distances below.
+
+A point's *head* is its coordinates in those directions, and its *lead* the first LEAD of them. Let
+a and b be framed points, with values clipped to ±CLIP and a zero vector under cosine at the origin.
+Neither change moves two points apart, so ‖a − b‖ ≤ level, but for the exact formula's underflow.
+
+A computed basis W is not quite orthonormal. It is divided by a bound on its spectral norm, which is
+the root of the largest absolute row sum of WᵀW. Then ‖Wᵀa − Wᵀb‖ ≤ ‖a − b‖ for any W at all.
+
+In float32, each of the m coordinates of Wᵀa errs by under (d + 2)u‖a‖, by Cauchy–Schwarz, as no
+column of W is longer than 1. So the computed head is within c‖a‖ of the true one, for
+c = √m·(d + 2)·u·1.125 + ROUNDING. As ‖b‖ ≤ ‖a‖ + level,
+
+    distance between the computed heads  ≤  (1 + c)·level + 2c‖a‖,
+
+and the same holds for leads. Only the query's norm enters, so rows need store no error.
+"""
+
+import math
+import operator
+from typing import NamedTuple
+
+import numpy as np
+
+from knn_accel.arrays import Array, spans
+from knn_accel.backends.frame import Frame
+
+from ..exact import topk
+from ..exact.reading import Table, padded_width
+from ..jit.compiling import caller, kernel, routine
+from ..jit.simd import F32, F64, Code, Value, Variable
+from ..screen.bounds import ROUNDING, TINY
+from ..screen.tiles import Tile
+
+LEAD = 16
+# Sums of squares of such values are far from overflowing float32.
+CLIP = 2.0**30
+# Points are projected this many values at a time, within the L2 cache.
+CHUNK_VALUES = 2**15
+LANES = 8
+
+
+class Projection(NamedTuple):
+    basis: Array
+    """[panel][feature][column], with the head's columns first and then the lead's."""
+    centre: Array
+    scale: float
+    length: int
+    error: float
+    """c above."""
+    underflow: float
+    multiply: int
+
+    def extra_reach(self, norms: Array) -> Array:
+        """What queries of these framed norms must add to (1 + `error`) · level."""
+        return 2 * self.error * norms + (1 + self.error) * (math.sqrt(self.underflow) + TINY)
+
+
+def framed(points: Array, frame: Frame) -> Array:
+    """Points in the frame, as float32 with no padding."""
+    with np.errstate(over="ignore"):
+        values = (np.nan_to_num(points[:, : len(frame.centre)]) - frame.centre) * frame.scale
+    return values.clip(-CLIP, CLIP).astype(np.float32)
+
+
+def principal_directions(sample: Array, count: int) -> Array:
+    """About the `count` directions in which a sample varies most, as columns, widest first."""
+    norms = np.sqrt(np.einsum("ij,ij->i", sample, sample))[:, None] + np.float32(TINY)
+    sample = sample * np.minimum(1, 3 * np.median(norms) / norms)  # outliers count for little
+    sample -= sample.mean(axis=0)
+    span = np.eye(sample.shape[1], dtype=np.float32)
+    if count < len(span):  # subspace iteration, as a full decomposition takes cubic time
+        span = np.random.default_rng(0).standard_normal((len(span), count), np.float32)
+        covariance = sample.T @ sample
+        for _ in range(2):
+            span = np.linalg.qr(covariance @ span)[0]
+    inside = sample @ span
+    return span @ np.linalg.eigh((inside.T @ inside).astype(np.float64))[1][:, ::-1]
+
+
+def _shrunk(columns: Array) -> Array:
+    """Float32 columns whose spectral norm is at most 1."""
+    columns = columns / np.linalg.norm(columns, axis=0).max()
+    norm = math.sqrt(abs(columns.T @ columns).sum(axis=1).max())
+    # Rounding to float32 moves each column by u, and so the norm by at most √m·u.
+    return (columns / (norm * (1 + math.sqrt(columns.shape[1]) * ROUNDING))).astype(np.float32)
+
+
+def relative_error(features: int, length: int) -> float:
+    return math.sqrt(length) * (features + 2) * 2.0**-24 * 1.125 + ROUNDING
+
+
+def new_projection(directions: Array, frame: Frame, tile: Tile) -> Projection:
+    """The head is turned at random, which evens out its coordinates and so suits int8."""
+    features, length = directions.shape
+    turn = np.linalg.qr(np.random.default_rng(0).standard_normal((length, length)))[0]
+    columns = -(-(length + LEAD) // tile.panel_rows) * tile.panel_rows
+    basis = np.zeros((padded_width(features), columns), np.float32)
+    basis[:features, :length] = _shrunk(directions @ turn)
+    basis[:features, length : length + min(length, LEAD)] = _shrunk(directions[:, :LEAD])
+    return Projection(
+        np.ascontiguousarray(basis.reshape(len(basis), -1, tile.panel_rows).transpose(1, 0, 2)),
+        np.pad(frame.centre, (0, len(basis) - features)),
+        frame.scale,
+        length,
+        relative_error(features, length),
+        frame.underflow,
+        routine(multiply, tile).address,
+    )
+
+
+def multiply(
+    code: Code,
+    tile: Tile,
+    points: Value,
+    count: Value,
+    width: Value,
+    centre: Value,
+    scale: Value,
+    basis: Value,
+    panels: Value,
+    floats: Value,
+    out: Value,
+    norms: Value,
+) -> None:
+    """Routine: frame `points` into `floats`, and multiply those by the basis."""
+    with code.loop(count) as i:
+        squares = Variable(code.constant(0.0, F64, LANES))
+        with code.loop(width, LANES) as j:
+            values = (points.pointer(F64) + i * width + j).load(LANES)
+            values = values.where(values.equals(values), 0.0)
+            values = (values - (centre.pointer(F64) + j).load(LANES)) * scale.view(F64)
+            values = values.max(-CLIP).min(CLIP)
+            squares.value = values.times_plus(values, squares.value)
+            (floats.pointer(F32) + i * width + j).store(values.convert("fptrunc", F32))
+        (norms.pointer(F64) + i).store(squares.value.fold(operator.add).math("sqrt"))
+    zero = code.constant(0.0, F32, tile.lanes)
+    with code.loop(panels) as panel, code.loop(count, tile.height) as first:
+        members = [(first + member).min(count - 1) for member in range(tile.height)]
+        sums = [[Variable(zero) for _ in range(tile.vectors)] for _ in members]
+        with code.loop(width) as j:
+            columns = basis.pointer(F32) + (panel * width + j) * tile.panel_rows
+            weights = columns.load_all(tile.vectors, tile.lanes)
+            for i, line in zip(members, sums, strict=True):
+                value = (floats.pointer(F32) + i * width + j).load()
+                for total, weight in zip(line, weights, strict=True):
+                    total.value = weight.times_plus(value, total.value)
+        for i, line in zip(members, sums, strict=True):
+            place = out.pointer(F32) + (i * panels + panel) * tile.panel_rows
+            place.store_all([total.value for total in line])
+
+
+_call_multiply = caller(multiply)
+
+
+@kernel
+def _project(
+    projection: Projection, points: Array, floats: Array, out: Array, norms: Array
+) -> None:
+    source = (points, len(points), points.shape[1], projection.centre, projection.scale)
+    basis = (projection.basis, len(projection.basis))
+    _call_multiply(projection.multiply, (*source, *basis, floats, out, norms))
+
+
+def chunk_points(width: int) -> int:
+    return (CHUNK_VALUES // (6 * width) + 1) * 6
+
+
+def project(projection: Projection, points: Array) -> tuple[Array, Array, Array]:
+    """The points' heads, leads and framed norms."""
+    (panels, width, columns), length = projection.basis.shape, projection.length
+    out, norms = np.empty((len(points), panels * columns), np.float32), np.empty(len(points))
+    floats = np.empty((min(len(points), chunk_points(width)), width), np.float32)
+    for span in spans(len(points), len(floats)):
+        _project(projection, points[span], floats, out[span], norms[span])
+    return out[:, :length], np.ascontiguousarray(out[:, length : length + LEAD]), norms
+
+
+def leads_only(projection: Projection) -> Projection:
+    """A projection that gives the same leads, and spends little on heads."""
+    first, length = divmod(projection.length, projection.basis.shape[2])
+    return projection._replace(basis=projection.basis[first:], length=length)
+
+
+def project_rows(projection: Projection, table: Table, chosen: Array) -> tuple[Array, Array]:
+    """The heads and leads of some rows."""
+    heads = np.empty((len(chosen), projection.length), np.float32)
+    leads = np.empty((len(chosen), LEAD), np.float32)
+    for span in spans(len(chosen), chunk_points(table.width)):
+        heads[span], leads[span], _ = project(projection, topk.points_of(table, chosen[span]))
+    return heads, leads

@@ -1,0 +1,248 @@
+"""Searching the rows for their own neighbours, and screening each pair once for both of its rows.
+
+Each row first guesses its bound from a sample of the others. The rows are then put in falling order
+of their guesses, and each is screened against those from itself on. A pair that either row needs is
+within the earlier row's bound, so it passes, and it is entered in both rows' lists. A full list
+lowers its row's bound. Last, each row rechecks its list, and is answered if its k-th level is
+within its bound: see `shortlist`.
+"""
+
+import functools
+from collections.abc import Callable
+from threading import Event
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import bdtr
+
+from knn_accel.arrays import Array, spans
+
+from ...neighbours import Neighbours
+from ..exact import topk
+from ..jit.compiling import caller, helper, inlined, kernel, routine
+from ..jit.simd import I64, Code, Value
+from ..method import Statistics
+from ..threads import run_tasks
+from . import lowest, packing, scan, shortlist
+from .bounds import QUERY, TINY, QueryRecord, level
+from .microkernel import BUCKETS
+from .screened import Screened
+
+NAME = "each pair once"
+SAMPLE_SHARE = 1 / 24
+# The share of rows whose guess may be too tight, at the price of an ordinary search each.
+MISSES = 0.02
+BLOCK_QUERIES = 600
+# A query takes the lock on the lists for this many pairs at a time.
+DUE = 64
+# In `costs`: a pair's passing the tile, and the part of that spent under the lock.
+PAIR_COST, LOCKED_COST = 20.0, 8.0
+
+LIST = np.dtype([("bound", np.float32), ("length", np.int32), ("place", np.int32)])
+ENTRY = np.dtype([("lower", np.float32), ("index", np.int32)])
+
+
+def set_lock(code: Code, variant: None, lock: Value, held: Value) -> None:
+    """Routine: release a lock, or spin until it is taken."""
+    word = lock.pointer(I64).raw
+
+    def still_waiting() -> Value:
+        before = held.wrap(code.builder.atomic_rmw("xchg", word, held.raw, "seq_cst"))
+        return (before & held).differs(0)
+
+    with code.repeat(still_waiting):
+        pass
+
+
+_call_lock = caller(set_lock)
+
+
+@helper
+def _thin(own: Array, entries: Array, lowers: Array) -> None:
+    """Lower the bound of a full list until a quarter of it goes."""
+    for c in range(len(entries)):
+        lowers[c] = entries[c]["lower"]
+    most = shortlist.cutoff(lowers, len(entries), 3 * len(entries) // 4, np.inf)
+    own["bound"], kept = min(most - abs(most) * 2.0**-20 - TINY, own["bound"]), 0
+    for c in range(len(entries)):
+        entries[kept] = entries[c]
+        kept += lowers[c] <= own["bound"]
+    if kept == len(entries):
+        own["bound"], kept = np.nan, 0  # which admits nothing, and proves nothing
+    own["length"] = kept
+
+
+@inlined
+def _enter(lists: Array, entries: Array, row: int, other: int, lower: float, spare: Array) -> None:
+    own = lists[row]
+    if lower <= own["bound"]:
+        entry = entries[row, own["length"]]
+        entry["lower"], entry["index"] = lower, other
+        own["length"] += 1
+        if own["length"] == entries.shape[1]:
+            _thin(own, entries[row], spare)
+
+
+class Pairs(NamedTuple):
+    """The collector that enters each pair in the lists of both of its rows."""
+
+    candidates: scan.Candidates
+    rows: Array
+    """Which row each query is."""
+    lists: Array
+    entries: Array
+    spare: Array
+    lock: Array
+    set_lock: int
+
+    def drain(self, query: QueryRecord, i: int, panels_done: int, last: bool) -> None:
+        row, lists, entries = self.rows[i], self.lists, self.entries
+        _call_lock(self.set_lock, (self.lock, 1))
+        for c in range(query.waiting):
+            other, lower = self.candidates.indices[i, c], self.candidates.lowers[i, c]
+            if lists[other]["place"] >= lists[row]["place"]:
+                _enter(lists, entries, row, other, lower, self.spare)
+            if lists[other]["place"] > lists[row]["place"]:
+                _enter(lists, entries, other, row, lower, self.spare)
+        _call_lock(self.set_lock, (self.lock, 0))
+        query.waiting = 0
+
+
+@kernel
+def _publish_all(screen: packing.Screen, groups: packing.Groups) -> None:
+    for i, query in enumerate(groups.queries):
+        packing.publish(screen, query, groups.terms[i // screen.height], i % screen.height)
+
+
+@kernel
+def _recheck_lists(lists: Array, entries: Array, queries: Array, collector: lowest.Lowest) -> None:
+    lowers, _, indices = collector.candidates
+    for i, query in enumerate(queries):
+        query.bound, query.waiting = lists[i]["bound"], lists[i]["length"]
+        for c in range(query.waiting):
+            lowers[i, c], indices[i, c] = entries[i, c]["lower"], entries[i, c]["index"]
+        collector.drain(query, i, len(queries), bool(np.bool_(True)))
+        worst = collector.nearest.ranks[i, 0]
+        query.unproven = not (
+            worst < np.inf and level(collector.reach.bounds, worst) <= lists[i]["bound"]
+        )
+
+
+def _wanted(k: int) -> int:
+    """The least m for which the sample seldom holds m of a row's k nearest."""
+    return 1 + int(np.searchsorted(bdtr(np.arange(k + 1), k, SAMPLE_SHARE), 1 - MISSES))
+
+
+def list_length(k: int, rechecks: float) -> int:
+    """Room for a row's list, if an ordinary search rechecks so many rows for a query."""
+    return int(3 * max(rechecks, k)) + 32
+
+
+def peak_bytes(method: Screened, length: int) -> int:
+    """Apart from the result."""
+    return method.rows.rows * (method.row_bytes + length * ENTRY.itemsize + 64)
+
+
+def saves_time(method: Screened, k: int, rechecks: float, threads: int) -> bool:
+    """Whether half the scan is worth more than the sample, the lists and the misses."""
+    passes = max(rechecks / k, 1) * _wanted(k) / SAMPLE_SHARE
+    extra = method.cost * (SAMPLE_SHARE + 2 * MISSES) + passes * PAIR_COST + 4 * method.recheck_cost
+    possible = method.panels and _wanted(k) <= BUCKETS // 2 and method.rows.rows < 2**31
+    return bool(possible) and max(extra, threads * passes * LOCKED_COST) < 0.4 * method.cost
+
+
+class _Search:
+    def __init__(self, method: Screened, found: Neighbours, length: int, block: int) -> None:
+        self.method, self.found, (count, self.k) = method, found, found.ranks.shape
+        self.lists, self.entries = np.zeros(count, LIST), np.empty((count, length), ENTRY)
+        self.blocks = list(spans(count, block))
+        self.lock = np.zeros(1, np.int64)
+
+    def _groups(self, rows: Array) -> packing.Groups:
+        points = topk.points_of(self.method.rows, rows)
+        return packing.pack_queries(self.method.screen, points, self.method.centre)
+
+    def guess(self, block: slice, cancelled: Event) -> None:
+        method, groups = self.method, self._groups(np.arange(block.start, block.stop))
+        assert method.panels
+        sample = method.panels.part(slice(int(SAMPLE_SHARE * len(method.panels.ids)) + 1))
+        minima = shortlist.new_minima(method.screen)
+        shortlist.guess_bounds(
+            method.screen, sample, groups, _wanted(self.k), method.caution, minima
+        )
+        # A wild row can screen nothing. It goes last, so that it is screened by the others.
+        wild = groups.queries["given_up"] != 0
+        self.lists["bound"][block] = np.where(
+            wild, np.nan, groups.queries["bound"].clip(-1e38, 1e38)
+        )
+
+    def arrange(self, threads: int) -> None:
+        method, self.guesses = self.method, self.lists["bound"].copy()
+        self.order = np.argsort(-self.guesses)
+        self.lists["place"][self.order] = np.arange(len(self.order))
+        self.panels = packing.pack_in_order(
+            method.screen, method.rows, method.centre, self.order, threads
+        )
+
+    def screen(self, block: slice, cancelled: Event) -> None:
+        screen, rows = self.method.screen, self.order[block]
+        groups, hits = self._groups(rows), scan.new_hits(screen)
+        groups.queries["bound"], groups.queries["due"] = self.guesses[rows], DUE
+        _publish_all(screen, groups)
+        collector = Pairs(
+            scan.new_candidates(len(rows), DUE + screen.panel_rows),
+            rows,
+            self.lists,
+            self.entries,
+            np.empty(self.entries.shape[1], np.float32),
+            self.lock,
+            routine(set_lock, None).address,
+        )
+        total = len(self.panels.ids)
+        for part in spans(
+            total, self.method.call_panels(len(rows)), block.start // screen.panel_rows
+        ):
+            if not cancelled.is_set():
+                scan.scan(
+                    screen, self.panels.part(part), groups, hits, collector, part.stop == total
+                )
+
+    def recheck(self, block: slice, cancelled: Event) -> tuple[Array, int]:
+        method, rows, length = (
+            self.method,
+            np.arange(block.start, block.stop),
+            self.entries.shape[1],
+        )
+        nearest = topk.empty_heaps(topk.points_of(method.rows, rows), self.k)
+        reach = lowest.Reach(method.screen.bounds, 1.0, np.zeros(len(rows)))
+        candidates, records = scan.new_candidates(len(rows), length), np.zeros(len(rows), QUERY)
+        collector = lowest.new_lowest(candidates, length, length, reach, method.rows, nearest)
+        _recheck_lists(self.lists[block], self.entries[block], records, collector)
+        topk.sort_heaps(nearest.ranks, nearest.indices)
+        self.found.ranks[block], self.found.indices[block] = nearest.ranks, nearest.indices
+        return rows[records["unproven"] != 0], int(records["rechecked"].sum())
+
+
+def search_pairs(
+    method: Screened,
+    found: Neighbours,
+    length: int,
+    most_queries: int,
+    threads: int,
+    advance: Callable[[int], None],
+) -> tuple[Array, Statistics]:
+    """Fill in every row's neighbours. Return the rows for which they are not proven."""
+    count = method.rows.rows
+    search = _Search(method, found, length, min(BLOCK_QUERIES, most_queries))
+
+    def screen(block: slice, cancelled: Event) -> None:
+        search.screen(block, cancelled)
+        advance((count - block.start) ** 2 // count - (count - block.stop) ** 2 // count)
+
+    run_tasks([functools.partial(search.guess, block) for block in search.blocks], threads)
+    search.arrange(threads)
+    run_tasks([functools.partial(screen, block) for block in search.blocks], threads)
+    results = run_tasks([functools.partial(search.recheck, b) for b in search.blocks], threads)
+    left, rechecks = np.concatenate([each[0] for each in results]), sum(r for _, r in results)
+    cost = count * method.cost * (0.5 + SAMPLE_SHARE) + rechecks * method.recheck_cost
+    return left, Statistics(NAME, count, count - len(left), rechecks, cost, 0)
