@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 from knn_accel import KNN
 
 from .backends.cuda.fixtures import PATHS, cuda, cuda_portable, emulated, real_cupy, torch  # noqa: F401
+from .backends.numba.forcing import FORCED
 
 CPU_BACKENDS = ["numpy", "numba"]
 # The modules whose `backend` and `knn` also run on both paths of the cuda backend.
@@ -32,8 +33,10 @@ def pytest_addoption(parser):
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames and not _parametrized(metafunc, "backend"):
         path = metafunc.definition.path
-        on_cuda = PATHS if path.stem in CONTRACT else []
+        on_cuda = PATHS if path.stem in CONTRACT and path.parent.name != "numba" else []
         names = PATHS if path.parent.name == "cuda" else CPU_BACKENDS + on_cuda
+        if path.parts[-2:] == ("contract", "test_search.py"):
+            names = names + [f"numba:{method}" for method in FORCED]
         metafunc.parametrize("backend", names, indirect=True)
 
 
@@ -43,7 +46,10 @@ def _parametrized(metafunc, name):
 
 
 @pytest.fixture
-def backend(request):
+def backend(request, monkeypatch):
+    if request.param.startswith("numba:"):
+        FORCED[request.param.removeprefix("numba:")](monkeypatch)
+        return "numba"
     if request.param not in PATHS:
         return request.param
     return request.getfixturevalue(request.param.replace("-", "_")).name

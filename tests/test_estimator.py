@@ -81,6 +81,20 @@ def test_small_data_loads_no_compiler():
     assert run_python(script).strip() == "numpy True set()"
 
 
+def test_auto_leaves_numpy_once_the_work_on_a_small_table_adds_up():
+    script = """
+        import numpy as np
+        from knn_accel import KNN
+        rows = np.random.default_rng(0).random((600, 2))
+        model, seen = KNN().fit(rows), []
+        for count in (10, 2000, 250_000, 10):
+            model.kneighbors(np.zeros((count, 2)))
+            seen.append(model.backend_)
+        print(*seen)
+    """
+    assert run_python(script).split() == ["numpy", "numpy", "numba", "numba"]
+
+
 def test_auto_takes_a_compiled_backend_for_large_data():
     assert KNN().fit(normal(5000, 4)).backend_ != "numpy"
     assert available_backends()[:2] == ["numpy", "numba"]

@@ -35,6 +35,8 @@ class Frame(NamedTuple):
     """The most that underflow in the float64 formula moves a sum of products, times scale²."""
     peak: float
     """Nine framed rows in ten have no value larger than this."""
+    active: float = 1.0
+    """About how many of a typical framed row's values are not negligible."""
 
 
 def sample_size(features: int, memory: int) -> int:
@@ -67,4 +69,8 @@ def choose_frame(sample: Array, metric: Metric) -> Frame:
     # Each of the products, and cosine's halving, loses under 2⁻¹⁰⁷⁴.
     underflow = (features + 2) * 2.0**-1074 * scale * scale
     peak = float(sizes[9 * len(sizes) // 10]) * scale if len(sizes) else 1.0
-    return Frame(centre, scale, underflow, peak)
+    # (Σx²)² / Σx⁴ is a third of the features for normal rows, and all of them for equal values.
+    with np.errstate(all="ignore"):
+        squares = np.square((sample - centre) * scale)
+        counts = np.nan_to_num(np.square(squares.sum(axis=1)) / np.square(squares).sum(axis=1))
+    return Frame(centre, scale, underflow, peak, float(np.clip(3 * np.median(counts), 1, features)))

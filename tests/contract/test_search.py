@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
@@ -33,6 +33,33 @@ def test_any_table_gets_the_exact_answer(knn, always_screen, metric, p, tables, 
     k = max(1, int(share * len(rows)))
     actual = knn(k, metric=metric, p=p).fit(rows).kneighbors(queries)
     assert_same(actual, oracle.kneighbors(rows, queries, k, metric, p))
+
+
+@pytest.mark.parametrize(("metric", "p"), METRICS)
+@given(tables=awkward_tables(), k=st.integers(1, 6))
+@settings(max_examples=15)
+def test_any_table_gets_its_own_neighbours(knn, always_screen, metric, p, tables, k):
+    rows = np.vstack(tables)
+    k = min(k, len(rows) - 1)
+    actual = knn(k, metric=metric, p=p).fit(rows).kneighbors()
+    assert_same(actual, oracle.kneighbors(rows, None, k, metric, p))
+
+
+@pytest.mark.parametrize("p", [0.3, 1.5, 7.25])
+@pytest.mark.parametrize("name", ["offset", "far_clusters", "heavy_tails", "latitude_longitude"])
+def test_fractional_powers_find_the_same_distances(knn, name, p):
+    rows, queries = hard_inputs.make(name, 1500, 30)
+    actual = knn(metric="minkowski", p=p).fit(rows).kneighbors(queries)[0]
+    expected = oracle.kneighbors(rows, queries, 10, "minkowski", p)[0]
+    np.testing.assert_allclose(actual, expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("metric", SCREENED_METRICS)
+@pytest.mark.parametrize("k", [3, 80])
+def test_sparse_rows_with_zero_rows_and_masses_of_ties(knn, metric, k):
+    table = (np.random.default_rng(0).random((630, 1100)) < 0.002) * np.float32(-1)
+    actual = knn(k, metric=metric).fit(table[30:]).kneighbors(table[:30])
+    assert_same(actual, oracle.kneighbors(table[30:], table[:30], k, metric))
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from sklearn.datasets import load_iris
 from sklearn.model_selection import train_test_split
 
 from knn_accel import KNN
+from knn_accel.answers.questions import FEW_CLASSES
 
 from .. import hard_inputs, oracle
 from ..helpers import assert_same, normal
@@ -119,3 +120,15 @@ def test_predictions_equal_the_textbook_formula_on_overlapping_classes(knn):
     nearest = labels[np.argsort(cdist(queries, rows))[:, :3]]
     expected = [np.argmax(np.bincount(line)) for line in nearest]
     assert knn(k=3).fit(rows, labels).predict(queries).tolist() == expected
+
+
+@pytest.mark.parametrize("weights", ["uniform", "distance"])
+@pytest.mark.parametrize("k", [1, 7, 150])
+def test_a_vote_among_many_classes_tallies_only_those_present(knn, weights, k):
+    rng = np.random.default_rng(0)
+    rows, queries = rng.integers(6, size=(900, 3)), rng.integers(6, size=(40, 3)) / 2
+    labels = rows @ [1, 6, 36] + rng.integers(3, size=900) * 50
+    classes, votes, _ = oracle.tallies(*oracle.kneighbors(rows, queries, k), labels, weights)
+    assert len(classes) > max(k, FEW_CLASSES)
+    model = knn(k, weights=weights).fit(rows, labels)
+    assert_same([model.predict(queries)], [classes[votes.argmax(axis=1)]])

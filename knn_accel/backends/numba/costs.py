@@ -3,11 +3,22 @@
 They were fitted on AMD Zen cores. Only their ratios matter, and those only within a factor of two.
 """
 
+import math
+
 from knn_accel.metrics import Metric, Primitive
 
-# Getting a query's heap ready, and sorting it, apart from the neighbours in it.
-QUERY = 300.0
-NEIGHBOUR = 60.0
+# Rounding a query for a scan, and guessing its bound.
+SCAN_QUERY = 800.0
+
+
+def shortlisted(k: int) -> float:
+    """A scan's work for a query apart from tiles and rechecks: its shortlist and its heap."""
+    return SCAN_QUERY + k * (80 + 10 * math.log2(k))
+
+
+def heaped(k: int) -> float:
+    """Keeping a query's heap, where rows come in no good order and many pass through it."""
+    return 100 + k * (15 + 4 * math.log2(k) ** 2)
 
 
 def term(metric: Metric) -> float:

@@ -1,9 +1,12 @@
 """The methods that a query tries in turn, and the record of which of them have been giving up."""
 
+import math
+
 import numpy as np
 
 from knn_accel.arrays import Array
 
+from . import costs
 from .division import Division
 from .method import Method
 
@@ -22,10 +25,13 @@ def spread(total: int, count: int) -> Array:
 
 
 class Stage:
-    """A method and its record. Threads update that without a lock, as it only steers."""
+    """A method and its record. Threads update that without a lock, as it only steers.
 
-    def __init__(self, method: Method) -> None:
-        self.method, self.lost, self.skipped = method, 0.0, 0
+    Queries also count as lost if they cost more than `rival_cost` each.
+    """
+
+    def __init__(self, method: Method, rival_cost: float = math.inf) -> None:
+        self.method, self.rival_cost, self.lost, self.skipped = method, rival_cost, 0.0, 0
 
     @property
     def losing(self) -> bool:
@@ -34,7 +40,11 @@ class Stage:
     def _try(self, division: Division, pending: Array) -> Array:
         left = division.run(self.method, pending)
         if left is not pending:  # else it declined them
-            self.lost += (len(left) - self.lost * len(pending)) / (len(pending) + MEMORY_QUERIES)
+            dear = division.statistics[-1].cost > len(pending) * (
+                self.rival_cost + 2 * costs.shortlisted(division.k)
+            )
+            lost = len(pending if dear else left)
+            self.lost += (lost - self.lost * len(pending)) / (len(pending) + MEMORY_QUERIES)
         return left
 
     def run(self, division: Division, pending: Array) -> Array:

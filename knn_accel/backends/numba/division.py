@@ -88,7 +88,7 @@ class Division:
             if len(shares) > 1:
                 lists, masks = zip(*shares, strict=True)
                 found, given_up = merge(np, self.k, lists), np.any(masks, axis=0)
-            self.found.ranks[block], self.found.indices[block] = found
+            topk.scatter(*found, block, *self.found)
             losses.append(np.count_nonzero(given_up) / len(block))
             return block[given_up]
 

@@ -16,6 +16,8 @@ from .method import CALL_COST, Blocking, Outcome
 
 # What finding a section costs, and leaving the last, counted in features.
 SECTION_OVERHEAD, SPARSE_OVERHEAD = 12, 60
+# Little of each point is read, so more of them stay in the cache.
+SPARSE_POINT_BYTES = 2**18
 
 _call_measure, _call_sparse = caller(measure), caller(measure_sparse)
 _call_mark = caller(mark_sections)
@@ -27,11 +29,11 @@ def _measure_all(
     start: int,
     stop: int,
     nearest: topk.Nearest,
-    sparse: tuple[int, int, Array],
+    sparse: tuple[int, int, Array, Array],
     scratch: topk.Scratch,
 ) -> None:
     """Offer every row from `start` to `stop` to every query."""
-    (mark, measure_marked, marks), (points, found, chosen) = sparse, scratch
+    (mark, measure_marked, marks, zeros), (points, found, chosen) = sparse, scratch
     query_marks = marks[topk.MOST_POINTS :]
     if mark:
         _call_mark(mark, (nearest.points, len(nearest.points), rows.width, query_marks))
@@ -45,7 +47,7 @@ def _measure_all(
         for i in range(len(nearest.points)):
             point, ranks, indices = nearest.points[i], nearest.ranks[i], nearest.indices[i]
             if mark:
-                marked = (point, query_marks[i], points, marks)
+                marked = (point, query_marks[i], points, marks, zeros)
                 _call_sparse(measure_marked, (*marked, count, rows.width, found))
             else:
                 _call_measure(rows.measure, (point, points, count, rows.width, found))
@@ -65,13 +67,12 @@ def _sparse_features(sample: Array) -> float:
 class Exhaustive:
     """It skips runs of zeros, if a `sample` of the points shows that this is quicker."""
 
-    blocking = Blocking(16, 128)
-
     def __init__(self, rows: Table, metric: Metric, sample: Array) -> None:
         self.rows, self.metric = rows, metric
         features = min(_sparse_features(sample), rows.width)
         self.sparse = features < rows.width
         self.name = "sparse exhaustive" if self.sparse else "exhaustive"
+        self.blocking = Blocking(16, 512 if self.sparse else 128)
         self.cost = rows.rows * costs.exact_pair(metric, features)
 
     def admit(self, queries: Table, pending: Array, threads: int) -> Array:
@@ -80,10 +81,12 @@ class Exhaustive:
     def search(self, nearest: topk.Nearest, span: slice, cancelled: Event) -> Outcome:
         rows, count = self.rows, len(nearest.points)
         scratch, marks = topk.new_scratch(rows.width), np.empty(topk.MOST_POINTS + count, np.int64)
-        sparse = (0, 0, marks)
+        zeros = np.zeros(rows.width)
+        sparse = (0, 0, marks, zeros)
         if self.sparse:
             routines = routine(mark_sections, None), routine(measure_sparse, self.metric)
-            sparse = (routines[0].address, routines[1].address, marks)
+            sparse = (routines[0].address, routines[1].address, marks, zeros)
+            scratch = topk.new_scratch(rows.width, SPARSE_POINT_BYTES)
         row_cost = (count + 4) * costs.exact_pair(self.metric, rows.width)
         for part in spans(span.stop, int(CALL_COST / row_cost) + 1, span.start):
             if cancelled.is_set():

@@ -1,5 +1,6 @@
 """Choosing the methods for some rows, and building a better one once the work asked repays it."""
 
+import math
 import threading
 from collections.abc import Callable
 
@@ -8,7 +9,6 @@ import numpy as np
 from knn_accel.metrics import Metric
 
 from ..frame import choose_frame, sample_size
-from . import costs
 from .course import Stage, spread
 from .exact.reading import Table
 from .exact.topk import points_of
@@ -71,12 +71,13 @@ class Plan:
         methods: list[Method] = [self._last]
         for tile in reversed(self._tiles):
             methods.insert(0, Screened(self.rows, tile, self.metric, self.frame, methods[0].cost))
-        return list(map(Stage, methods))
+        rivals = [method.cost for method in methods[1:]]
+        return list(map(Stage, methods, [*rivals, math.inf]))
 
-    def note(self, statistics: list[Statistics], queries: int, k: int) -> float:
+    def note(self, statistics: list[Statistics], queries: int) -> float:
         """Record what a query has come to, and return it."""
         total = sum(each.cost for each in statistics)
-        self._query_cost = total / queries + costs.QUERY + k * costs.NEIGHBOUR
+        self._query_cost = total / queries
         return self._query_cost
 
     def expect(self, count: int, try_queries: Callable[[], Trial], threads: int) -> None:
@@ -91,8 +92,8 @@ class Plan:
         # Other threads go on with the methods in hand.
         if due and self.metric.primitive.of_gaps and self._building.acquire(blocking=False):
             try:
-                if offer := self._best_offer(try_queries()):
-                    self.adopt(offer, threads)
+                if offer := self._best_offer(trial := try_queries()):
+                    self.adopt(offer, max(trial.cost, self._scans[0].method.cost), threads)
                 self._looked = self._asked
             finally:
                 self._building.release()
@@ -101,9 +102,8 @@ class Plan:
         room = self.memory - self.kept_bytes
         offers = [
             offer
-            for offer in self.evidence.offers(trial, self._asked * trial.cost, room)
-            if offer.kind != self._kind
-            and offer.peak_bytes <= self.memory
+            for offer in self.evidence.offers(trial, self._asked * trial.cost, room, self._kind)
+            if offer.peak_bytes <= self.memory
             and offer.query_cost < WORTHWHILE * trial.cost
             and self._asked * (trial.cost - offer.query_cost) > offer.build_cost + LOADING_COST
         ]
@@ -112,12 +112,11 @@ class Plan:
             offers, key=lambda o: 4 * self._asked * o.query_cost + o.build_cost, default=None
         )
 
-    def adopt(self, offer: Offer, threads: int) -> None:
+    def adopt(self, offer: Offer, rival_cost: float, threads: int) -> None:
         """Put a new method first, in place of any built before, and of packed rows if need be."""
         if self._packed_bytes + offer.peak_bytes > self.memory:
             self._scans, self._packed_bytes = self._new_scans(), 0
         self.stages, self._kind, self._built_bytes = self._scans, "", 0
-        following = next(s for s in self._scans if not s.losing).method
-        self.stages = [Stage(offer.build(following.cost, threads)), *self._scans]
+        self.stages = [Stage(offer.build(rival_cost, threads), rival_cost), *self._scans]
         self._kind, self._built_bytes = offer.kind, offer.peak_bytes
         self._query_cost = offer.query_cost

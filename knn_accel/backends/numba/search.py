@@ -64,7 +64,7 @@ class NumbaSearcher:
         for stage in self.plan.stages:
             if not len(pending := stage.run(division, pending)):
                 break
-        return self.plan.note(division.statistics, max(count, 1), division.k)
+        return self.plan.note(division.statistics, max(count, 1))
 
     def trial(self, queries: Array, k: int, threads: int) -> tuple[Trial, list[Statistics]]:
         """Search for some of `queries`, and for rows as well if they are few."""

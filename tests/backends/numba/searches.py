@@ -10,12 +10,27 @@ from tests.helpers import assert_same
 
 from .tiles import CPUS
 
+CHECKED = 100
+
+
+def new_searcher(rows, metric="euclidean", memory=2**30, p=2):
+    """It has the same tiles on any CPU."""
+    return NumbaSearcher(CPUS["avx-vnni"], rows, resolve_metric(metric, p), memory, 2)
+
+
+def trace(searcher, queries, k, metric="euclidean"):
+    """What each method did in a search. The answer is checked."""
+    searcher.expect(Request(queries, k), 2)
+    (ranks, indices), statistics = searcher.trace(Request(queries, k), 2)
+    some = slice(None, None, len(queries) // CHECKED or 1)
+    expected = oracle.kneighbors_of_many(searcher.array, queries[some], k, metric)
+    assert_same((searcher.metric.distances(np, ranks[some]), indices[some]), expected)
+    return statistics
+
 
 def traced(rows, queries, k, metric="euclidean"):
-    """What each method did in a search with the same tiles on any CPU. The answer is checked."""
-    record = resolve_metric(metric, 2)
-    searcher = NumbaSearcher(CPUS["avx-vnni"], rows, record, 2**30, 2)
-    (ranks, indices), statistics = searcher.trace(Request(queries, k), 2)
-    expected = oracle.kneighbors_of_many(rows, queries, k, metric)
-    assert_same((record.distances(np, ranks), indices), expected)
-    return statistics
+    return trace(new_searcher(rows, metric), queries, k, metric)
+
+
+def answered_by(statistics, name):
+    return sum(each.answered for each in statistics if name in each.method)

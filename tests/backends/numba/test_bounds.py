@@ -1,12 +1,15 @@
 """The error bounds themselves: lower ≤ true ≤ upper for every pair, on every screen."""
 
+import numba
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, reject
 
 from knn_accel.backends.frame import choose_frame
 from knn_accel.backends.numba.exact import reading, topk
-from knn_accel.backends.numba.screen import microkernel, packing, screened, shortlist
+from knn_accel.backends.numba.jit import compiling
+from knn_accel.backends.numba.jit.simd import F32, F64
+from knn_accel.backends.numba.screen import microkernel, packing, powers, screened, shortlist
 from knn_accel.backends.portable.distance import as_points
 from knn_accel.metrics import resolve_metric
 from tests import oracle
@@ -15,27 +18,29 @@ from tests.helpers import SCREENED_METRICS, awkward_tables, normal
 from .scans import level, listed_bounds
 from .tiles import CPUS
 
+POWERS = (0.5, 1.5, 3, 20)
 TILES = {
-    f"{name}-{tile.name}-{tile.step}": (name, tile)
-    for cpu in CPUS.values()
-    for name in SCREENED_METRICS
-    for tile in screened.screen_tiles(cpu, resolve_metric(name, 2))
+    f"{name}-{tile.name}-{tile.step}{tile.power or ''}": (name, tile)
+    for name, p, cpus in [(name, 2, CPUS.values()) for name in SCREENED_METRICS]
+    + [("minkowski", p, [CPUS["native"]]) for p in POWERS]
+    for cpu in cpus
+    for tile in screened.screen_tiles(cpu, resolve_metric(name, p))
 }
 
 
 def tile_bounds(name, tile, rows, queries, tamper=lambda bounds: bounds):
     """(lower, level, upper, passes) for each pair, with its level as the tile's bound."""
-    metric = resolve_metric(name, 2)
+    metric = resolve_metric(name, tile.power or 2)
     frame = choose_frame(as_points(np, rows, metric), metric)
     method = screened.Screened(reading.open_table(rows, metric), tile, metric, frame, 1)
     screen = method.screen = method.screen._replace(bounds=tamper(method.screen.bounds))
     method.keep_packed(1)
-    points = topk.new_nearest(
-        reading.open_table(queries, metric), np.arange(len(queries)), 1
-    ).points
-    groups = packing.new_groups(screen, len(queries))
-    packing.pack_queries(screen, points, method.centre, groups, topk.new_scratch(points.shape[1]))
-    ranks = oracle.ranks(queries[:, None], rows, name)
+    points = topk.points_of(reading.open_table(queries, metric), np.arange(len(queries)))
+    groups = packing.pack_queries(screen, points, method.centre)
+    with np.errstate(over="ignore"):
+        ranks = oracle.ranks(queries[:, None], rows, name, metric.p)
+    if not np.isfinite(ranks).all():  # such tables are refused
+        reject()
     levels = np.array([[level(screen.bounds, rank) for rank in line] for line in ranks])
     return listed_bounds(screen, method.panels, groups, levels)
 
@@ -80,7 +85,9 @@ def test_a_tiles_bounds_are_tight_on_ordinary_data(case):
         list(tile_bounds(name, tile, normal(70, 200), normal(7, 200, seed=1)))
     ).T
     assert len(true) == 70 * 7
-    assert (upper - lower).max() < true.std() * (4 if tile.code_limit else 0.02)
+    assert (upper - lower).max() < true.std() * (
+        4 if tile.code_limit else 1 if tile.power else 0.02
+    )
 
 
 def enclosed(*arguments):
@@ -115,13 +122,17 @@ def underflowing():
 # The bound's field, its faulty value, the tiles that rely on it, and data that shows it.
 FAULTS = {
     "slack": (0.0, lambda name, tile: tile.step == "products", aligned_errors(20_000)),
-    "drift": (0.0, lambda name, tile: tile.step in ("squares", "absolutes"), aligned_errors(1500)),
+    "drift": (
+        0.0,
+        lambda name, tile: tile.step in ("squares", "absolutes") and tile.power in (0, 1.5),
+        aligned_errors(1500),
+    ),
     "relative_residual": (
         0.0,
-        lambda name, tile: tile.step in ("squares", "maximum"),
+        lambda name, tile: tile.step in ("squares", "maximum") or tile.power in (1.5, 3),
         near_copies(),
     ),
-    "underflow": (0.0, lambda name, tile: name == "euclidean", underflowing()),
+    "underflow": (0.0, lambda name, tile: name == "euclidean" or tile.power == 3, underflowing()),
 }
 
 
@@ -141,3 +152,24 @@ def test_residuals_that_are_too_small_are_caught(case):
     tables = aligned_errors(300)
     assert enclosed(*TILES[case], *tables)
     assert not enclosed(*TILES[case], *tables, lambda b: b._replace(least_residual=-0.01))
+
+
+def powers_of(code, variant, values, count):
+    element, p = {"f": F32, "d": F64}[variant[0]], variant[1]
+    with code.loop(count, 8) as i:
+        place = values.pointer(element) + i
+        place.store(powers.rough_power(place.load(8), p))
+
+
+@pytest.mark.parametrize("dtype", "fd")
+@pytest.mark.parametrize("p", [0.1, 1.5, 40.5])
+def test_a_rough_power_is_within_its_bound_and_not_far_within(dtype, p):
+    bias = np.finfo(dtype).maxexp - 1
+    logs = np.random.default_rng(0).uniform(-1, 1, 2**20) * (bias - 4) / max(p, 1)
+    values = np.append(np.exp2(logs), np.zeros(8)).astype(dtype)
+    results, call = values.copy(), compiling.caller(powers_of)
+    run = numba.njit(lambda address, out: call(address, (out, len(out))))
+    run(compiling.routine(powers_of, (dtype, p)).address, results)
+    errors = np.log2(results[:-8], dtype=float) - p * np.log2(values[:-8], dtype=float)
+    assert 0.25 < abs(errors).max() / (powers.LOG_ERROR * (p + 1)) <= 1
+    assert 0 <= results[-1] <= 2.0 ** (-(bias - 3) * min(p, 1))

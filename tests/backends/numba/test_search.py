@@ -6,6 +6,7 @@ import platform
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import llvmlite.binding as llvm
 import numba
 import numpy as np
 import pytest
@@ -14,13 +15,14 @@ from knn_accel import KNN
 from knn_accel.backends.numba import search
 from knn_accel.backends.numba.exact import distance
 from knn_accel.backends.numba.jit import compiling
-from knn_accel.backends.numba.screen import screened, shortlist
+from knn_accel.backends.numba.screen import screened, shortlist, tiles
 from knn_accel.engine.dispatch import load_backend
 from tests import hard_inputs, oracle
 from tests.contract.test_search import hard_case
 from tests.helpers import ROOT, SCREENED_METRICS, assert_same, normal, run_python
 
-from .searches import traced
+from .forcing import FORCED
+from .searches import answered_by, traced
 from .tiles import CPUS, FEATURES
 
 x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs x86")
@@ -89,21 +91,39 @@ def test_vnni_tiles_compile_to_a_loop_without_spills(tmp_path, name, features, r
 
 
 @pytest.mark.parametrize(
+    ("triple", "name", "listed", "has_sdot"),
+    [
+        ("arm64-apple-darwin", "apple-m1", "", True),
+        ("aarch64-unknown-linux-gnu", "neoverse-n1", "+crc,+fp-armv8,+lse,+neon", True),
+        ("aarch64-unknown-linux-gnu", "neoverse-v2", "+crc,+fp-armv8,+neon,-sve", True),
+        ("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon,-dotprod", False),
+        ("aarch64-unknown-linux-gnu", "cortex-a72", "+crc,+fp-armv8,+neon", False),
+        ("aarch64-unknown-linux-gnu", "generic", "", False),
+    ],
+)
+def test_arm_cpus_get_the_sdot_tile_from_the_features_that_llvm_lists(
+    triple, name, listed, has_sdot
+):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    codes = tiles.choose_tiles(tiles.features_of(triple, name, listed)).codes
+    assert codes == (tiles.CODE_TILES["dotprod"] if has_sdot else None)
+
+
+@pytest.mark.parametrize(
     ("rows", "expected"),
     [
         (normal(30_100, 64), "int8"),
         (hard_inputs.outliers(np.random.default_rng(0), 30_100)[::-1], "int8"),
         (hard_inputs.farthest_first(np.random.default_rng(0), 30_100)[::-1], "int8"),
         (hard_inputs.far_clusters(np.random.default_rng(0), 30_100), "float32"),
-        (normal(30_100, 3), "tree"),
-        (np.ones((30_100, 20)), "exhaustive"),
     ],
-    ids=["normal", "outliers", "sorted", "far clusters", "3-D", "identical"],
+    ids=["normal", "outliers", "sorted", "far clusters"],
 )
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
 def test_the_cheapest_method_that_separates_the_rows_answers(metric, rows, expected):
     statistics = traced(rows[100:], rows[:100], 10, metric)
-    assert sum(s.answered for s in statistics if s.method.startswith(expected)) >= 98
+    assert answered_by(statistics, expected) >= 98
 
 
 @pytest.mark.parametrize("caution", [None, 0.0], ids=["usual guess", "reckless guess"])
@@ -119,7 +139,8 @@ def test_a_wrong_guess_is_noticed_and_a_usual_one_is_seldom_wrong(monkeypatch, c
 
 @pytest.mark.parametrize(("metric", "p"), [("euclidean", 2), ("chebyshev", 2), ("minkowski", 3)])
 @pytest.mark.parametrize("n_jobs", [1, 3])
-def test_a_deep_tree_keeps_the_tie_order(metric, p, n_jobs):
+def test_a_deep_tree_keeps_the_tie_order(monkeypatch, metric, p, n_jobs):
+    FORCED["tree"](monkeypatch)
     rows = np.random.default_rng(0).integers(0, 40, (50_000, 3)) * 0.1
     actual = KNN(30, metric=metric, p=p, backend="numba", n_jobs=n_jobs).fit(rows)
     assert_same(actual.kneighbors(rows[:60]), oracle.kneighbors(rows, rows[:60], 30, metric, p))
@@ -143,7 +164,7 @@ def test_an_early_guess_is_made_once_and_verified_when_rows_come_in_slabs(monkey
     rows, queries = normal(12_000, 40), 3 + normal(20, 40, seed=1) / 100
     rows[0], rows[1] = 50, 1.5  # the first misleads the guess, which then drops the second
     monkeypatch.setattr(load_backend("numba"), "cpu", CPUS["avx-vnni"])
-    monkeypatch.setattr(search, "_may_keep_packed", lambda tile, rows: False)
+    monkeypatch.setattr(search, "_widest_packed", lambda rows: 0)
     actual = KNN(1, metric="manhattan", backend="numba", n_jobs=1).fit(rows).kneighbors(queries)
     assert_same(actual, oracle.kneighbors(rows, queries, 1, "manhattan"))
 

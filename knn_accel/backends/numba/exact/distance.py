@@ -98,18 +98,26 @@ def measure_sparse(
     query_marks: Value,
     points: Value,
     marks: Value,
+    zeros: Value,
     count: Value,
     width: Value,
     out: Value,
 ) -> None:
-    """Routine: `measure`, skipping sections where both points are zero, as those add nothing."""
+    """Routine: `measure`, skipping sections where both points are zero, as those add nothing.
+
+    Where one is, it is read from `zeros`, which stay in the cache.
+    """
     step = _section_width(width)
     with code.loop(count) as i:
-        partial, row = _zeros(code), points.pointer(F64) + i * width
-        with code.each_bit((marks.pointer(I64) + i).load() | query_marks) as section:
+        partial, row_marks = _zeros(code), (marks.pointer(I64) + i).load()
+        with code.each_bit(row_marks | query_marks) as section:
             first = section * step
-            with code.loop((first + step).min(width), PARTIAL_SUMS, start=first) as j:
-                _add_terms(metric, partial, query.pointer(F64), row, j)
+            sides = [
+                (point + first * 8).where((bits >> section & 1).differs(0), zeros).pointer(F64)
+                for point, bits in ((query, query_marks), (points + i * width * 8, row_marks))
+            ]
+            with code.loop(step.min(width - first), PARTIAL_SUMS) as j:
+                _add_terms(metric, partial, sides[0], sides[1], j)
         (out.pointer(F64) + i).store(finish(metric, partial.value.fold(combine(metric))))
 
 

@@ -42,8 +42,8 @@ class Scratch(NamedTuple):
     indices: Array
 
 
-def new_scratch(width: int) -> Scratch:
-    count = max(2, min(MOST_POINTS, POINT_BYTES // (8 * width)))
+def new_scratch(width: int, size: int = POINT_BYTES) -> Scratch:
+    count = max(2, min(MOST_POINTS, size // (8 * width)))
     return Scratch(np.zeros((count, width)), np.empty(MOST_POINTS), np.empty(MOST_POINTS, np.int64))
 
 
@@ -154,3 +154,13 @@ def sort_heaps(all_ranks: Array, all_indices: Array) -> None:
             rank, index = ranks[size], indices[size]
             ranks[size], indices[size] = ranks[0], indices[0]
             _sift_down(ranks, indices, size, rank, index)
+
+
+@kernel
+def scatter(
+    ranks: Array, indices: Array, places: Array, all_ranks: Array, all_indices: Array
+) -> None:
+    """Copy lines to their places, which NumPy does slowly and under the GIL when they are short."""
+    for i, place in enumerate(places):
+        for c in range(ranks.shape[1]):
+            all_ranks[place, c], all_indices[place, c] = ranks[i, c], indices[i, c]

@@ -53,14 +53,14 @@ def projection_cost(rows: Table, length: int) -> float:
 
 def build_cost(rows: Table, length: int) -> float:
     levels = math.log2(rows.rows / LEAF_ROWS + 1)
-    return rows.rows * (projection_cost(rows, length) + length + 60 + levels * order.LEVEL_COST)
+    return rows.rows * (projection_cost(rows, length) + length + 80 + levels * order.LEVEL_COST)
 
 
 def query_cost(
     rows: Table, metric: Metric, tile: Tile, length: int, pairs: float, rechecks: float
 ) -> float:
     """What a query comes to that screens `pairs` heads."""
-    fixed = projection_cost(rows, length) + 3000 + BOX_COST * rows.rows / (LEAF_ROWS * CELL_LEAVES)
+    fixed = projection_cost(rows, length) + 4000 + BOX_COST * rows.rows / (LEAF_ROWS * CELL_LEAVES)
     return fixed + pairs * tile.pair_cost(length) + rechecks * costs.recheck(metric, rows.features)
 
 
@@ -135,12 +135,21 @@ def _scan_cells(
     return leaves
 
 
+@kernel
+def _enclose(leads: Array, ids: Array, boxes: Array) -> None:
+    for position, index in enumerate(ids):
+        cell, leaf = divmod(position // LEAF_ROWS, CELL_LEAVES)
+        box, lead = boxes[cell, leaf], leads[index]
+        for j in range(LEAD):
+            box[0, j], box[1, j] = min(box[0, j], lead[j]), max(box[1, j], lead[j])
+
+
 def _boxes(leads: Array, ids: Array) -> Array:
-    """The leaves after the last row repeat it. They have no panels."""
-    cell_rows = LEAF_ROWS * CELL_LEAVES
-    padded = leads[np.pad(ids, (0, -len(ids) % cell_rows), "edge")]
-    leaves = padded.reshape(-1, CELL_LEAVES, LEAF_ROWS, LEAD)
-    return np.stack([leaves.min(axis=2), leaves.max(axis=2)], axis=1).transpose(0, 3, 1, 2).copy()
+    """The leaves after the last row have empty boxes, and no panels."""
+    boxes = np.empty((-(-len(ids) // (LEAF_ROWS * CELL_LEAVES)), CELL_LEAVES, 2, LEAD), np.float32)
+    boxes[:, :, 0], boxes[:, :, 1] = np.inf, -np.inf
+    _enclose(leads, ids, boxes)
+    return boxes.transpose(0, 3, 2, 1).copy()
 
 
 class Cells:
@@ -166,7 +175,7 @@ class Cells:
         heads, leads = self._project(projection, rows, np.arange(rows.rows), threads)
         ids, self.splits = order.order_rows(leads, LEAF_ROWS, threads)
         self.boxes = _boxes(leads, ids)
-        self.middles = self.boxes.mean(axis=(2, 3))
+        self.middles = (self.boxes[:, :, 0].min(axis=2) + self.boxes[:, :, 1].max(axis=2)) / 2
         head_frame = Frame(self.origin[: projection.length], 1.0, 0.0, 1.0)
         self.screen = packing.compile_screen(tile, _EUCLIDEAN, head_frame)
         table = open_table(heads, _EUCLIDEAN)
@@ -227,7 +236,10 @@ class Cells:
             leaves += _scan_cells(
                 screen, self.panels, groups, hits, collector, route, cells[part], last
             )
-        rechecks, pairs = int(groups.queries["rechecked"].sum()), leaves * LEAF_ROWS * screen.height
+        rechecks, pairs = (
+            int(groups.queries["rechecked"].sum()),
+            leaves * LEAF_ROWS / len(route.homes),
+        )
         shape = self.rows, self.metric, self.tile, projection.length
-        cost = count * query_cost(*shape, pairs / count, rechecks / count)
+        cost = count * (query_cost(*shape, pairs, rechecks / count) + costs.heaped(k))
         return Outcome(groups.queries["given_up"] != 0, rechecks, cost)

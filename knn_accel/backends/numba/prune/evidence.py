@@ -5,10 +5,12 @@ about as wide as that distance, so the crowd is about the share whose boxes a qu
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from knn_accel.arrays import Array, spans
 from knn_accel.backends.frame import Frame
@@ -20,11 +22,12 @@ from ..exact import topk
 from ..exact.reading import Table
 from ..method import Method
 from ..screen.tiles import Cpu, Tile
-from . import cells, projection, tree, walk
+from . import cells, order, projection, tree, walk
 
 SAMPLE_ROWS, SAMPLE_VALUES = 2048, 2**21
 # The float64 and float32 copies of a sampled value that are alive at once, in bytes.
 SAMPLE_VALUE_BYTES = 24
+SAMPLE_LEAF = 16
 HEAD_LENGTHS = (8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384)
 # Past this, finding the principal directions takes seconds.
 MOST_PROJECTED = 4096
@@ -61,32 +64,37 @@ class Evidence:
         self.cpu, self.rows, self.metric, self.frame = cpu, rows, metric, frame
         self.stored = tree.stored_type(dtype, metric)
         self.size = max(1, min(SAMPLE_ROWS, rows.rows // 8, SAMPLE_VALUES // rows.width))
-        self._directions: Array | None = None
+        self.crowd_size = min(self.size, rows.rows // 64 + 64)
+        self._analysis: tuple[Array, Array, Array] | None = None
 
     def look_cost(self, queries: int) -> float:
         """What `offers` costs, unless it goes on to the principal directions."""
         pair = costs.exact_pair(self.metric, self.rows.width)
-        return self.size * (queries * pair + costs.recheck(self.metric, self.rows.features))
+        return self.crowd_size * (queries * pair + costs.recheck(self.metric, self.rows.features))
 
     def _sample(self, seed: int, size: int) -> Array:
         return np.sort(np.random.default_rng(seed).choice(self.rows.rows, size, replace=False))
 
     def _crowds(self, trial: Trial) -> Array:
         metric = self.metric
-        ranks = topk.ranks_between(self.rows, trial.points, self._sample(1, self.size))
+        ranks = topk.ranks_between(self.rows, trial.points, self._sample(1, self.crowd_size))
         # Below p = 1, the ball around a query is so spiky that its rank is the better guide.
         twice = 4.0 if metric.unit_rows else 2.0 ** min(max(metric.p, 1), 1000)
         return np.mean(ranks / twice <= trial.worst[:, None], axis=1)
 
-    def offers(self, trial: Trial, budget: float, memory: int) -> list[Offer]:
-        """Methods that might suit such queries, which have cost `budget` or are about to."""
+    def offers(self, trial: Trial, budget: float, memory: int, built: str) -> list[Offer]:
+        """Methods that might suit such queries, which have cost `budget` or are about to.
+
+        The kind that is `built` already is left out.
+        """
         crowds, rows = self._crowds(trial), self.rows
-        offers = [self._tree(trial, crowds)]
+        offers = [self._tree(trial, crowds)] if built != "tree" else []
         size = min(self.size, memory // (SAMPLE_VALUE_BYTES * rows.width) - 2 * rows.width // 3)
         longest = min(HEAD_LENGTHS[-1], rows.features, size // 2)
         analysis = 0.05 * rows.features * (rows.features + 4 * longest) * size
         if (
-            self.metric.primitive is Primitive.SQUARES
+            built != "heads"
+            and self.metric.primitive is Primitive.SQUARES
             and HEAD_LENGTHS[0] <= longest
             and rows.features <= MOST_PROJECTED
             and budget > analysis * (4 if crowds.mean() < 0.9 else 100)
@@ -97,9 +105,9 @@ class Evidence:
 
     def _tree(self, trial: Trial, crowds: Array) -> Offer:
         rows, metric = self.rows, self.metric
-        steps = 12 + (2 * trial.k + 2 * crowds * rows.rows) / walk.LEAF_ROWS
+        steps = 12 + (2 * trial.k + 1.5 * crowds * rows.rows) / walk.LEAF_ROWS
         each = np.minimum(steps * tree.step_cost(rows, metric), 1.5 * trial.cost)
-        cost = float(each.mean()) + costs.QUERY + trial.k * costs.NEIGHBOUR
+        cost = float(each.mean()) + costs.heaped(trial.k)
         build = functools.partial(tree.Walked, rows, metric, self.stored, cost)
         return Offer("tree", cost, tree.build_cost(rows), tree.peak_bytes(rows, self.stored), build)
 
@@ -113,29 +121,37 @@ class Evidence:
     def _heads(self, trial: Trial, crowds: Array, size: int, longest: int) -> list[Offer]:
         """Count the rows that each head leaves, in a sample that did not shape the basis."""
         rows, metric, cpu = self.rows, self.metric, self.cpu
-        if self._directions is None:
-            self._directions = projection.principal_directions(
-                self._framed_sample(2, size), longest
-            )
-        directions = self._directions
+        if self._analysis is None:
+            sample = self._framed_sample(2, size)
+            directions = projection.principal_directions(sample, longest)
+            leads = sample @ directions[:, : projection.LEAD].astype(np.float32)
+            ids = order.order_rows(leads, SAMPLE_LEAF, 1)[0][: size - size % SAMPLE_LEAF]
+            leaves = leads[ids].reshape(-1, SAMPLE_LEAF, leads.shape[1])
+            self._analysis = directions, leaves.min(axis=1), leaves.max(axis=1)
+        directions, lows, highs = self._analysis
         queries = projection.framed(trial.points, self.frame)
-        sample = self._framed_sample(1, size) @ directions
+        sample = self._framed_sample(1, min(size, self.crowd_size)) @ directions.astype(np.float32)
         norms, queries = np.linalg.norm(queries, axis=1), queries @ directions
         levels = np.sqrt(trial.worst * (2 if metric.unit_rows else 1)) * self.frame.scale
-        pairs = rows.rows * min(1.0, 1.5 * crowds.mean()) + 8 * cells.LEAF_ROWS
+        leads = queries[:, None, : projection.LEAD]
+        near = np.linalg.norm(leads.clip(lows, highs) - leads, axis=2) <= levels[:, None]
+        # A group needs more leaves than one query. The sample's boxes are too few for small crowds.
+        pairs = (
+            rows.rows * min(1 - (1 - near.mean()) ** 2, 10 * crowds.mean()) + 8 * cells.LEAF_ROWS
+        )
         lengths = [n for n in HEAD_LENGTHS if n < directions.shape[1]] + [directions.shape[1]]
-        starts = [0, *lengths[:-1]]
-        squares = [np.add.reduceat(np.square(sample - each), starts, axis=1) for each in queries]
-        offers = []
-        for length, squared in zip(lengths, np.cumsum(squares, axis=2).T, strict=True):
+        offers, squared = [], np.zeros((len(sample), len(queries)))
+        for start, length in itertools.pairwise([0, *lengths]):
+            squared += cdist(sample[:, start:length], queries[:, start:length], "sqeuclidean")
             for tile in filter(None, (cpu.codes, cpu.floats.of_gaps("squares"))):
                 error = projection.relative_error(rows.features, length)
                 reach = levels + 2 * norms * (error + (CODE_ERROR if tile.code_limit else 0))
                 rechecks = 3 * trial.k + 1.2 * rows.rows * np.mean(squared <= reach**2)
-                cost = cells.query_cost(rows, metric, tile, length, pairs, rechecks)
+                cost = cells.query_cost(rows, metric, tile, length, pairs, rechecks) + costs.heaped(
+                    trial.k
+                )
                 build = functools.partial(self._cells, directions[:, :length], tile, cost)
                 peak = cells.peak_bytes(rows, tile, length)
-                cost += trial.k * costs.NEIGHBOUR
                 offers.append(Offer("heads", cost, cells.build_cost(rows, length), peak, build))
         return offers
 

@@ -50,12 +50,14 @@ def peak_bytes(rows: Table, stored: np.dtype) -> int:
 
 def build_cost(rows: Table) -> float:
     levels = math.log2(rows.rows / LEAF_ROWS + 1)
-    return rows.rows * (levels * order.LEVEL_COST + 20 + 3 * rows.features)
+    return rows.rows * (levels * order.LEVEL_COST + 30 + 4 * rows.features)
 
 
 def step_cost(rows: Table, metric: Metric) -> float:
     """Entering one node or leaf."""
-    return 14 + LEAF_ROWS * rows.features * (0.5 if walk.is_rough(metric) else costs.term(metric))
+    return 35 + 2.2 * LEAF_ROWS * rows.features * (
+        0.5 if walk.is_rough(metric) else costs.term(metric)
+    )
 
 
 @kernel
@@ -132,16 +134,22 @@ def _search(
             ids = tree.order[state[walk.LEAF] * LEAF_ROWS :]
             while mask:
                 member = trailing_zeros(mask)
-                mask &= mask - 1
+                for other in range(member, LEAF_ROWS if tree.rough else 0):  # likeliest first
+                    member = (
+                        other if (mask >> other & 1) & (found[other] < found[member]) else member
+                    )
+                mask &= ~(1 << member)
                 if not tree.rough:
                     topk.push(ranks, indices, found[member], ids[member])
                 elif found[member] <= ranks[0]:
                     topk.recheck(rows, nearest, i, ids[member : member + 1], scratch)
+                else:
+                    break
         steps_left[i] = state[walk.STEPS_LEFT]
 
 
 class Walked:
-    """A query gives up once it has cost half of `next_cost`, the next method's."""
+    """A query gives up once it has cost `next_cost`, as the next method would."""
 
     name, blocking = "tree", Blocking(0, 2048)
 
@@ -155,7 +163,7 @@ class Walked:
         threads: int,
     ) -> None:
         self.rows, self.cost, self.step_cost = rows, cost, step_cost(rows, metric)
-        self.steps = int(next_cost / self.step_cost / 2)
+        self.steps = int(next_cost / self.step_cost)
         ids, self.splits = _ordered(rows, stored, threads)
         self.tree = _build(rows, metric, stored, ids, threads)
 
@@ -179,4 +187,6 @@ class Walked:
                 break
             _search(self.rows, self.tree, nearest.part(part), left[part], work, scratch)
         taken = count * steps - int(left.sum())
-        return Outcome(left == 0, taken * LEAF_ROWS, taken * self.step_cost)
+        return Outcome(
+            left == 0, taken * LEAF_ROWS, taken * self.step_cost + count * costs.heaped(k)
+        )

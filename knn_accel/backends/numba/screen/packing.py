@@ -31,7 +31,7 @@ from .rounding import REPORT_FIELDS, STEP, round_point
 from .tiles import Tile
 
 # A task packs about this many values.
-TASK_VALUES = 2**21
+TASK_VALUES = 2**19
 
 _call_round = caller(round_point)
 

@@ -10,7 +10,7 @@ within its bound: see `shortlist`.
 import functools
 from collections.abc import Callable
 from threading import Event
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import bdtr
@@ -39,7 +39,7 @@ DUE = 64
 PAIR_COST, LOCKED_COST = 20.0, 8.0
 
 LIST = np.dtype([("bound", np.float32), ("length", np.int32), ("place", np.int32)])
-ENTRY = np.dtype([("lower", np.float32), ("index", np.int32)])
+ENTRY = np.dtype([("lower", np.float32), ("row", np.int32)])
 
 
 def set_lock(code: Code, variant: None, lock: Value, held: Value) -> None:
@@ -58,28 +58,28 @@ _call_lock = caller(set_lock)
 
 
 @helper
-def _thin(own: Array, entries: Array, lowers: Array) -> None:
+def _thin(own: Any, entries: Array, lowers: Array) -> None:
     """Lower the bound of a full list until a quarter of it goes."""
     for c in range(len(entries)):
-        lowers[c] = entries[c]["lower"]
+        lowers[c] = entries[c].lower
     most = shortlist.cutoff(lowers, len(entries), 3 * len(entries) // 4, np.inf)
-    own["bound"], kept = min(most - abs(most) * 2.0**-20 - TINY, own["bound"]), 0
+    own.bound, kept = min(most - abs(most) * 2.0**-20 - TINY, own.bound), 0
     for c in range(len(entries)):
         entries[kept] = entries[c]
-        kept += lowers[c] <= own["bound"]
+        kept += lowers[c] <= own.bound
     if kept == len(entries):
-        own["bound"], kept = np.nan, 0  # which admits nothing, and proves nothing
-    own["length"] = kept
+        own.bound, kept = np.nan, 0  # which admits nothing, and proves nothing
+    own.length = kept
 
 
 @inlined
 def _enter(lists: Array, entries: Array, row: int, other: int, lower: float, spare: Array) -> None:
     own = lists[row]
-    if lower <= own["bound"]:
-        entry = entries[row, own["length"]]
-        entry["lower"], entry["index"] = lower, other
-        own["length"] += 1
-        if own["length"] == entries.shape[1]:
+    if lower <= own.bound:
+        entry = entries[row, own.length]
+        entry.lower, entry.row = lower, other
+        own.length += 1
+        if own.length == entries.shape[1]:
             _thin(own, entries[row], spare)
 
 
@@ -100,9 +100,9 @@ class Pairs(NamedTuple):
         _call_lock(self.set_lock, (self.lock, 1))
         for c in range(query.waiting):
             other, lower = self.candidates.indices[i, c], self.candidates.lowers[i, c]
-            if lists[other]["place"] >= lists[row]["place"]:
+            if lists[other].place >= lists[row].place:
                 _enter(lists, entries, row, other, lower, self.spare)
-            if lists[other]["place"] > lists[row]["place"]:
+            if lists[other].place > lists[row].place:
                 _enter(lists, entries, other, row, lower, self.spare)
         _call_lock(self.set_lock, (self.lock, 0))
         query.waiting = 0
@@ -118,13 +118,13 @@ def _publish_all(screen: packing.Screen, groups: packing.Groups) -> None:
 def _recheck_lists(lists: Array, entries: Array, queries: Array, collector: lowest.Lowest) -> None:
     lowers, _, indices = collector.candidates
     for i, query in enumerate(queries):
-        query.bound, query.waiting = lists[i]["bound"], lists[i]["length"]
+        query.bound, query.waiting = lists[i].bound, lists[i].length
         for c in range(query.waiting):
-            lowers[i, c], indices[i, c] = entries[i, c]["lower"], entries[i, c]["index"]
+            lowers[i, c], indices[i, c] = entries[i, c].lower, entries[i, c].row
         collector.drain(query, i, len(queries), bool(np.bool_(True)))
         worst = collector.nearest.ranks[i, 0]
         query.unproven = not (
-            worst < np.inf and level(collector.reach.bounds, worst) <= lists[i]["bound"]
+            worst < np.inf and level(collector.reach.bounds, worst) <= lists[i].bound
         )
 
 
@@ -143,12 +143,15 @@ def peak_bytes(method: Screened, length: int) -> int:
     return method.rows.rows * (method.row_bytes + length * ENTRY.itemsize + 64)
 
 
+def is_possible(method: Screened, k: int) -> bool:
+    return bool(method.panels) and k <= method.rows.rows < 2**31 and _wanted(k) <= BUCKETS // 2
+
+
 def saves_time(method: Screened, k: int, rechecks: float, threads: int) -> bool:
     """Whether half the scan is worth more than the sample, the lists and the misses."""
     passes = max(rechecks / k, 1) * _wanted(k) / SAMPLE_SHARE
     extra = method.cost * (SAMPLE_SHARE + 2 * MISSES) + passes * PAIR_COST + 4 * method.recheck_cost
-    possible = method.panels and _wanted(k) <= BUCKETS // 2 and method.rows.rows < 2**31
-    return bool(possible) and max(extra, threads * passes * LOCKED_COST) < 0.4 * method.cost
+    return is_possible(method, k) and max(extra, threads * passes * LOCKED_COST) < 0.4 * method.cost
 
 
 class _Search:

@@ -41,7 +41,7 @@ class Screened:
         self.cost = rows.rows * tile.pair_cost(rows.features)
         self.recheck_cost = costs.recheck(metric, rows.features)
         self.allowance = next_cost / self.recheck_cost
-        self.caution = shortlist.rounding_caution(rows.features) if tile.code_limit else 1.0
+        self.caution = shortlist.rounding_caution(frame.active) if tile.code_limit else 1.0
         self.centre = np.pad(frame.centre, (0, rows.width - rows.features))
         self.row_bytes = packing.row_bytes(tile, rows.features)
         self.name = "int8 scan" if tile.code_limit else f"float32 scan of {tile.step}"
@@ -130,6 +130,7 @@ class Screened:
         given_up = (records["given_up"] | records["unproven"]) != 0
         rechecks, passes = int(records["rechecked"].sum()), np.sum(records["given_up"] == 0)
         cost = (passes + len(missed)) * share * self.cost + rechecks * self.recheck_cost
+        cost += passes * costs.shortlisted(nearest.ranks.shape[1])
         return Outcome(given_up, rechecks, float(cost), len(missed))
 
 

@@ -78,7 +78,9 @@ class Shortlist(NamedTuple):
         """
         guess, candidates, ranks = self.guess, self.candidates, self.nearest.ranks
         seen, crowd = (self.progress.done + panels_done) / self.progress.total, 3 * self.room // 4
+        before = query.bound
         tighten(query, i, candidates, self.estimates, guess, ranks.shape[1], seen)
+        query.crowded &= query.bound >= 0.98 * before  # else it has left the crowd behind
         affordable = query.rechecked + query.waiting <= self.progress.allowance * seen
         if query.waiting > crowd and not affordable and not last:
             middle = cutoff(candidates.lowers[i], query.waiting, query.waiting // 2, query.bound)
@@ -97,7 +99,7 @@ class Shortlist(NamedTuple):
         query.unproven = last and level(self.bounds, ranks[i, 0]) > query.bound
 
 
-def rounding_caution(features: int) -> float:
+def rounding_caution(features: float) -> float:
     """Bounds allow for rounding errors that all point one way. In d dimensions they seldom do."""
     return 0.5 + 0.5 * min(1.0, GUESS_DEVIATIONS / math.sqrt(features))
 

@@ -57,7 +57,7 @@ class Tile(NamedTuple):
 
     def pair_cost(self, features: int) -> float:
         """What screening one pair comes to in `costs`."""
-        step = 0.25 if not self.power else 0.5 if float(self.power).is_integer() else 2.0
+        step = 0.25 if not self.power else 0.5 if float(self.power).is_integer() else 4.0
         return (1.4 + step * features / (4 if self.code_limit else 1)) / self.lanes
 
     def of_gaps(self, step: str) -> "Tile":
