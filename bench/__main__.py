@@ -1,7 +1,6 @@
-"""Run the comparison, and write its table into docs/performance.md and its chart beside it."""
+"""Run the comparison, and write its tables into docs/performance.md and its chart beside it."""
 
 import json
-import re
 import subprocess
 import sys
 import tempfile
@@ -9,31 +8,40 @@ from collections import defaultdict
 from importlib import metadata
 from pathlib import Path
 
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from knn_accel.engine.dispatch import load_backend
 
 from .tools import OURS, PEERS, THREADS
-from .workloads import WORKLOADS
+from .workloads import NOISE, REAL, STRUCTURED, WORKLOADS
 
 ROOT = Path(__file__).parent.parent
 PAGE, CHART = ROOT / "docs" / "performance.md", ROOT / "docs" / "speed.svg"
 PACKAGES = ["numpy", "numba", "scikit-learn", "scikit-learn-intelex", "faiss-cpu", "scipy"]
-# Neither is limited by arithmetic: the tree skips most pairs, and one query waits for memory.
-NO_PEAK = ("space", "single")
+PACKAGES += ["pykdtree", "pynndescent"]
+KINDS = {"Real data": REAL, "Structured data": STRUCTURED, "Noise": NOISE}
+COLOURS = ["#2a6f97", "#61a5c2", "#adb5bd"]
 
 
 def run():
-    """pytest's exit status, the machine, and {workload: {tool or "targets": figures}}."""
+    """pytest's exit status, the machine, and each benchmark's figures."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "results.json"
-        command = ["-m", "pytest", "-q", "bench/test_compare.py", f"--benchmark-json={path}"]
-        status = subprocess.run([sys.executable, *command], cwd=ROOT, check=False).returncode
+        files = ["bench/test_compare.py", "bench/test_approximate.py"]
+        command = [sys.executable, "-m", "pytest", "-q", *files, f"--benchmark-json={path}"]
+        status = subprocess.run(command, cwd=ROOT, check=False).returncode
         report = json.loads(path.read_text())
+    return status, report["machine_info"], [entry["extra_info"] for entry in report["benchmarks"]]
+
+
+def by_workload(entries):
+    """{workload: {tool or "targets": figures}} for the exact tools."""
     results = defaultdict(dict)
-    for figures in (entry["extra_info"] for entry in report["benchmarks"]):
-        results[figures["workload"]][figures.get("tool", "targets")] = figures
-    return status, report["machine_info"], {n: r for n, r in results.items() if "targets" in r}
+    for figures in entries:
+        if "approximate" not in figures:
+            results[figures["workload"]][figures.get("tool", "targets")] = figures
+    return {name: result for name, result in results.items() if "targets" in result}
 
 
 def milliseconds(seconds):
@@ -41,61 +49,86 @@ def milliseconds(seconds):
 
 
 def cell(figures):
-    return f"{milliseconds(figures['query'])} ({figures['wrong']})" if figures else "–"
+    if not figures:
+        return "–"
+    return milliseconds(figures["query"]) + (f" ({figures['wrong']})" if figures["wrong"] else "")
 
 
-def table(machine, results):
+def markdown(columns, lines):
+    lines = [columns, ["---"] + ["---:"] * (len(columns) - 1), *lines]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def exact_table(machine, results):
     installed = {d.name.lower().replace("_", "-"): d.version for d in metadata.distributions()}
     versions = ", ".join(f"{name} {installed[name]}" for name in PACKAGES if name in installed)
-    columns = ["Workload", *OURS, *PEERS, "Ratio", "Fit", "Ratio with fit", "Of peak"]
-    lines = [columns, ["---"] + ["---:"] * (len(columns) - 1)]
-    for name, result in results.items():
-        targets = result["targets"]
-        lines.append(
-            [
-                name,
-                *(cell(result.get(tool)) for tool in (*OURS, *PEERS)),
-                f"**{targets['ratio']:.1f}**",
-                milliseconds(result["numba"]["fit"]),
-                f"{targets['ratio with fit']:.1f}",
-                "–" if name in NO_PEAK else f"{targets['terms'] / targets['peak']:.0%}",
-            ]
-        )
-    cpu, peak = machine["cpu"], results["dense"]["targets"]["peak"]
+    lines = [
+        [
+            name,
+            *(cell(result.get(tool)) for tool in (*OURS, *PEERS)),
+            f"**{result['targets']['ratio']:.1f}**",
+            milliseconds(result["numba"]["with fit"]),
+            f"{result['targets']['ratio with fit']:.1f}",
+        ]
+        for name, result in results.items()
+    ]
+    cpu = machine["cpu"]
     return (
         f"{cpu['brand_raw']} (family {cpu.get('family')}, model {cpu.get('model')}), {THREADS} "
-        f"threads. {load_backend('numba').describe()}.\nMeasured peak of the first tile: "
-        f"{peak / 1e9:.0f} billion multiply-adds a second.\nPython {machine['python_version']}, "
-        f"{versions}.\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    )
+        f"threads. {load_backend('numba').describe()}.\nPython {machine['python_version']}, "
+        f"{versions}.\n\n"
+    ) + markdown(["Workload", *OURS, *PEERS, "Ratio", "With fit", "Ratio with fit"], lines)
+
+
+def approximate_table(entries):
+    lines = [
+        [
+            f"{each['workload']}, {each['approximate']}",
+            f"{each['seconds']:.1f}",
+            f"{each['recall']:.1%}",
+            f"{each['ours']:.1f}",
+            f"**{each['seconds'] / each['ours']:.1f}**",
+        ]
+        for each in entries
+        if "approximate" in each
+    ]
+    return markdown(["Workload and index", "Seconds", "Recall", "Our seconds", "Ratio"], lines)
 
 
 def draw(results):
     def label(name):
         w, result = WORKLOADS[name], results[name]
         rival = min((tool for tool in PEERS if tool in result), key=lambda t: result[t]["query"])
-        return f"{name}: {w.rows:,} × {w.features}, against {rival}"
+        return f"{name}: {w.rows:,} × {w.features:,}, against {rival}"
 
-    figure = Figure(figsize=(8, 4.2), layout="constrained")
+    figure = Figure(figsize=(8, 6.5), layout="constrained")
     axes = figure.subplots()
-    ratios = [result["targets"]["ratio"] for result in results.values()]
-    bars = axes.barh([label(name) for name in results], ratios, color="#2a6f97")
-    axes.bar_label(bars, fmt="%.1f ×", padding=3)
+    for (kind, workloads), colour in zip(KINDS.items(), COLOURS, strict=True):
+        names = [name for name in workloads if name in results]
+        ratios = [results[name]["targets"]["ratio"] for name in names]
+        bars = axes.barh(list(map(label, names)), ratios, color=colour, label=kind)
+        axes.bar_label(bars, fmt="%.1f ×", padding=3)
     axes.axvline(1, color="#c44536", linestyle="--", linewidth=1)
+    axes.set(xscale="log", xlim=(0.8, None))
+    axes.xaxis.set_major_formatter("{x:g}")
     axes.invert_yaxis()
+    axes.legend(loc="lower right", frameon=False)
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_xlabel("Speed of the numba backend over the fastest other tool")
-    figure.savefig(CHART, metadata={"Date": None})
+    with rc_context({"svg.fonttype": "none"}):
+        figure.savefig(CHART, metadata={"Date": None})
 
 
 def main():
-    status, machine, results = run()
-    block = f"<!-- table -->\n{table(machine, results)}\n<!-- end of table -->"
-    page = PAGE.read_text(encoding="utf-8")
-    page = re.sub(r"<!-- table -->.*<!-- end of table -->", lambda _: block, page, flags=re.S)
+    status, machine, entries = run()
+    results, page = by_workload(entries), PAGE.read_text(encoding="utf-8")
+    tables = {"exact": exact_table(machine, results), "approximate": approximate_table(entries)}
+    for name, table in tables.items():
+        start, end = f"<!-- {name} table -->", f"<!-- end of {name} table -->"
+        page = f"{page.partition(start)[0]}{start}\n{table}\n{end}{page.partition(end)[2]}"
+        print(table)
     PAGE.write_text(page, encoding="utf-8")
     draw(results)
-    print(block)
     return status
 
 

@@ -31,11 +31,15 @@ def best_in_turn(*calls, rounds=5):
     return [min(column) for column in zip(*times, strict=True)]
 
 
-def timed(benchmark, call, once=False):
-    """Warm up, then run `call` under pytest-benchmark. Return its result and best time."""
-    # The first call may compile, so it alone cannot say how many rounds there is time for.
-    warm = math.inf if once else best_seconds(call, 2)
+def timed(benchmark, call, first=math.inf):
+    """Run `call`, which has run before in `first` seconds, under pytest-benchmark.
+
+    Return its result and best time.
+    """
+    # A first call may compile, so it alone cannot say how many rounds there is time for.
+    warm = best_seconds(call, 2) if first == math.inf else first
     rounds = 1 if warm > SLOW_SECONDS else max(ROUNDS, min(20, int(STEADY_SECONDS / warm)))
+    time.sleep(SETTLE_SECONDS)
     result = benchmark.pedantic(call, rounds=rounds)
     return result, benchmark.stats.stats.min
 
@@ -48,11 +52,13 @@ def record(benchmark, measurement):
     return figures
 
 
-def count_wrong(rows, queries, indices, true_distances, metric="euclidean"):
+def count_wrong(rows, queries, indices, true_distances, metric="euclidean", p=2):
     """Queries with a neighbour farther than the true k-th. Order and ties do not count."""
     pairs = zip(queries, indices, strict=True)
-    ranks = np.array([oracle.ranks(query, rows[found], metric).max() for query, found in pairs])
-    return int((oracle.root(ranks, metric, 2) > true_distances[:, -1]).sum())
+    ranks = np.array([oracle.ranks(query, rows[found], metric, p).max() for query, found in pairs])
+    return int(
+        (oracle.root(ranks, metric, p) > true_distances[:, -1] * (1 + (p != 2) * 1e-12)).sum()
+    )
 
 
 def in_subprocess(setup, statement):

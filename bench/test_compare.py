@@ -1,20 +1,17 @@
 """Every tool on every workload, checked against the oracle, and then the workload's targets."""
 
-import functools
+import timeit
 
 import numpy as np
 import pytest
 
 from knn_accel.backends.numba.screen import screened, tiles
 from knn_accel.metrics import resolve_metric
-from tests import oracle
 
-from .measure import best_seconds, count_wrong, record, timed
+from .measure import SLOW_SECONDS, best_seconds, count_wrong, record, timed
 from .peak import peak_terms_per_second
 from .tools import OURS, PEERS, THREADS
-from .workloads import WORKLOADS, load
-
-CHECKED_QUERIES = 200
+from .workloads import WORKLOADS, load, truth
 
 
 @pytest.fixture(scope="module", params=WORKLOADS)
@@ -28,30 +25,31 @@ def results(name):
     return {}
 
 
-@functools.lru_cache(maxsize=1)
-def truth(name):
-    (rows, queries), w = load(name), WORKLOADS[name]
-    sample = np.random.default_rng(0).permutation(len(queries))[:CHECKED_QUERIES]
-    return sample, *oracle.kneighbors_of_many(rows, queries[sample], w.k, w.metric)
-
-
 @pytest.mark.parametrize("tool", [*OURS, *PEERS])
 def test_search(benchmark, name, results, tool):
-    (rows, queries), workload = load(name), WORKLOADS[name]
-    fit = functools.partial({**OURS, **PEERS}[tool], rows, workload)
-    search = fit()
+    (rows, queries), w, fit = load(name), WORKLOADS[name], {**OURS, **PEERS}[tool]
     benchmark.group = name
-    (distances, indices), seconds = timed(benchmark, lambda: search(queries), tool == "textbook")
-    figures = {"query": seconds, "fit": best_seconds(fit)}
-    sample, *expected = truth(name)
-    figures["wrong"] = count_wrong(
-        rows, queries[sample], indices[sample], expected[0], workload.metric
-    )
-    benchmark.extra_info.update(figures, workload=name, tool=tool)
-    results[tool] = figures
+    fitting = best_seconds(lambda: fit(rows, w), 2)
+    search, expected = fit(rows, w), truth(name)
+    if tool in PEERS:  # they build nothing during a search, so a slow one need run only once
+        first = timeit.timeit(lambda: search(expected.queries), number=1)
+        guess = first * (w.queries or w.rows) / len(expected.sample)
+        (distances, indices), seconds = timed(benchmark, lambda: search(queries), guess)
+        whole = fitting + seconds
+    else:
+        rounds = 1 if best_seconds(lambda: search(queries), 1) > SLOW_SECONDS else 5
+        whole = best_seconds(
+            lambda: fit(rows, w)(queries), 5 if tool == "numba" else min(rounds, 2)
+        )
+        (distances, indices), seconds = timed(benchmark, lambda: search(queries))
+    indices = indices[expected.sample]
+    wrong = count_wrong(rows, expected.queries, indices, expected.distances, w.metric, w.p)
+    results[tool] = {"query": seconds, "fit": fitting, "with fit": whole, "wrong": wrong}
+    benchmark.extra_info.update(results[tool], workload=name, tool=tool)
     if tool in OURS:
-        np.testing.assert_array_equal(indices[sample], expected[1])
-        np.testing.assert_array_equal(distances[sample], expected[0])
+        np.testing.assert_array_equal(indices, expected.indices)
+        allowance = 0 if float(w.p).is_integer() else 1e-12
+        np.testing.assert_allclose(distances[expected.sample], expected.distances, allowance)
 
 
 def test_targets(benchmark, name, results):
@@ -59,22 +57,25 @@ def test_targets(benchmark, name, results):
     if "numba" not in results or not peers:
         pytest.skip("needs the numba backend and a peer in the same run")
     w, ours, cpu = WORKLOADS[name], results["numba"], tiles.target_cpu()
-    tile = screened.screen_tiles(cpu, resolve_metric(w.metric, 2))[0]
+    tile = screened.screen_tiles(cpu, resolve_metric(w.metric, w.p))[0]
     benchmark.group = "targets"
     benchmark.extra_info["workload"] = name
-    figures = record(
-        benchmark,
-        lambda: {
+
+    def measurement():
+        figures = {
             "ratio": min(peer["query"] for peer in peers) / ours["query"],
-            "ratio with fit": min(p["query"] + p["fit"] for p in peers)
-            / (ours["query"] + ours["fit"]),
+            "ratio with fit": min(peer["with fit"] for peer in peers) / ours["with fit"],
             "fit over copy": ours["fit"] / best_seconds(load(name)[0].copy),
-            "terms": w.rows * w.features * w.queries / ours["query"],
-            "peak": peak_terms_per_second(tile, THREADS),
-        },
-    )
-    assert figures["ratio"] >= (w.target if cpu.codes and cpu.codes.step == "vnni" else 1)
-    assert w.queries < 1000 or figures["ratio with fit"] > 1
-    assert w.features < 128 or figures["fit over copy"] <= 5
+        }
+        if name == "dense":
+            terms = w.rows * w.features * w.queries / ours["query"]
+            figures["of peak"] = terms / peak_terms_per_second(tile, THREADS)
+        return figures
+
+    figures = record(benchmark, measurement)
+    applies = w.with_fit or (cpu.codes and cpu.codes.step == "vnni")
+    assert figures["ratio"] >= (w.target if applies else 1)
+    assert figures["ratio with fit"] >= (w.with_fit or w.queries >= 1000)
+    assert w.features < 128 or w.with_fit or figures["fit over copy"] <= 5
     if name == "dense" and {"numpy", "scikit-learn"} <= set(results):
         assert results["numpy"]["query"] <= results["scikit-learn"]["query"]

@@ -1,6 +1,7 @@
 """Targets that are not a race on one workload: dtypes, threads, growth, hard data, start-up."""
 
 import functools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -8,12 +9,14 @@ from scipy.spatial.distance import cdist
 from sklearn.neighbors import KNeighborsClassifier
 
 from knn_accel import KNN
+from knn_accel.backends.neighbours import Request
 from tests import hard_inputs
 from tests.helpers import assert_same, run_python
 
 from .measure import best_in_turn, in_subprocess, record
 from .real_data import fashion_mnist
-from .workloads import load, normal
+from .tools import THREADS
+from .workloads import clusters, load, many_zeros, normal, plane
 
 
 def searching(rows, queries, **parameters):
@@ -116,3 +119,57 @@ def test_all_of_fashion_mnist(benchmark):
 
     figures = record(benchmark, measurement)
     assert max(figures["numpy megabytes"], figures["numba megabytes"]) <= 400
+
+
+def test_a_self_search_meets_each_pair_once(benchmark):
+    rows, others = np.split(load("cosine")[0], 2)
+    own, outside = (searching(rows, queries, metric="cosine") for queries in (None, others))
+    assert ratio(benchmark, own, outside, rounds=3) <= 0.7
+
+
+@pytest.mark.parametrize("make", [plane, many_zeros, clusters])
+def test_building_grows_with_the_rows(benchmark, make):
+    """A fit, and whatever a search of all the rows would build."""
+    table = make(np.random.default_rng(0), (1_000_000, 8 if make is plane else 32))
+
+    def build(count):
+        model = KNN(backend="numba").fit(table[:count])
+        model._index._prepared.searcher.expect(Request(table[:count], 10), THREADS)
+
+    def peak(count):
+        tracemalloc.start()
+        build(count)
+        size = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return size
+
+    assert ratio(benchmark, lambda: build(1_000_000), lambda: build(100_000)) <= 16
+    assert peak(1_000_000) <= 11 * peak(100_000)
+
+
+def test_a_vote_among_many_classes_costs_no_more(benchmark):
+    rows, queries = load("flights")
+    models = (KNN(backend="numba").fit(rows, np.arange(len(rows)) % n) for n in (30_000, 3))
+    assert ratio(benchmark, *(functools.partial(m.predict, queries) for m in models)) <= 1.2
+
+
+@pytest.mark.parametrize(
+    ("shape", "count", "metric"),
+    [
+        ((600, 2), 250_000, "euclidean"),
+        ((2000, 20), 2000, "manhattan"),
+        ((150, 4), 150, "euclidean"),
+    ],
+)
+def test_default_settings_beat_scikit_learn_on_small_tables(benchmark, shape, count, metric):
+    rng = np.random.default_rng(0)
+    rows, queries, labels = (
+        normal(rng, shape),
+        normal(rng, (count, shape[1])),
+        np.arange(shape[0]) % 3,
+    )
+
+    def job(model):
+        return lambda: model(5, metric=metric).fit(rows, labels).predict(queries)
+
+    assert ratio(benchmark, job(KNeighborsClassifier), job(KNN)) > 1

@@ -2,10 +2,8 @@
 
 import functools
 
-import numpy as np
 import pytest
 from scipy.spatial import cKDTree
-from scipy.spatial.distance import cdist
 from sklearn.neighbors import NearestNeighbors
 
 from knn_accel import KNN
@@ -13,25 +11,45 @@ from knn_accel.inputs.parameters import thread_count
 
 THREADS = thread_count(None)
 TREE_FEATURES = 16
-TEXTBOOK_PAIRS = 4 * 10**8
+NUMPY_PAIRS = 10**9
 
 
 def ours(backend, rows, workload):
-    if backend == "numpy" and workload.metric == "manhattan":
-        pytest.skip("no matrix product gives Manhattan distances, so this takes minutes")
-    model = KNN(workload.k, metric=workload.metric, backend=backend).fit(rows)
-    return model.kneighbors
+    pairs = workload.rows * (workload.queries or workload.rows)
+    if backend == "numpy" and (
+        workload.metric in ("manhattan", "minkowski") or pairs > NUMPY_PAIRS
+    ):
+        pytest.skip("the numpy backend takes minutes for this")
+    return (
+        KNN(workload.k, metric=workload.metric, p=workload.p, backend=backend).fit(rows).kneighbors
+    )
 
 
-def scikit_learn(rows, workload):
-    model = NearestNeighbors(n_neighbors=workload.k, metric=workload.metric, n_jobs=THREADS)
+def peer(fit):
+    """Let a tool search the rows for themselves, by finding one more and dropping the first."""
+
+    def fit_any(rows, workload):
+        if workload.queries:
+            return fit(rows, workload)
+        search = fit(rows, workload._replace(k=workload.k + 1))
+        return lambda queries: (None, search(rows if queries is None else queries)[1][:, 1:])
+
+    return fit_any
+
+
+def scikit_learn(rows, w):
+    model = NearestNeighbors(n_neighbors=w.k, metric=w.metric, p=w.p, n_jobs=THREADS)
     return model.fit(rows).kneighbors
 
 
 def intelex(rows, workload):
     neighbors = pytest.importorskip("sklearnex.neighbors")
     model = neighbors.NearestNeighbors(
-        n_neighbors=workload.k, metric=workload.metric, algorithm="brute", n_jobs=THREADS
+        n_neighbors=workload.k,
+        metric=workload.metric,
+        p=workload.p,
+        algorithm="brute",
+        n_jobs=THREADS,
     )
     return model.fit(rows).kneighbors
 
@@ -39,7 +57,9 @@ def intelex(rows, workload):
 def faiss(rows, workload):
     library = pytest.importorskip("faiss")
     library.omp_set_num_threads(THREADS)
-    # The cosine workload's rows are unit vectors, so inner products rank them.
+    if workload.p != 2:
+        pytest.skip("IndexFlat takes minutes for other powers")
+    # The rows of each cosine workload have one length, so inner products rank them.
     kinds = {"cosine": library.METRIC_INNER_PRODUCT, "manhattan": library.METRIC_L1}
     index = library.IndexFlat(rows.shape[1], kinds.get(workload.metric, library.METRIC_L2))
     index.add(rows)
@@ -49,32 +69,21 @@ def faiss(rows, workload):
 def kd_tree(rows, workload):
     if rows.shape[1] > TREE_FEATURES:
         pytest.skip("too many features for a k-d tree")
-    return functools.partial(cKDTree(rows).query, k=workload.k, workers=THREADS)
+    return functools.partial(cKDTree(rows).query, k=workload.k, p=workload.p, workers=THREADS)
 
 
-def textbook(rows, workload):
-    """The full distance matrix and `argsort`, a few queries at a time to fit in memory."""
-    if workload.rows * workload.queries > TEXTBOOK_PAIRS:
-        pytest.skip("sorting so many distances takes too long")
-
-    def nearest(queries):
-        if workload.metric == "manhattan":
-            matrix = cdist(queries, rows, "cityblock")
-        else:
-            matrix = (queries**2).sum(1)[:, None] - 2 * queries @ rows.T + (rows**2).sum(1)
-        return np.argsort(matrix, axis=1)[:, : workload.k].copy()
-
-    return lambda queries: (
-        None,
-        np.vstack([nearest(queries[s : s + 500]) for s in range(0, len(queries), 500)]),
-    )
+def py_kd_tree(rows, workload):
+    library = pytest.importorskip("pykdtree.kdtree")
+    if rows.shape[1] > TREE_FEATURES or workload.metric != "euclidean":
+        pytest.skip("needs few features, and Euclidean distance")
+    return functools.partial(library.KDTree(rows).query, k=workload.k)
 
 
 OURS = {name: functools.partial(ours, name) for name in ("numba", "numpy")}
 PEERS = {
-    "scikit-learn": scikit_learn,
-    "intelex": intelex,
-    "faiss": faiss,
-    "cKDTree": kd_tree,
-    "textbook": textbook,
+    "scikit-learn": peer(scikit_learn),
+    "intelex": peer(intelex),
+    "faiss": peer(faiss),
+    "cKDTree": peer(kd_tree),
+    "pykdtree": peer(py_kd_tree),
 }

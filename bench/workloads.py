@@ -6,7 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tests import oracle
+
 from . import real_data
+
+CHECKED_QUERIES = 200
 
 
 def normal(rng, shape):
@@ -106,3 +110,23 @@ def load(name):
     w = WORKLOADS[name]
     table = w.make(np.random.default_rng(0), (w.rows + w.queries, w.features))
     return (table[: -w.queries], table[-w.queries :]) if w.queries else (table, None)
+
+
+class Truth(NamedTuple):
+    sample: np.ndarray
+    queries: np.ndarray
+    distances: np.ndarray
+    indices: np.ndarray
+
+
+@functools.lru_cache(maxsize=1)
+def truth(name):
+    """The oracle's answer for a sample of the queries."""
+    (rows, queries), w = load(name), WORKLOADS[name]
+    table = rows if queries is None else queries
+    sample = np.random.default_rng(0).permutation(len(table))[:CHECKED_QUERIES]
+    found = oracle.kneighbors_of_many(rows, table[sample], w.k + (queries is None), w.metric, w.p)
+    if queries is None:
+        others = found[1] != sample[:, None]
+        found = [each[others].reshape(len(sample), w.k) for each in found]
+    return Truth(sample, table[sample], *found)

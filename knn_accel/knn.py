@@ -46,8 +46,8 @@ class KNN(ClassifierMixin, SearchEstimator):
     temperature : float, default=0.07
         The temperature of "softmax".
     backend : str, default="auto"
-        "numpy", "numba", "cuda" ("cuda:1" picks a GPU), or "auto" for the fastest usable one at
-        the training set's size. A named backend that cannot run raises `RuntimeError`.
+        "numpy", "numba", "cuda" ("cuda:1" picks a GPU), or "auto" for the fastest usable one for
+        the training set and the work asked. A named backend that cannot run raises `RuntimeError`.
     n_jobs : int, optional
         CPU threads; −1 is all. The default is ``NUMBA_NUM_THREADS``, else ``OMP_NUM_THREADS``,
         else all.

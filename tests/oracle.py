@@ -64,14 +64,16 @@ def kneighbors(rows, queries, k, metric="euclidean", p=2):
     return root(np.vstack(found), metric, p), np.vstack(order)
 
 
-def kneighbors_of_many(rows, queries, k, metric="euclidean"):
+def kneighbors_of_many(rows, queries, k, metric="euclidean", p=2):
     """`kneighbors` for large, well-scaled tables: SciPy first discards the rows clearly too far."""
     name = {"manhattan": "cityblock"}.get(metric, metric)
-    rough = np.hstack([cdist(queries, rows[s : s + 512], name) for s in range(0, len(rows), 512)])
+    options = {"p": p} if metric == "minkowski" else {}
+    slabs = (rows[start : start + 512] for start in range(0, len(rows), 512))
+    rough = np.hstack([cdist(queries, slab, name, **options) for slab in slabs])
     distances, indices = [], []
     for query, line in zip(queries, rough, strict=True):
         near = np.flatnonzero(line <= np.partition(line, k - 1)[k - 1] * (1 + 1e-9) + 1e-12)
-        found, order = kneighbors(rows[near], query[None], k, metric)
+        found, order = kneighbors(rows[near], query[None], k, metric, p)
         distances.append(found[0])
         indices.append(near[order[0]])
     return np.array(distances), np.array(indices)
