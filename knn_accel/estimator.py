@@ -4,6 +4,7 @@ import importlib.util
 import sys
 from typing import Any
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -15,15 +16,19 @@ from .engine.index import Index, Settings
 from .engine.local import LocalIndex
 from .inputs.foreign import to_host
 from .inputs.parameters import parse_memory_limit, thread_count
-from .inputs.tables import as_table
+from .inputs.tables import as_table, name_missing_value
 from .metrics import Metric, resolve_metric
 
 PICKLE_FORMAT = 1
 
 
+def is_dask(X: object) -> bool:
+    return "dask" in sys.modules and bool(sys.modules["dask"].is_dask_collection(X))
+
+
 def is_lazy(X: object) -> bool:
     """Whether X is a Dask collection, for which `distributed` can then be imported."""
-    if "dask" not in sys.modules or not sys.modules["dask"].is_dask_collection(X):
+    if not is_dask(X):
         return False
     if not importlib.util.find_spec("distributed"):
         raise ImportError("Dask input needs `distributed`. Run `pip install 'dask[distributed]'`.")
@@ -90,11 +95,15 @@ class SearchEstimator(BaseEstimator):
         name, p = self._metric_parameters()
         self._index, self._fitted_metric = index, (name, float(p))
 
-    def _check_columns(self, X: Any, table: Array, reset: bool) -> None:
-        named = hasattr(X, "columns")
+    def _check_columns(self, X: Any, table: Array, reset: bool) -> Array:
+        """Record or check the features of X. Return its `table`, widened if that is empty."""
+        if table.shape == (0, 0):
+            return np.empty((0, self.n_features_in_))
+        named = hasattr(X, "columns") and len(X.columns) == table.shape[1]  # not one of vectors
         plain = not (reset or named or hasattr(self, "feature_names_in_"))
         if not plain or table.shape[1] != self.n_features_in_:  # else skip its 100 µs
             validate_data(self, X if named else table, reset=reset, skip_check_array=True)
+        return table
 
     def _queries(self, X: Any) -> Array | None:
         """The table of X (None for leave-one-out), if this model can answer for it."""
@@ -105,10 +114,12 @@ class SearchEstimator(BaseEstimator):
             raise ValueError(
                 f"metric or p changed after the model was fitted with {fitted}. Call fit again."
             )
+        if isinstance(self._index, LocalIndex):
+            self._index = self._index.current()
         if X is None:
             return None
-        table = read_table(X, allow_empty=True)
-        self._check_columns(X, table, reset=False)
+        table = self._check_columns(X, read_table(X, allow_empty=True), reset=False)
+        name_missing_value(X, table)
         return table
 
     def _route(self, X: Any) -> tuple[Index, Array | None]:
@@ -135,7 +146,7 @@ class SearchEstimator(BaseEstimator):
                 f"{action} is not possible for a model fitted on a Dask array, whose rows stay "
                 "on the workers. Store the array, and fit again."
             )
-        return self._index
+        return self._index.current()
 
     def __getstate__(self) -> dict[str, Any]:
         """Built-in types and host arrays only, so no internal class is part of the format."""

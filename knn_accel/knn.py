@@ -103,7 +103,7 @@ class KNN(ClassifierMixin, SearchEstimator):
         """Index the training rows.
 
         The model refers to an array X instead of copying it, and also holds data packed from it.
-        After changing X, fit again.
+        After changing X, fit again: only an edit to whole columns is sure to be noticed.
 
         Parameters
         ----------
@@ -151,10 +151,8 @@ class KNN(ClassifierMixin, SearchEstimator):
 
     def score(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> float:
         """Accuracy. `X=None` is leave-one-out, where `y` defaults to the training labels."""
-        classes, codes = self._labels()
+        numbered = self._labels().numbered()
         truth = self._true_codes(X, y, "score(X) needs y, the true labels of X.")
-        # Comparing codes serves every type of label, and holds the least for each query.
-        numbered = Labels(np.arange(len(classes), dtype=np.min_scalar_type(-len(classes))), codes)
         winners = np.asarray(to_host(self._vote(X, numbered, shares=False)))
         return float(accuracy_score(truth, winners, sample_weight=to_host(sample_weight)))
 
@@ -243,11 +241,13 @@ class KNN(ClassifierMixin, SearchEstimator):
         mmap : bool, default=False
             Map the training rows instead of reading them. Their checksum is then not verified.
         """
-        parameters, rows, magnitude, labels, names = read_model(path, mmap)
-        model = cls(**parameters)
-        model._adopt(
-            LocalIndex(rows, model._metric(), labels.codes.nbytes if labels else 0, magnitude)
-        )
+        return read_model(path, mmap, functools.partial(cls._from_stored, mapped=mmap))
+
+    @classmethod
+    def _from_stored(cls, stored: StoredModel, mapped: bool) -> Self:
+        parameters, rows, _, labels, names = stored
+        model, held = cls(**parameters), labels.codes.nbytes if labels else 0
+        model._adopt(LocalIndex(rows, model._metric(), held, deferred=mapped))
         model.n_features_in_ = rows.shape[1]
         if names is not None:
             model.feature_names_in_ = np.array(names, object)

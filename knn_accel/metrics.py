@@ -7,6 +7,7 @@ eight are combined as ((s0+s1)+(s2+s3))+((s4+s5)+(s6+s7)).
 
 import enum
 import math
+import reprlib
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -84,14 +85,31 @@ _FIXED = {
 }
 _MINKOWSKI_CASES = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
 METRIC_NAMES = (*_FIXED, "minkowski")
+# scikit-learn's other names for them.
+ALIASES = {
+    "l2": "euclidean",
+    "l1": "manhattan",
+    "cityblock": "manhattan",
+    "infinity": "chebyshev",
+    "p": "minkowski",
+}
+
+
+def as_float(value: Any) -> float:
+    """A real parameter. NaN, which fails every test of range, stands for anything else."""
+    try:
+        return float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    except OverflowError:
+        return math.nan
 
 
 def resolve_metric(name: object, p: Any) -> Metric:
     """The record for a metric's name. `p` matters to "minkowski" alone."""
+    name = ALIASES.get(name, name) if isinstance(name, str) else name
     if not isinstance(name, str) or name not in METRIC_NAMES:
         raise ValueError(f"Unknown metric {name!r}. Valid metrics: {', '.join(METRIC_NAMES)}.")
-    if isinstance(p, bool) or not isinstance(p, Real) or not float(p) > 0:
-        raise ValueError(f"p must be a positive number, got {p!r}.")
+    if not as_float(p) > 0:
+        raise ValueError(f"p must be a positive number that float64 holds, got {reprlib.repr(p)}.")
     if name == "minkowski":
         name = _MINKOWSKI_CASES.get(float(p), name)
     return _FIXED.get(name) or Metric(Primitive.POWERS, p=float(p))

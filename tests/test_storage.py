@@ -1,5 +1,6 @@
 """`save`, `load` and pickles."""
 
+import io
 import json
 import os
 import pickle
@@ -130,7 +131,7 @@ def test_truncated_and_foreign_files_are_refused(path, mmap):
     foreign = [pickle.dumps(KNN()), b"a,b\n1,2\n", path.with_suffix(".npz").read_bytes()]
     for content in [*foreign, *(whole[:size] for size in range(0, len(whole), 397)), whole[:-1]]:
         path.write_bytes(content)
-        with pytest.raises(ValueError, match="not a knn_accel model, or is truncated"):
+        with pytest.raises(ValueError, match="not a knn_accel model"):
             KNN.load(path, mmap=mmap)
 
 
@@ -156,17 +157,54 @@ def rewrite(path, name, content):
 
 
 def test_a_newer_format_is_refused(path):
-    rewrite(path, "model.json", json.dumps({"format": "knn_accel.KNN", "version": 2}))
-    with pytest.raises(ValueError, match="format 2 by a newer knn_accel"):
+    rewrite(path, "model.json", json.dumps({"format": "knn_accel.KNN", "version": 3}))
+    with pytest.raises(ValueError, match="format 3 by a newer knn_accel"):
         KNN.load(path)
-    with pytest.raises(ValueError, match="format 2 by a newer knn_accel"):
-        KNN().__setstate__({"_format": 2})
+    with pytest.raises(ValueError, match="format 3 by a newer knn_accel"):
+        KNN().__setstate__({"_format": 3})
+
+
+def as_npy(array, shape=None):
+    header = {"descr": array.dtype.str, "fortran_order": False, "shape": shape or array.shape}
+    np.lib.format.write_array_header_2_0(file := io.BytesIO(), header)
+    return file.getvalue() + array.tobytes()
+
+
+def manifest_with(**changes):
+    return lambda text: json.dumps(json.loads(text) | changes)
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+@pytest.mark.parametrize(
+    ("member", "edit"),
+    [
+        ("train_rows.npy", lambda _: as_npy(np.where(np.arange(300)[:, None] == 7, np.nan, ROWS))),
+        ("train_rows.npy", lambda _: as_npy(np.float64(ROWS) * 1e200)),
+        ("train_rows.npy", lambda _: as_npy(ROWS, (10**12, 6))),
+        ("codes.npy", lambda _: as_npy(np.zeros(300, "u1"), (10**14,))),
+        ("classes.npy", lambda _: as_npy(np.arange(30).reshape(15, 2))),
+        ("classes.npy", lambda _: as_npy(np.arange(30)[::-1].copy())),
+        ("classes.npy", lambda _: as_npy(np.zeros(30))),
+        ("model.json", manifest_with(parameters={"colour": 1})),
+        ("model.json", manifest_with(parameters={"metric": "colour"})),
+        ("model.json", manifest_with(feature_names=["only one"])),
+    ],
+)
+def test_an_edited_file_is_refused_at_load_or_for_mapped_rows_at_first_use(
+    path, member, edit, mmap
+):
+    KNN().fit(ROWS, np.arange(300) % 3).save(path)
+    with zipfile.ZipFile(path) as archive:
+        content = edit(archive.read(member))
+    rewrite(path, member, content)
+    with pytest.raises(ValueError, match="damaged"):
+        KNN.load(path, mmap).kneighbors() if mmap and "rows" in member else KNN.load(path, mmap)
 
 
 def test_pickled_arrays_in_a_file_are_not_loaded(path):
     np.save(path.with_suffix(".npy"), np.array([1, 2, 3], object))
     rewrite(path, "classes.npy", path.with_suffix(".npy").read_bytes())
-    with pytest.raises(ValueError, match="allow_pickle"):
+    with pytest.raises(ValueError, match=r"header of classes\.npy"):
         KNN.load(path)
 
 

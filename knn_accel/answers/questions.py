@@ -60,18 +60,15 @@ class Vote:
 
 
 def _classes_present(xp: Namespace, codes: Array) -> tuple[Array, Array]:
-    """Each query's codes in order, and the first place there of each neighbour's.
+    """Each query's different codes in order, and the place there of each neighbour's.
 
     Tallying those places takes k numbers for a query, however many classes there are.
     """
-    queries, k = codes.shape
-    ordered = xp.sort(codes * k + xp.arange(k), axis=1)
-    present, places = ordered // k, xp.empty_like(codes)
-    begins = xp.ones(codes.shape, bool)
-    begins[:, 1:] = present[:, 1:] != present[:, :-1]
-    lines = xp.arange(queries)[:, None]
-    firsts = xp.flatnonzero(begins)[xp.cumsum(begins) - 1].reshape(codes.shape) - lines * k
-    places[lines, ordered - present * k] = firsts
+    order, lines = xp.argsort(codes, axis=1), xp.arange(len(codes))[:, None]
+    ordered = xp.take_along_axis(codes, order, axis=1)
+    rising, present, places = (xp.zeros(codes.shape, xp.int64) for _ in range(3))
+    rising[:, 1:] = xp.cumsum(ordered[:, 1:] > ordered[:, :-1], axis=1)
+    present[lines, rising], places[lines, order] = ordered, rising
     return present, places
 
 

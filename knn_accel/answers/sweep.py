@@ -5,6 +5,7 @@ neighbour order. So a tally that takes one neighbour at a time passes, bit for b
 tally of every k.
 """
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from .weights import Weighting, resolve_weighting
 
 # Marks are stored as bits, and expanded to bytes this many at a time to be counted.
 CHUNK_MARKS = 2**16
+MOST_VALUES = 10**6
 
 
 class Grid(NamedTuple):
@@ -42,7 +44,12 @@ class Grid(NamedTuple):
 
 def _listed(values: Any, name: str) -> list[Any]:
     several = isinstance(values, Iterable) and not isinstance(values, str)
-    listed = list(values) if several else [values]
+    listed = list(itertools.islice(values, MOST_VALUES + 1)) if several else [values]
+    if len(listed) > MOST_VALUES:
+        raise ValueError(
+            f"{name} has over {MOST_VALUES:,} values, which is the limit. Give fewer, and no k "
+            "larger than the number of training rows."
+        )
     if not listed:
         raise ValueError(f"{name} is empty. Give at least one value.")
     return listed

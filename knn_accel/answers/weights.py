@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
 from ..engine.batch import Batch
-from ..metrics import Metric
+from ..metrics import Metric, as_float
 
 WEIGHT_NAMES = ("uniform", "distance", "softmax")
 # Below this, distances are scaled up by a power of two so that sums of 1/d stay finite.
@@ -62,7 +61,7 @@ def resolve_weighting(weights: Any, temperature: Any, metric: Metric) -> Weighti
         raise ValueError(
             f"Unknown weights {weights!r}. Valid weights: {', '.join(WEIGHT_NAMES)}, or a callable."
         )
-    if not isinstance(temperature, Real) or not 0 < float(temperature) < np.inf:
+    if temperature is not True and not 0 < as_float(temperature) < np.inf:
         raise ValueError(f"temperature must be a positive number, got {temperature!r}.")
     if weights == "distance" and not metric.primitive.of_gaps:
         raise ValueError(

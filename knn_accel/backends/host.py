@@ -13,13 +13,12 @@ from threadpoolctl import ThreadpoolController
 
 from ..arrays import Array, Namespace
 
-# (limit, usage, statistics) of the container, for cgroup versions 2 and 1.
-CGROUP_FILES = (
-    ("memory.max", "memory.current", "memory.stat"),
-    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "memory/memory.stat"),
-)
-CGROUP_ROOT = Path("/sys/fs/cgroup")
-
+# For cgroup versions 2 and 1: the controller, and the files of its limit and usage.
+CGROUP_FILES = {
+    "": ("memory.max", "memory.current"),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes"),
+}
+CGROUP_ROOT, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 blas = functools.cache(lambda: ThreadpoolController().select(user_api="blas"))
 _limiting = threading.Lock()
@@ -36,18 +35,34 @@ def blas_threads(threads: int) -> Iterator[None]:
         yield
 
 
+def _cgroups() -> Iterator[tuple[Path, str, str]]:
+    """The folder and file names of each memory cgroup that this process is in, or is below."""
+    for line in OWN_CGROUPS.read_text().splitlines() if psutil.LINUX else []:
+        _, controllers, path = line.split(":", 2)
+        for controller in CGROUP_FILES.keys() & controllers.split(","):
+            # A container may mount its own cgroup as the root, where the path leads nowhere.
+            for folder in (own := Path(path.lstrip("/")), *own.parents):
+                yield CGROUP_ROOT / controller / folder, *CGROUP_FILES[controller]
+
+
 def free_host_memory() -> int:
-    """Bytes that this process can allocate without swapping or outgrowing its container."""
+    """Bytes that this process can allocate without swapping or outgrowing a cgroup's limit.
+
+    Containers, Slurm and systemd all set those.
+    """
     free = int(psutil.virtual_memory().available)
-    for names in CGROUP_FILES:
-        try:
-            limit, usage, statistics = ((CGROUP_ROOT / name).read_text() for name in names)
-            counters = dict(line.split() for line in statistics.splitlines())
-            # Usage includes cached files, which the kernel gives up on demand.
-            cached = sum(int(counters.get(name, 0)) for name in ("active_file", "inactive_file"))
-            free = min(free, int(limit) - int(usage) + cached)
-        except (OSError, ValueError):  # no such controller, or its limit is "max"
-            continue
+    with contextlib.suppress(OSError):  # a kernel without cgroups
+        for folder, limit, usage in _cgroups():
+            with contextlib.suppress(OSError, ValueError):  # no such cgroup, or a limit of "max"
+                room = int((folder / limit).read_text()) - int((folder / usage).read_text())
+                if room < free:
+                    # Usage includes cached files, which the kernel gives up on demand.
+                    counters = dict(
+                        map(str.split, (folder / "memory.stat").read_text().splitlines())
+                    )
+                    for name in ("active_file", "inactive_file"):
+                        room += int(counters.get(f"total_{name}", counters.get(name, 0)))
+                    free = min(free, room)
     return max(free, 0)
 
 

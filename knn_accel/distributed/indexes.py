@@ -28,8 +28,10 @@ CHUNK_BYTES = 2**25
 
 def as_lazy_table(X: Any, *, allow_empty: bool) -> Any:
     """A 2-D Dask array whose chunks are whole rows. Training rows get known chunk sizes."""
+    X = X.to_dask_array() if hasattr(type(X), "to_dask_array") else X
+    X = X.data if hasattr(type(X), "dims") and hasattr(type(X), "data") else X  # an xarray
     if not isinstance(X, da.Array):
-        raise TypeError(f"X is a Dask {type(X).__name__}. Pass an array: X.to_dask_array().")
+        raise TypeError(f"X is a Dask {type(X).__name__}. Pass a Dask array or data frame.")
     if X.ndim != 2 or not X.shape[1] > 0:
         raise ValueError(f"Expected a 2D array with known features, got a Dask array of {X.shape}.")
     if X.dtype.kind not in "biufO":
@@ -113,6 +115,7 @@ class ShardedIndex:
         placement.anchor(self.shards)
 
     def backend_name(self, settings: Settings) -> str:
+        placement.check_alive(self.shards)
         return str(delayed(tasks.backend_name)(self.shards[0], _opaque(settings)).compute())
 
     def _search(self, chunk: _Chunk, settings: Any, k: int) -> Any:
@@ -127,6 +130,7 @@ class ShardedIndex:
         self, request: Request, question: Question, settings: Settings, like: object
     ) -> tuple[Any, ...]:
         """Answers that are lazy, unless the queries are an ordinary array."""
+        placement.check_alive(self.shards)
         check_k(request, len(self.rows))
         queries, k, own = request.queries, request.k, request.own_start is not None
         if not dask.is_dask_collection(queries):

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from dask import delayed
+from dask.delayed import Delayed
 from distributed import (
     Future,
     SchedulerPlugin,
@@ -47,6 +48,28 @@ class _Janitor(SchedulerPlugin):
         await self.scheduler.unregister_worker_plugin(None, self.name)
 
 
+class _Ticket:
+    """An index in the process that made this, and the name of its replica in any other."""
+
+    def __init__(self, name: str, index: LocalIndex | None = None, lease: Any = None) -> None:
+        self.name, self.index, self.lease = name, index, lease
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Ticket, (self.name,)
+
+    def __dask_tokenize__(self) -> str:
+        return self.name
+
+
+def _present(ticket: _Ticket) -> _Ticket:
+    return ticket
+
+
+def _lease_task(ticket: _Ticket) -> Any:
+    """Graphs hold this task and not its future, so that a local scheduler can run them too."""
+    return Delayed(ticket.name, {ticket.name: (_present, ticket)})
+
+
 _leases: weakref.WeakKeyDictionary[LocalIndex, Future] = weakref.WeakKeyDictionary()
 
 
@@ -60,16 +83,22 @@ def share(index: LocalIndex) -> Any:
     if lease is None or lease.client is not client or lease.cancelled():
         name = f"knn-model-{uuid.uuid4().hex}"
         client.register_plugin(_Janitor(name), name=name)
-        lease = client.submit(tuple, [name.encode()], key=name)
+        lease = client.compute(_lease_task(_Ticket(name)), optimize_graph=False)
         client.register_plugin(_Replica(index), name=name)
         _leases[index] = lease
-    return lease
+    return _lease_task(_Ticket(str(lease.key), index, lease))
 
 
-def resolve(shared: LocalIndex | tuple[bytes]) -> LocalIndex:
+def resolve(shared: LocalIndex | _Ticket) -> LocalIndex:
     if isinstance(shared, LocalIndex):
         return shared
-    return cast(_Replica, get_worker().plugins[shared[0].decode()]).index
+    try:
+        return shared.index or cast(_Replica, get_worker().plugins[shared.name]).index
+    except (KeyError, ValueError):
+        raise RuntimeError(
+            "This lazy result was made for a Dask cluster that has since restarted, or that is not "
+            "the one computing it. Ask the model for it again."
+        ) from None
 
 
 class _Anchor(SchedulerPlugin):
@@ -97,3 +126,10 @@ def anchor(shards: Sequence[Any]) -> None:
     """Keep searches of `shards` where they lie, if that is on a cluster."""
     if futures := futures_of(shards):
         futures[0].client.register_plugin(_Anchor())
+
+
+def check_alive(shards: Sequence[Any]) -> None:
+    if any(f.cancelled() or f.client.status != "running" for f in futures_of(shards)):
+        raise RuntimeError(
+            "This model's rows were on a Dask cluster that has closed or restarted: fit again."
+        )

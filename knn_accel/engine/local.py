@@ -15,8 +15,10 @@ from tqdm.auto import tqdm
 from ..arrays import Array, spans
 from ..backends.neighbours import Neighbours, Request, allocate, without_own
 from ..backends.protocol import Backend, Searcher
+from ..inputs.edits import glimpse, may_change
 from ..inputs.foreign import device_of, to_host
-from ..inputs.magnitudes import finite_magnitude, refuse_overflow, row_chunks
+from ..inputs.magnitudes import finite_magnitude, refuse_overflow, row_chunks, warn_of_underflow
+from ..inputs.tables import StoredTable
 from ..metrics import Metric
 from .batch import NEIGHBOUR_BYTES, Batch, Question, Uploads, batch_queries
 from .dispatch import choose_backend, load_backend, outgrows_numpy
@@ -25,6 +27,9 @@ from .index import Settings, check_k
 
 # Of the memory limit, one part in this many is for a batch's results and the rest for the searcher.
 BATCH_SHARE = 4
+# How many of a batch's queries, of those with all neighbours at 0, are examined for underflow.
+UNDERFLOW_SAMPLE = 4
+EDITED = "The array that the model was fitted on has been changed since: fit again."
 
 
 class _Prepared(NamedTuple):
@@ -39,16 +44,22 @@ class LocalIndex:
     """Exact search over `rows`, which it refers to and never changes.
 
     `held` is the bytes that the owner keeps beside it (labels), which count toward the limit.
-    `magnitude`, if known from an earlier index of the same rows, spares reading them.
+    `magnitude`, if known from an earlier index of the same rows, spares reading them. Otherwise
+    they are checked at once or, if `deferred`, at first use.
     """
 
     def __init__(
-        self, rows: Array, metric: Metric, held: int = 0, magnitude: float | None = None
+        self,
+        rows: Array,
+        metric: Metric,
+        held: int = 0,
+        magnitude: float | None = None,
+        deferred: bool = False,
     ) -> None:
-        if magnitude is None:
-            magnitude = finite_magnitude(rows)
-            refuse_overflow(metric, rows, rows, magnitude)
-        self.rows, self.metric, self.held, self.magnitude = rows, metric, held, magnitude
+        self.rows, self.metric, self.held = rows, metric, held
+        if magnitude is not None or not deferred:
+            self.magnitude = self._check_rows() if magnitude is None else magnitude
+        self._glimpse = glimpse(rows) if may_change(rows) else None
         self._prepared: _Prepared | None = None
         self._outgrew_numpy = False
         # One lock for each process: a fork may copy a lock that another thread holds.
@@ -56,6 +67,29 @@ class LocalIndex:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LocalIndex, (to_host(self.rows), self.metric, self.held, self.magnitude)
+
+    def _check_rows(self) -> float:
+        magnitude = finite_magnitude(self.rows)
+        refuse_overflow(self.metric, self.rows, self.rows, magnitude)
+        return magnitude
+
+    @functools.cached_property
+    def magnitude(self) -> float:
+        try:
+            return self._check_rows()
+        except ValueError as error:
+            raise ValueError(f"The model's training rows are damaged. {error}") from None
+
+    def current(self) -> "LocalIndex":
+        """This index, or a new one if the caller has visibly edited the rows."""
+        if self._glimpse is None or (now := glimpse(self.rows)) == self._glimpse:
+            return self
+        try:
+            if now.shape != self._glimpse.shape:
+                raise ValueError(f"Its shape was {self._glimpse.shape}, and is now {now.shape}.")
+            return LocalIndex(self.rows, self.metric, self.held)
+        except ValueError as error:
+            raise ValueError(f"{EDITED} {error}") from None
 
     def _backend(self, settings: Settings) -> Backend:
         return choose_backend(settings.backend, self.rows, self._outgrew_numpy)
@@ -92,9 +126,24 @@ class LocalIndex:
     def _check(self, request: Request) -> None:
         """Refuse queries, or a k, that have no answer."""
         check_k(request, len(self.rows))
+        magnitude = self.magnitude
         if request.own_start is None:
-            magnitude = max(finite_magnitude(request.queries), self.magnitude)
+            magnitude = max(finite_magnitude(request.queries), magnitude)
             refuse_overflow(self.metric, request.queries, self.rows, magnitude)
+
+    def _check_found(self, backend: Backend, queries: Array, found: Neighbours) -> None:
+        """Notice rows that became NaN unseen, and distances that all underflow."""
+        worst = backend.to_host(found.ranks[:, -1])
+        if not np.isfinite(worst).all():
+            raise ValueError(f"{EDITED} It now has NaN or infinity.")
+        if not worst.all():
+            zeros = np.flatnonzero(worst == 0)[:UNDERFLOW_SAMPLE].tolist()
+            last = backend.to_host(found.indices[:, -1])[zeros].tolist()
+            pairs = [
+                np.vstack([to_host(table[i : i + 1]) for i in chosen])
+                for table, chosen in ((queries, zeros), (self.rows, last))
+            ]
+            warn_of_underflow(self.metric, *pairs)
 
     def search(
         self, request: Request, settings: Settings, query_bytes: int = 0
@@ -106,6 +155,8 @@ class LocalIndex:
         """
         self._check(request)
         count, threads = len(request.queries), settings.threads
+        if isinstance(request.queries, StoredTable):  # two batches' rows are alive at once
+            query_bytes += 2 * request.queries.shape[1] * request.queries.dtype.itemsize
         wider = request._replace(k=request.k + (request.own_start is not None))
         if settings.backend == "auto" and self._backend(settings).name == "numpy":
             self._outgrew_numpy = outgrows_numpy(self.rows, self.metric, wider) and (
@@ -134,6 +185,7 @@ class LocalIndex:
                 else:
                     part = part._replace(queries=_readable(backend, part.queries))
                     found = searcher.search(part, threads)
+                self._check_found(backend, part.queries, found)
                 if part.own_start is not None:
                     found = without_own(backend.xp, found, part.own_start)
                 yield prepared, span, found

@@ -1,9 +1,12 @@
 """Class labels: checked, and encoded as positions in the sorted classes."""
 
+import datetime
+from collections.abc import Hashable
 from numbers import Number
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.utils import column_or_1d
 
 from ..arrays import Array, spans
@@ -13,6 +16,9 @@ from .foreign import to_host
 CHUNK_LABELS = 2**14
 # The code of a true label that no training row has, and which therefore never wins.
 UNSEEN = -1
+KINDS = {"strings": str, "bytes": bytes, "numbers": Number}
+ATTOSECONDS = {unit: 1000**n for n, unit in enumerate(["as", "fs", "ps", "ns", "us", "ms", "s"])}
+ATTOSECONDS |= {u: n * 10**18 for u, n in {"m": 60, "h": 3600, "D": 86_400, "W": 604_800}.items()}
 
 FRACTIONAL = (
     "Unknown label type: continuous. y has a fractional label, first in row {row}, and a "
@@ -25,6 +31,11 @@ class Labels(NamedTuple):
 
     classes: Array
     codes: Array
+
+    def numbered(self) -> "Labels":
+        """With each class's code for its name, which any type of label can be scored by."""
+        count = len(self.classes)
+        return Labels(np.arange(count, dtype=np.min_scalar_type(-count)), self.codes)
 
 
 def _is_missing(label: Any) -> bool:
@@ -50,16 +61,23 @@ def _from_objects(labels: Array, listed: bool) -> Array:
     if not listed and any(issubclass(kind, str) for kind in kinds):
         return labels
     plain = np.array(values)
-    if plain.ndim == 1 and plain.dtype.kind != "O" and plain.tolist() == values:
+    dates = kinds in ({np.datetime64}, {np.timedelta64})  # whose `tolist` depends on the unit
+    if plain.ndim == 1 and plain.dtype.kind != "O" and (dates or plain.tolist() == values):
         return plain
     fractional = (isinstance(value, Number) and value % 1 != 0 for value in labels)  # type: ignore[operator]
     _refuse_first(np.fromiter(fractional, bool, len(labels)), 0, FRACTIONAL)
     return labels
 
 
+def refuse_sparse(y: Any) -> None:
+    if issparse(y):
+        raise TypeError("y is sparse. Convert it with y.toarray().")
+
+
 def as_labels(y: Any, count: int) -> Array:
     """A 1-D array of `count` class labels, none of them missing or fractional."""
     missing = "y has a missing label (None, NaN or masked), first in row {row}."
+    refuse_sparse(y)
     y = to_host(y)
     if np.ma.is_masked(y):
         _refuse_first(np.ma.getmaskarray(y), 0, missing)
@@ -89,11 +107,45 @@ def encode_labels(y: Any, count: int) -> Labels:
     """Check `y` and encode it in the smallest integers that will do."""
     labels = as_labels(y, count)
     chunks = list(spans(count, CHUNK_LABELS))
-    classes = np.unique(np.concatenate([np.unique(labels[span]) for span in chunks]))
+    found = [labels[:0]]
+    for span in chunks:
+        found.append(np.unique(labels[span]))
+        if sum(map(len, found)) > 2 * len(found[0]) or span is chunks[-1]:
+            found = [np.unique(np.concatenate(found))]
+    (classes,) = found
     codes = np.empty(count, np.min_scalar_type(len(classes) - 1))
     for span in chunks:
         codes[span] = np.searchsorted(classes, labels[span])
     return Labels(classes, codes)
+
+
+def _ticks(value: Any) -> int:
+    """A NumPy date or duration in attoseconds, its finest unit, whatever its own."""
+    unit, count = np.datetime_data(value.dtype)
+    if unit in ("Y", "M"):
+        return _ticks(value.astype(f"{value.dtype.kind}8[s]", casting="unsafe"))
+    return int(value.astype(np.int64)) * count * ATTOSECONDS[unit]
+
+
+def _by_value(label: Any) -> tuple[str, Hashable]:
+    """A label's kind, and a key that is equal for equal values in any type or unit."""
+    if isinstance(label, datetime.date | np.datetime64):
+        zoned = getattr(label, "tzinfo", None) is not None
+        if hasattr(label, "to_datetime64"):  # pandas has nanoseconds
+            label = label.to_datetime64()
+        elif zoned:
+            label = cast(Any, label).astimezone(datetime.UTC).replace(tzinfo=None)
+        return "zoned dates" if zoned else "dates", ("date", _ticks(np.datetime64(label)))
+    if isinstance(label, datetime.timedelta | np.timedelta64):
+        label = label.to_timedelta64() if hasattr(label, "to_timedelta64") else label
+        return "durations", ("duration", _ticks(np.timedelta64(label)))
+    label = label.item() if isinstance(label, np.generic) else label
+    kinds = (name for name, kind in KINDS.items() if isinstance(label, kind))
+    return next(kinds, f"{type(label).__name__} objects"), label
+
+
+def _keys(labels: Array) -> list[Hashable]:
+    return labels.tolist() if labels.dtype.kind in "biufUST" else [_by_value(x)[1] for x in labels]
 
 
 def true_codes(classes: Array, y: Any, count: int) -> Array:
@@ -101,14 +153,12 @@ def true_codes(classes: Array, y: Any, count: int) -> Array:
     if not count:
         raise ValueError("X has no rows, so there is nothing to score.")
     present, codes = encode_labels(y, count)
-    if isinstance(present[0], str) != isinstance(classes[0], str):
+    positions = {key: code for code, key in enumerate(_keys(classes))}
+    found = [positions.get(key, UNSEEN) for key in _keys(present)]
+    given, fitted = _by_value(present[0])[0], _by_value(classes[0])[0]
+    if given != fitted and max(found) == UNSEEN:
         raise ValueError(
-            f"y has labels such as {present[:1].tolist()[0]!r}, but the model's are such as "
-            f"{classes[:1].tolist()[0]!r}. Strings and other labels never match."
+            f"y holds {given}, such as {str(present[0])!r}, but the model's labels are {fitted}, "
+            f"such as {str(classes[0])!r}. They never match: convert y."
         )
-    if present.dtype.kind == classes.dtype.kind == "M":  # `tolist` depends on a date's unit
-        unit = np.result_type(present, classes)
-        present, classes = present.astype(unit), classes.astype(unit)
-    positions = {label: code for code, label in enumerate(classes.tolist())}
-    found = [positions.get(label, UNSEEN) for label in present.tolist()]
     return np.array(found, np.min_scalar_type(-len(classes)))[codes]

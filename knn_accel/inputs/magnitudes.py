@@ -1,6 +1,8 @@
 """Refuse values that have no distance: NaN, infinity, and sizes that overflow float64."""
 
 import math
+import warnings
+from collections.abc import Sequence
 from typing import assert_never
 
 import numpy as np
@@ -32,8 +34,11 @@ def _device_magnitude(table: Array) -> float:
         return max(-float(table.min()), float(table.max())) if len(table) else 0.0
 
 
-def finite_magnitude(table: Array) -> float:
-    """An upper bound on the absolute values in `table`, all of which must be finite."""
+def finite_magnitude(table: Array, names: Sequence[object] | None = None) -> float:
+    """An upper bound on the absolute values in `table`, all of which must be finite.
+
+    An error gives the column's name, if there are `names`, or else its number.
+    """
     if table.dtype.kind != "f":
         return 2.0 ** (8 * table.dtype.itemsize)
     if device_of(table) is not None and math.isfinite(magnitude := _device_magnitude(table)):
@@ -45,9 +50,12 @@ def finite_magnitude(table: Array) -> float:
         if not math.isfinite(magnitude):
             with np.errstate(over="ignore"):
                 values = chunk.astype(np.float64)
-            row = int((~np.isfinite(values)).any(axis=1).argmax())
-            what = "NaN" if np.isnan(values[row]).any() else "infinity"
-            raise ValueError(f"X contains {what}, first in row {span.start + row}.")
+            row, column = np.argwhere(~np.isfinite(values))[0].tolist()
+            raise ValueError(
+                f"X contains {'NaN' if np.isnan(values[row, column]) else 'infinity'}, first in "
+                f"row {span.start + row}, column {names[column] if names else column!r}. Fill or "
+                "drop such values."
+            )
         largest = max(largest, magnitude)
     return largest
 
@@ -90,3 +98,20 @@ def refuse_overflow(metric: Metric, queries: Array, rows: Array, magnitude: floa
                 f"Distances from X overflow float64, with values of up to {peak:.3g}. Scale the "
                 "data down" + (", or use a p nearer 1." if metric.p not in (1, 2) else ".")
             )
+
+
+def warn_of_underflow(metric: Metric, queries: Array, neighbours: Array) -> None:
+    """Warn if pairs of host rows, all of rank 0, have that only because their terms underflow."""
+    if metric.primitive.of_gaps:
+        lost = not metric.unit_rows and (queries.astype(float) != neighbours.astype(float)).any()
+    else:
+        with np.errstate(under="ignore"):
+            products = queries.astype(float) * neighbours
+        lost = (((queries != 0) & (neighbours != 0)).any(axis=1) & ~products.any(axis=1)).any()
+    if lost:
+        warnings.warn(
+            "Distances between different rows underflow float64 to 0, so the neighbours are merely "
+            "the first rows. Scale the data up"
+            + (", or use a smaller p." if metric.p > 2 else "."),
+            stacklevel=2,
+        )

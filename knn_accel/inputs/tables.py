@@ -1,12 +1,15 @@
 """Users' tables as 2-D numeric arrays."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 from ..arrays import Array
 from .foreign import device_of, from_tensor, is_tensor, on_device_of
+from .frames import as_frame, name_bad_column, vectors_of
+from .magnitudes import finite_magnitude
 
 
 def _device_table(X: Array, allow_empty: bool) -> Array:
@@ -22,23 +25,53 @@ def _device_table(X: Array, allow_empty: bool) -> Array:
     return X
 
 
-def as_table(X: Any, *, allow_empty: bool) -> Array:
-    """A 2-D numeric array of X. An array keeps its memory, device, dtype and layout."""
-    if is_tensor(X):
-        X = from_tensor(X)
-    if device_of(X) is not None:
-        return _device_table(X, allow_empty)
-    if np.ma.is_masked(X):
-        row = np.nonzero(np.ma.getmaskarray(X))[0][0]
-        raise ValueError(f"X has a masked value, first in row {row}. Fill or drop those rows.")
-    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
-        return X  # check_array would double the time of a small query
+class StoredTable:
+    """An HDF5 or Zarr array, whose rows are read only when they are sliced."""
+
+    ndim = 2
+
+    def __init__(self, source: Any) -> None:
+        self.source, self.shape, self.dtype = source, source.shape, source.dtype
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
+    def __getitem__(self, rows: Any) -> Array:
+        return np.asarray(self.source[rows])
+
+
+def is_sparse(X: Any) -> bool:
+    """True for SciPy's sparse types, and for a pandas frame of sparse columns."""
+    return bool(issparse(X)) or (hasattr(getattr(X, "sparse", None), "to_coo") and X.size > 0)
+
+
+def _library(value: Any) -> str:
+    return str(value.__module__.partition(".")[0])
+
+
+def unpacked(X: Any) -> Any:
+    """X, unless it is a column of vectors, empty, or of a type that NumPy lacks, like bfloat16."""
+    if (vectors := vectors_of(X)) is not None:
+        X = vectors
+    first = X[0] if isinstance(X, list | tuple) and X else X
+    if (
+        isinstance(dtype := getattr(first, "dtype", None), np.dtype)
+        and _library(dtype.type) == "ml_dtypes"
+    ):
+        return np.asarray(X).astype(np.float32)  # which holds every value of those types
+    empty = isinstance(X, list | tuple) and not X
+    return np.empty((0, 0)) if empty or getattr(X, "shape", None) in ((0,), (0, 0)) else X
+
+
+def _converted(X: Any, allow_empty: bool) -> Array:
     table = check_array(
         np.asarray(X) if isinstance(X, np.matrix) else X,
         ensure_all_finite=False,
         ensure_min_samples=0 if allow_empty else 1,
         input_name="X",
     )
+    if _library(table.dtype.type) == "ml_dtypes":
+        return table.astype(np.float32)
     if table.dtype.kind == "O":
         try:
             table = table.astype(np.float64)
@@ -47,3 +80,49 @@ def as_table(X: Any, *, allow_empty: bool) -> Array:
     if table.dtype.kind not in "biuf":
         raise TypeError(f"X must hold real numbers, but its dtype is {table.dtype}.")
     return table
+
+
+def as_table(X: Any, *, allow_empty: bool) -> Array:
+    """A 2-D numeric array of X. An array keeps its memory, device, dtype and layout.
+
+    Queries are what may be empty. Then they may have shape (0, 0), and may be a `StoredTable`.
+    """
+    if is_tensor(X):
+        X = from_tensor(X)
+    if device_of(X) is not None:
+        return _device_table(X, allow_empty)
+    if np.ma.is_masked(X):
+        row = np.nonzero(np.ma.getmaskarray(X))[0][0]
+        raise ValueError(f"X has a masked value, first in row {row}. Fill or drop those rows.")
+    plain = type(X) is np.ndarray and X.dtype.kind in "biuf" and X.dtype.isbuiltin < 2
+    if plain and X.ndim == 2 and X.size:
+        return X  # check_array would double the time of a small query
+    if is_sparse(X):
+        raise TypeError(
+            "Sparse X is not supported by KNN, which needs dense rows. The classes of "
+            "knn_accel.neighbors take sparse input."
+        )
+    stored = _library(type(X)) in ("h5py", "zarr") and len(getattr(X, "shape", ())) == 2
+    if allow_empty and stored and X.dtype.kind in "biuf":
+        return cast(Array, StoredTable(X))
+    X = unpacked(X)
+    if allow_empty and getattr(X, "shape", None) == (0, 0):
+        return X
+    if (frame := as_frame(X)) is None:
+        return _converted(X, allow_empty)
+    try:
+        table = _converted(X, allow_empty)
+    except (TypeError, ValueError):
+        name_bad_column(frame)
+        raise
+    if allow_empty:
+        return table
+    name_missing_value(X, table)
+    # A frame is edited in place more often than an array is, and hides when it shares memory.
+    return table if table.flags.owndata else table.copy(order="K")
+
+
+def name_missing_value(X: Any, table: Array) -> None:
+    """If `table` came from the columns of a frame X, refuse NaN and infinity by column name."""
+    if (frame := as_frame(X)) is not None and frame.shape == table.shape:
+        finite_magnitude(table, frame.columns)

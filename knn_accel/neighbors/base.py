@@ -13,10 +13,10 @@ from ..arrays import Array
 from ..engine.batch import Question
 from ..engine.dispatch import check_backend
 from ..engine.index import Index
-from ..estimator import SearchEstimator
+from ..estimator import SearchEstimator, is_dask
 from ..inputs.foreign import to_host
 from ..inputs.parameters import check_count
-from ..inputs.tables import as_table
+from ..inputs.tables import as_table, is_sparse
 from . import handover
 from .sparse_graph import MODES, as_graph
 
@@ -36,6 +36,11 @@ def check_enough_rows(k: int, rows: int, leave_one_out: bool) -> None:
             f"n_neighbors asks for {k} of the training rows, but there are only "
             f"n_samples_fit={rows}{note}."
         )
+
+
+def _in_hand(X: Any) -> Any:
+    """Compute a Dask data frame or a chunked xarray, as scikit-learn does. Arrays stay lazy."""
+    return X.compute() if is_dask(X) and not hasattr(type(X), "numblocks") else X
 
 
 class DropIn(SearchEstimator):
@@ -129,7 +134,7 @@ class DropIn(SearchEstimator):
             return f"metric={self.metric!r}{extra}"
         if handover.is_prebuilt(X):
             return f"a {type(X).__name__} in place of rows"
-        return "sparse input" if handover.is_sparse(X) else None
+        return "sparse input" if is_sparse(X) else None
 
     def _training_rows(self, X: Any) -> tuple[Any, int]:
         """Check the parameters, and return X in the form that `_fit_rows` takes, and its length."""
@@ -140,6 +145,7 @@ class DropIn(SearchEstimator):
         if not isinstance(self.metric_params, dict | None):
             raise ValueError(f"metric_params must be a dict or None, got {self.metric_params!r}.")
         self._settings()
+        X = _in_hand(X)
         if not (reason := self._uncovered(X)):
             rows = as_table(X, allow_empty=False)
             return rows, len(rows)
@@ -155,8 +161,10 @@ class DropIn(SearchEstimator):
         peers = {}
         if self._uncovered(X):
             peer = neighbors.NearestNeighbors(**parameters, n_jobs=self.n_jobs).fit(rows)
-            validate_data(self, X, reset=True, skip_check_array=True)
-            if handover.is_prebuilt(X):
+            if not handover.is_prebuilt(X):
+                self._check_columns(X, rows, reset=True)
+            else:
+                validate_data(self, X, reset=True, skip_check_array=True)
                 self.__dict__.pop("n_features_in_", None)
             self.__dict__.pop("_index", None)
             self._peer_rows, count, peers[self.algorithm] = rows, peer.n_samples_fit_, peer
@@ -183,8 +191,8 @@ class DropIn(SearchEstimator):
         elif (self.metric, self.p) != (fitted["metric"], fitted["p"]):
             raise ValueError("metric or p changed after the model was fitted. Call fit again.")
         queries = None if X is None else handover.as_peer_table(X, allow_empty=True)
-        if X is not None:
-            validate_data(self, X, reset=False, skip_check_array=True)
+        if queries is not None and hasattr(self, "n_features_in_"):
+            queries = self._check_columns(X, queries, reset=False)
         # The trees that scikit-learn may choose for dense rows take no sparse queries.
         mixed = sparse.issparse(queries) and not self._handed_over()
         algorithm = "brute" if mixed else fitted["algorithm"]
@@ -195,7 +203,8 @@ class DropIn(SearchEstimator):
         return self._peers[algorithm], queries
 
     def _route(self, X: Any) -> tuple[Index, Array | None]:
-        if not self._handed_over() and not handover.is_sparse(X):
+        X = _in_hand(X)
+        if not self._handed_over() and not is_sparse(X):
             return super()._route(X)
         what = "a model that scikit-learn fitted" if self._handed_over() else "sparse input"
         peer, queries = self._peer(X, what)

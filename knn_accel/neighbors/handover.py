@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 from sklearn.neighbors import BallTree, KDTree, NearestNeighbors
 from sklearn.utils import check_array
 
@@ -11,20 +10,13 @@ from ..arrays import Array
 from ..backends.neighbours import Request
 from ..engine.batch import Question, answer_on_host
 from ..engine.index import Settings
+from ..inputs.tables import unpacked
+from ..metrics import ALIASES
 
 # scikit-learn's name: the engine's.
 ENGINE_METRICS = {
-    "euclidean": "euclidean",
-    "l2": "euclidean",
-    "manhattan": "manhattan",
-    "cityblock": "manhattan",
-    "l1": "manhattan",
-    "chebyshev": "chebyshev",
-    "infinity": "chebyshev",
-    "minkowski": "minkowski",
-    "p": "minkowski",
-    "cosine": "cosine",
-}
+    name: name for name in ("euclidean", "manhattan", "chebyshev", "minkowski", "cosine")
+} | ALIASES
 _NAMED_POWERS = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
 
 
@@ -47,11 +39,6 @@ def effective_metric(metric: str, p: Any, metric_params: Any) -> tuple[str, dict
     return (_NAMED_POWERS[p], {}) if p in _NAMED_POWERS else (metric, {"p": p, "w": None})
 
 
-def is_sparse(X: Any) -> bool:
-    """True for SciPy's sparse types, and for a pandas frame of sparse columns."""
-    return bool(issparse(X)) or hasattr(getattr(X, "sparse", None), "to_coo")
-
-
 def is_prebuilt(X: Any) -> bool:
     """True for the trees and fitted estimators that scikit-learn accepts in place of rows."""
     return isinstance(X, BallTree | KDTree) or hasattr(type(X), "kneighbors")
@@ -59,6 +46,9 @@ def is_prebuilt(X: Any) -> bool:
 
 def as_peer_table(X: Any, *, allow_empty: bool) -> Any:
     """X without its column names, which the drop-in checks. scikit-learn checks the values."""
+    X = unpacked(X)
+    if allow_empty and getattr(X, "shape", None) == (0, 0):
+        return X
     return check_array(
         X,
         accept_sparse="csr",

@@ -1,11 +1,11 @@
 """The classifier and the regressor."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
-from scipy.sparse import issparse
 from sklearn import neighbors
+from sklearn.metrics import accuracy_score
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
@@ -13,7 +13,7 @@ from ..answers.questions import Mean, Vote, Votes
 from ..answers.weights import Weighting
 from ..arrays import Array
 from ..inputs.foreign import to_host
-from ..inputs.labels import Labels, encode_labels
+from ..inputs.labels import Labels, encode_labels, refuse_sparse, true_codes
 from .base import DropIn, check_option
 
 
@@ -63,8 +63,7 @@ class _Supervised(DropIn):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        if issparse(y):
-            raise TypeError("y is sparse. Convert it with y.toarray().")
+        refuse_sparse(y)
 
 
 def _label_columns(y: Any) -> list[Any] | None:
@@ -141,6 +140,17 @@ class KNeighborsClassifier(_Supervised, neighbors.KNeighborsClassifier):
         """Each class's share of the vote; a list for several outputs. `X=None` is leave-one-out."""
         shares = self._vote(X, shares=True)
         return list(shares) if self.outputs_2d_ else shares[0]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy. Labels compare by value, in any container. `X=None` is leave-one-out."""
+        check_is_fitted(self)
+        if self.outputs_2d_:
+            return float(super().score(X, y, sample_weight))
+        labels = Labels(cast(Array, self.classes_), self._codes[0])
+        (winners,) = self._ask(X, self._count(), Vote(labels.numbered(), self._weighting(), False))
+        winners = np.asarray(to_host(winners))
+        truth = true_codes(labels.classes, y, len(winners))
+        return float(accuracy_score(truth, winners, sample_weight=to_host(sample_weight)))
 
     def _vote(self, X: Any, shares: bool) -> tuple[Array, ...]:
         if not self.__sklearn_is_fitted__():

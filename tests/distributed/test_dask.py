@@ -138,6 +138,12 @@ class TestOnACluster:
         model.kneighbors(da.ones((400, 32), chunks=(20, 32)))[1].compute()
         assert sum(map(len, preparations(client))) == shards  # a moved shard is prepared again
 
+    def test_a_lazy_result_runs_on_local_threads_beside_a_client(self, client):
+        model = KNN().fit(ROWS, LABELS)
+        result = model.predict(da.from_array(QUERIES, 20))
+        for scheduler in ("threads", "synchronous", client):
+            assert_same([result.compute(scheduler=scheduler)], [model.predict(QUERIES)])
+
     def test_bad_input_is_refused(self, tmp_path):
         model = KNN().fit(da.from_array(ROWS, 300), LABELS)
         spoiled = ROWS.copy()
@@ -181,3 +187,19 @@ def test_dasks_local_threads_need_no_cluster(sharded):
     model = KNN().fit(da.from_array(rows, 200) if sharded else rows)
     actual = dask.compute(*model.kneighbors(da.from_array(queries, 7)))
     assert_same(actual, oracle.kneighbors(rows, queries, 10))
+
+
+def test_models_outlive_their_cluster_or_say_to_fit_again():
+    queries, expected = da.from_array(QUERIES, 20), oracle.kneighbors(ROWS, QUERIES, 10)
+    with local_client(1) as client:
+        whole, restarted = KNN().fit(ROWS), KNN().fit(da.from_array(ROWS, 300))
+        assert_same(dask.compute(*whole.kneighbors(queries)), expected)
+        client.restart()
+        with pytest.raises(RuntimeError, match="fit again"):
+            restarted.kneighbors(QUERIES)
+        assert_same(dask.compute(*(lazy := whole.kneighbors(queries))), expected)
+        closed = KNN().fit(da.from_array(ROWS, 300))
+    assert_same(dask.compute(*lazy), expected)
+    for use in (closed.kneighbors, lambda: closed.backend_):
+        with pytest.raises(RuntimeError, match="fit again"):
+            use()

@@ -99,17 +99,41 @@ def test_mapped_queries_are_streamed(knn, mapped):
     assert_same(actual, oracle.kneighbors(mapped[:20], mapped[-50:], 1))
 
 
-@pytest.mark.parametrize("version", [0, 1], ids=["cgroup 2", "cgroup 1"])
-def test_free_memory_respects_a_containers_limit(monkeypatch, tmp_path, version):
+@pytest.mark.parametrize(("controller", "listed"), [("", ""), ("memory", "cpu,memory")])
+@pytest.mark.parametrize("limited", ["", "slurm", "slurm/job_7"])
+def test_free_memory_respects_any_cgroup_above_the_process(
+    monkeypatch, tmp_path, controller, listed, limited
+):
     monkeypatch.setattr(host, "CGROUP_ROOT", tmp_path)
-    (tmp_path / "memory").mkdir()
-    limit, usage, statistics = (tmp_path / name for name in host.CGROUP_FILES[version])
+    monkeypatch.setattr(host, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(host.psutil, "LINUX", True)
+    (tmp_path / "own").write_text(f"3:pids:/other\n0:{listed}:/slurm/job_7\n")
+    (folder := tmp_path / controller / limited).mkdir(parents=True, exist_ok=True)
+    limit, usage = (folder / name for name in host.CGROUP_FILES[controller])
     limit.write_text("9000\n")
     usage.write_text("5000\n")
-    statistics.write_text("anon 3000\ninactive_file 1500\nactive_file 500\n")
+    (folder / "memory.stat").write_text("anon 3000\ninactive_file 1500\nactive_file 500\n")
     assert host.free_host_memory() == 6000
     limit.write_text("max\n")
     assert host.free_host_memory() > 10**6
+
+
+@pytest.mark.parametrize("library", ["h5py", "zarr"])
+def test_queries_in_a_store_are_streamed(knn, tmp_path, library):
+    module, table = pytest.importorskip(library), normal(30_000, 100)
+    if library == "h5py":
+        stored = module.File(tmp_path / "table", "w").create_dataset("X", data=table)
+    else:
+        stored = module.array(table, chunks=(500, 100))
+    model = knn(1, memory_limit="4MB").fit(table[:50])
+    assert scratch_bytes(lambda: model.kneighbors(stored)) <= 4e6
+    assert_same(model.kneighbors(stored), model.kneighbors(table))
+
+
+def test_many_string_labels_are_encoded_within_the_limit():
+    rows, labels = normal(300_000, 2), (np.arange(300_000) % 20_000).astype("U8")
+    model = KNN(backend="numpy", memory_limit="8MB")
+    assert scratch_bytes(lambda: [model.fit(rows, labels).classes_]) <= 8e6
 
 
 def test_progress_shows_the_count_rate_and_time_left(knn, capsys):
@@ -128,7 +152,7 @@ def test_ctrl_c_stops_a_search_and_leaves_the_model_usable(knn, n_jobs):
     before = model.kneighbors(rows[:1])
     threading.Timer(0.3, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
-        model.kneighbors(rows)  # 10¹¹ calls of pow: most of an hour
+        model.kneighbors(rows)  # 10¹¹ powers: a minute or more
     busy = time.process_time()
     time.sleep(0.5)
     assert time.process_time() - busy < 0.25, "a worker thread is still searching"

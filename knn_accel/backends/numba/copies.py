@@ -129,6 +129,8 @@ def _offer_copies(copies: Copies, found: Neighbours, all_ranks: Array, all_indic
     for i in range(len(all_ranks)):
         ranks, indices = all_ranks[i], all_indices[i]
         for c, kind in enumerate(found.indices[i]):
+            if kind == topk.NO_ROW:  # rows were edited to NaN
+                break
             for index in copies.members[copies.starts[kind] : copies.starts[kind + 1]]:
                 if not topk.push(ranks, indices, found.ranks[i, c], index):
                     break

@@ -90,7 +90,7 @@ class Plan:
         spent = self._asked * self._query_cost
         due = self._asked >= 2 * self._looked and spent > LOOK_RATIO * price + LOADING_COST
         # Other threads go on with the methods in hand.
-        if due and self.metric.primitive.of_gaps and self._building.acquire(blocking=False):
+        if due and self.evidence.might_help(self.memory) and self._building.acquire(blocking=False):
             try:
                 if offer := self._best_offer(trial := try_queries()):
                     self.adopt(offer, max(trial.cost, self._scans[0].method.cost), threads)

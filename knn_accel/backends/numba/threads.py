@@ -8,7 +8,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent import futures as pools
 from typing import TypeVar
 
 Result = TypeVar("Result")
@@ -17,8 +17,9 @@ POLL_SECONDS = 0.1
 
 
 @functools.lru_cache(maxsize=4)
-def _pool(threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads, thread_name_prefix="knn_accel")
+def _pool(threads: int) -> "pools.ThreadPoolExecutor":
+    # Naming the class imports its module, which also fails once the main thread has ended.
+    return pools.ThreadPoolExecutor(threads, thread_name_prefix="knn_accel")
 
 
 if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
@@ -35,12 +36,18 @@ def run_tasks(tasks: Sequence[Callable[[threading.Event], Result]], threads: int
         return [task(cancelled) for task in tasks]
     futures = []
     try:
-        for task in tasks:
-            futures.append(_pool(threads).submit(task, cancelled))
-        while wait(futures, POLL_SECONDS).not_done:
+        try:
+            for task in tasks:
+                futures.append(_pool(threads).submit(task, cancelled))
+        except RuntimeError as error:
+            # Once the main thread has ended, pools take no more work: this thread does the rest.
+            if "shutdown" not in str(error):
+                raise
+        rest = [task(cancelled) for task in tasks[len(futures) :]]
+        while pools.wait(futures, POLL_SECONDS).not_done:
             pass
-        return [future.result() for future in futures]
+        return [future.result() for future in futures] + rest
     except BaseException:
         cancelled.set()
-        wait([future for future in futures if not future.cancel()])
+        pools.wait([future for future in futures if not future.cancel()])
         raise

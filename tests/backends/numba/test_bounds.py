@@ -143,7 +143,8 @@ FAULTS = {
 def test_a_bound_without_one_of_its_allowances_is_caught(field, case):
     value, _, tables = FAULTS[field]
     assert enclosed(*TILES[case], *tables)
-    assert not enclosed(*TILES[case], *tables, lambda bounds: bounds._replace(**{field: value}))
+    changes = {field: value} | ({"tau": 2.0**-24} if field == "slack" else {})  # which holds it too
+    assert not enclosed(*TILES[case], *tables, lambda bounds: bounds._replace(**changes))
 
 
 @pytest.mark.parametrize("case", [case for case, (_, tile) in TILES.items() if tile.code_limit])

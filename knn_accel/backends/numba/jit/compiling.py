@@ -12,10 +12,12 @@ import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.ccallback import CFunc
 from numba.core.errors import TypingError
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, overload_method
 
+from .cache import disk_cache
 from .simd import I64, Code, Pointer, Value
 
 # Kernels allocate nothing, so they can do without reference counts, which are atomic. They have
@@ -47,18 +49,12 @@ def _digest() -> str:
 _DIGEST = _digest()
 
 
-def _cached(decorator: Callable[..., Any], function: Any, name: str) -> Any:
-    function.__qualname__ = f"{name}_{_DIGEST}"  # names both the cache file and the symbol
-    try:
-        return decorator(cache=True)(function)
-    except RuntimeError:  # no cache folder is writable
-        return decorator()(function)
-
-
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile, on first use, a function that Python calls."""
-    decorator = functools.partial(numba.njit, no_cfunc_wrapper=True, **_OPTIONS)
-    return _cached(decorator, function, function.__name__)
+    function.__qualname__ = f"{function.__name__}_{_DIGEST}"  # names the cache file and the symbol
+    compiled = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
+    compiled._cache = disk_cache(function)
+    return compiled
 
 
 def helper(function: Callable[..., Any], inline: bool = False) -> Any:
@@ -101,10 +97,12 @@ def routine(emitter: Emitter, variant: Hashable) -> Any:
     def entry(arguments: Any) -> Any:
         return _emit(name, arguments)
 
+    entry.__qualname__ = f"{name}_{_DIGEST}"
+    compiled: Any = CFunc(entry, (_ROUTINE.args, _ROUTINE.return_type), locals={}, options={})
+    compiled._cache = disk_cache(entry)
+    compiled.compile()
     # Two threads may both get here, and an address must outlive the loser's cache entry.
-    return _routines.setdefault(
-        name, _cached(functools.partial(numba.cfunc, _ROUTINE), entry, name)
-    )
+    return _routines.setdefault(name, compiled)
 
 
 def _arity(emitter: Emitter) -> int:

@@ -67,6 +67,14 @@ class Evidence:
         self.crowd_size = min(self.size, rows.rows // 64 + 64)
         self._analysis: tuple[Array, Array, Array] | None = None
 
+    def might_help(self, memory: int) -> bool:
+        """Whether the metric allows pruning, and anything that could be built would fit."""
+        heads = cells.peak_bytes(self.rows, self.cpu.codes or self.cpu.floats, HEAD_LENGTHS[0])
+        return (
+            self.metric.primitive.of_gaps
+            and min(heads, tree.peak_bytes(self.rows, self.stored)) <= memory
+        )
+
     def look_cost(self, queries: int) -> float:
         """What `offers` costs, unless it goes on to the principal directions."""
         pair = costs.exact_pair(self.metric, self.rows.width)

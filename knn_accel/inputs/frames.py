@@ -1,0 +1,102 @@
+"""Data frames and their columns, of any library that Narwhals knows."""
+
+import sys
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from ..arrays import Array
+
+RAGGED = "X has a vector of {length} values in row {row}, but one of {width} in row 0."
+NULL = "X has no vector in row {row}, but {entry!r}. Fill or drop such rows."
+
+
+def as_frame(X: Any) -> nw.DataFrame[Any] | None:
+    """X as a frame, if it is one that holds its values."""
+    if not hasattr(type(X), "columns") or hasattr(X, "__dask_graph__"):
+        return None
+    try:
+        frame = nw.from_native(X, pass_through=True)
+    except nw.exceptions.DuplicateError:  # pandas allows that, and the values are what matters
+        frame = nw.from_native(X.set_axis(range(X.shape[1]), axis=1))
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError(f"X is a {type(X).__name__}, which holds no values. Call .collect() first.")
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def name_bad_column(frame: nw.DataFrame[Any]) -> None:
+    """Raise for the first column that is not numbers, if there is one."""
+    for column in frame.iter_columns():
+        try:
+            if not column.dtype.is_temporal() and np.asarray(column.to_numpy(), float).ndim == 1:
+                continue
+        except (TypeError, ValueError):
+            if column.dtype.is_numeric():
+                continue
+        raise ValueError(
+            f"Column {column.name!r} of X holds values such as {column.drop_nulls()[0]!r}, and "
+            "could not be converted to numbers. Encode or drop it. A column of vectors must be "
+            "passed alone."
+        )
+
+
+def _width(lengths: Array) -> int:
+    if (uneven := lengths != lengths[0]).any():
+        row = uneven.argmax()
+        raise ValueError(RAGGED.format(length=lengths[row], row=row, width=lengths[0]))
+    return int(lengths[0])
+
+
+def _typed_vectors(column: nw.Series[Any]) -> Array:
+    """Arrow's and polars' values lie end to end, so a column in one piece is not copied."""
+    if column.null_count():
+        raise ValueError(NULL.format(row=column.is_null().arg_true()[0], entry=None))
+    if isinstance(column.dtype, nw.Array):
+        width = column.dtype.size
+    else:
+        width = _width(column.list.len().to_numpy())
+    if column.implementation.is_polars():
+        native = column.to_native()
+        return (native.list.to_array(width) if column.dtype == nw.List else native).to_numpy()
+    pieces = [piece.flatten() for piece in _arrow_pieces(column.to_native())]
+    values = [piece.to_numpy(zero_copy_only=False) for piece in pieces]
+    return (values[0] if len(values) == 1 else np.concatenate(values)).reshape(len(column), width)
+
+
+def _arrow_pieces(native: Any) -> list[Any]:
+    pyarrow = sys.modules["pyarrow"]
+    arrow = native if isinstance(native, pyarrow.ChunkedArray) else pyarrow.array(native)
+    return list(getattr(arrow, "chunks", [arrow]))
+
+
+def _is_vector(entry: Any) -> bool:
+    return isinstance(entry, list | tuple) or getattr(entry, "ndim", 0) > 0
+
+
+def _object_vectors(entries: Array) -> Any:
+    vectors = np.fromiter(map(_is_vector, entries), bool, len(entries))
+    if not vectors.any():
+        return None
+    if not vectors.all():
+        raise ValueError(NULL.format(row=vectors.argmin(), entry=entries[vectors.argmin()]))
+    _width(np.fromiter(map(len, entries), np.int64, len(entries)))
+    return np.array(entries.tolist())
+
+
+def vectors_of(X: Any) -> Array | None:
+    """The table, if X is one column of vectors: a series, a frame of one, or a 1-D array."""
+    if isinstance(X, np.ndarray):
+        return _object_vectors(X) if X.ndim == 1 and X.dtype == object else None
+    if isinstance(X, getattr(sys.modules.get("pyarrow"), "Array", ())):
+        X = sys.modules["pyarrow"].chunked_array([X])
+    if (frame := as_frame(X)) is not None:
+        X = next(frame.iter_columns()) if frame.shape[1] == 1 else None
+    if hasattr(X, "__dask_graph__"):
+        return None
+    column = nw.from_native(X, series_only=True, pass_through=True)
+    if not isinstance(column, nw.Series) or not len(column):
+        return None
+    if isinstance(column.dtype, nw.List | nw.Array):
+        return _typed_vectors(column)
+    return _object_vectors(column.to_numpy()) if column.dtype == nw.Object else None
