@@ -134,7 +134,7 @@ def test_building_grows_with_the_rows(benchmark, make):
 
     def build(count):
         model = KNN(backend="numba").fit(table[:count])
-        model._index._prepared.searcher.expect(Request(table[:count], 10), THREADS)
+        model._index.local._prepared.searcher.expect(Request(table[:count], 10), THREADS)
 
     def peak(count):
         tracemalloc.start()

@@ -2,6 +2,7 @@
 
 import importlib.util
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,24 @@ from .answers.questions import Listing
 from .arrays import Array
 from .backends.neighbours import Request
 from .engine.batch import Question
+from .engine.filters import OPEN, Filter
 from .engine.index import Index, Settings
 from .engine.local import LocalIndex
-from .inputs.foreign import to_host
+from .engine.plain import PlainIndex, index_of
+from .engine.radius import resolve_radius
+from .engine.segmented import SegmentedIndex
+from .engine.segments import Segments
 from .inputs.parameters import parse_memory_limit, thread_count
 from .inputs.tables import as_table, name_missing_value
 from .metrics import Metric, resolve_metric
 
-PICKLE_FORMAT = 1
+PICKLE_FORMAT = 2
+# Makes the filter for so many queries, which are the training rows if the flag is set.
+Filtering = Callable[[int, bool], Filter]
+
+
+def unfiltered(count: int, own: bool) -> Filter:
+    return OPEN
 
 
 def is_dask(X: object) -> bool:
@@ -86,8 +97,8 @@ class SearchEstimator(BaseEstimator):
 
             index = ShardedIndex(rows, self._metric(), k, self._settings())
         else:
-            index = LocalIndex(rows, self._metric(), held)
-            index.prepare(self._settings(), min(k, len(rows)))
+            index = PlainIndex(local := LocalIndex(rows, self._metric(), held))
+            local.prepare(self._settings(), min(k, len(rows)))
         self._check_columns(X, rows, reset=True)
         self._adopt(index)
 
@@ -114,7 +125,7 @@ class SearchEstimator(BaseEstimator):
             raise ValueError(
                 f"metric or p changed after the model was fitted with {fitted}. Call fit again."
             )
-        if isinstance(self._index, LocalIndex):
+        if isinstance(self._index, SegmentedIndex):
             self._index = self._index.current()
         if X is None:
             return None
@@ -122,39 +133,60 @@ class SearchEstimator(BaseEstimator):
         name_missing_value(X, table)
         return table
 
-    def _route(self, X: Any) -> tuple[Index, Array | None]:
-        """The index that searches for X, and X as it takes it."""
+    def _route(self, X: Any) -> tuple[Any, Array | None]:
+        """The `Index` that searches for X, and X as it takes it."""
         queries = self._queries(X)
-        if isinstance(self._index, LocalIndex) and is_lazy(queries):
+        if isinstance(self._index, SegmentedIndex) and is_lazy(queries):
             from .distributed.indexes import ReplicatedIndex
 
             return ReplicatedIndex(self._index), queries
         return self._index, queries
 
-    def _ask(self, X: Any, k: int, question: Question) -> tuple[Any, ...]:
+    def _ask(
+        self, X: Any, k: int, question: Question, filtering: Filtering = unfiltered
+    ) -> tuple[Any, ...]:
         index, queries = self._route(X)
         request = Request(index.rows, k, own_start=0) if queries is None else Request(queries, k)
-        return index.ask(request, question, self._settings(), like=X)
+        only = filtering(request.queries.shape[0], queries is None)
+        return index.ask(request, question, self._settings(), X, only)
 
-    def _kneighbors(self, X: Any, k: int, return_distance: bool) -> Any:
-        results = self._ask(X, k, Listing(with_distances=bool(return_distance)))
+    def _within(
+        self,
+        index: Index,
+        queries: Array | None,
+        radius: Any,
+        listed: bool,
+        like: object,
+        filtering: Filtering = unfiltered,
+    ) -> tuple[Any, ...]:
+        count = (index.rows if queries is None else queries).shape[0]
+        checked = resolve_radius(radius, self._metric(), count, listed)
+        only = filtering(count, queries is None)
+        return index.ask_within(queries, checked, self._settings(), like, only)
+
+    def _kneighbors(
+        self, X: Any, k: int, return_distance: bool, filtering: Filtering = unfiltered
+    ) -> Any:
+        results = self._ask(X, k, Listing(with_distances=bool(return_distance)), filtering)
         return results if return_distance else results[0]
 
-    def _local_index(self, action: str) -> LocalIndex:
-        if not isinstance(self._index, LocalIndex):
+    def _local_index(self, action: str) -> SegmentedIndex:
+        if not isinstance(self._index, SegmentedIndex):
             raise TypeError(
                 f"{action} is not possible for a model fitted on a Dask array, whose rows stay "
-                "on the workers. Store the array, and fit again."
+                "on the workers. Store or change the array, and fit again."
             )
         return self._index.current()
 
     def __getstate__(self) -> dict[str, Any]:
         """Built-in types and host arrays only, so no internal class is part of the format."""
-        state = {**self.__dict__, "_format": PICKLE_FORMAT}
+        state = {**self.__dict__, "_format": 1}
         if state.pop("_index", None):
-            index = self._local_index("Pickling")
-            rows = to_host(index.rows)
-            state["_rows"] = {"rows": rows, "held": index.held, "magnitude": index.magnitude}
+            segments = self._local_index("Pickling").segments
+            held, magnitude = segments.held_and_magnitude()
+            state["_rows"] = {"rows": segments.whole(), "held": held, "magnitude": magnitude}
+            if segments.shape[0] < segments.issued:
+                state |= {"_ids": (segments.living_ids(), segments.issued), "_format": 2}
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -165,5 +197,6 @@ class SearchEstimator(BaseEstimator):
                 f"reads up to format {PICKLE_FORMAT}: upgrade it."
             )
         if stored := state.pop("_rows", None):
-            state["_index"] = LocalIndex(metric=resolve_metric(*state["_fitted_metric"]), **stored)
+            local = LocalIndex(metric=resolve_metric(*state["_fitted_metric"]), **stored)
+            state["_index"] = index_of(Segments.of(local, *state.pop("_ids", ())))
         self.__dict__.update(state)

@@ -1,9 +1,8 @@
 """The `KNN` facade."""
 
 import functools
-import os
 from collections.abc import Callable, Iterable
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -11,25 +10,41 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .answers.questions import Vote
+from .answers.questions import Listing, Vote
+from .answers.scoring import resolve_scoring, score_grid
 from .answers.sweep import Marks, resolve_grid, run_sweep
-from .answers.weights import Weighting, resolve_weighting
+from .answers.weights import resolve_class_weights
 from .arrays import Array
-from .engine.local import LocalIndex
-from .estimator import SearchEstimator, read_table
+from .engine.segmented import SegmentedIndex
+from .estimator import Filtering, unfiltered
+from .filtering import resolve_filter
+from .inputs.column import Column
 from .inputs.foreign import to_host
-from .inputs.labels import Labels, encode_labels, true_codes
+from .inputs.labels import UNSEEN, as_labels, true_codes
 from .inputs.parameters import check_count
-from .storage import StoredModel, read_model, write_model
 from .sweep_result import SweepResult
+from .updatable import Updatable
 
 
-class KNN(ClassifierMixin, SearchEstimator):
+def _sample_weights(sample_weight: Any, count: int) -> Array | None:
+    if sample_weight is None:
+        return None
+    weights = np.asarray(to_host(sample_weight), np.float64)
+    if weights.shape != (count,) or not np.isfinite(weights).all() or not weights.sum():
+        raise ValueError(f"sample_weight must be {count} finite numbers that do not add up to 0.")
+    return weights
+
+
+class KNN(ClassifierMixin, Updatable):
     """Exact k-nearest-neighbour search and classification.
 
     Results are the same on every backend. Neighbours are ordered by distance, then by training
     index, and a tied vote goes to the first class in `classes_`. Every parameter except `metric`
     and `p` can be changed without a refit.
+
+    Every query takes a filter, and then answers as a fit on the eligible rows alone would. `where`
+    is a boolean mask of the training rows. `within` or `outside` gives one of the `groups` of `fit`
+    for each query, or one for all; with `X=None`, True stands for each row's own.
 
     Parameters
     ----------
@@ -45,6 +60,8 @@ class KNN(ClassifierMixin, SearchEstimator):
         NumPy distances of shape (queries, k) to weights, which treats each row on its own.
     temperature : float, default=0.07
         The temperature of "softmax".
+    class_weight : "balanced" or dict, optional
+        Multiplies each neighbour's vote by its class's weight, which is as in scikit-learn.
     backend : str, default="auto"
         "numpy", "numba", "cuda" ("cuda:1" picks a GPU), or "auto" for the fastest usable one for
         the training set and the work asked. A named backend that cannot run raises `RuntimeError`.
@@ -84,6 +101,7 @@ class KNN(ClassifierMixin, SearchEstimator):
         p: float = 2,
         weights: str | Callable[[Any], Any] = "uniform",
         temperature: float = 0.07,
+        class_weight: str | dict[Any, float] | None = None,
         backend: str = "auto",
         n_jobs: int | None = None,
         memory_limit: int | str | None = None,
@@ -94,35 +112,22 @@ class KNN(ClassifierMixin, SearchEstimator):
         self.p = p
         self.weights = weights
         self.temperature = temperature
+        self.class_weight = class_weight
         self.backend = backend
         self.n_jobs = n_jobs
         self.memory_limit = memory_limit
         self.progress = progress
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Index the training rows.
-
-        The model refers to an array X instead of copying it, and also holds data packed from it.
-        After changing X, fit again: only an edit to whole columns is sure to be noticed.
-
-        Parameters
-        ----------
-        X : array-like of shape (rows, features)
-        y : array-like of shape (rows,), optional
-            Class labels. Without them the model can search but not predict.
-        """
-        k = check_count(self.k, "k")
-        self._weighting()
-        rows = read_table(X, allow_empty=False)
-        labels = None if y is None else encode_labels(y, len(rows))
-        self._fit_index(X, rows, k, held=labels.codes.nbytes if labels else 0)
-        if labels:
-            self.classes_, self._codes = labels
-        elif hasattr(self, "classes_"):
-            del self.classes_, self._codes
-        return self
-
-    def kneighbors(self, X: Any = None, k: int | None = None, return_distance: bool = True) -> Any:
+    def kneighbors(
+        self,
+        X: Any = None,
+        k: int | None = None,
+        return_distance: bool = True,
+        *,
+        where: Any = None,
+        within: Any = None,
+        outside: Any = None,
+    ) -> Any:
         """Find each query's nearest training rows, nearest first.
 
         Parameters
@@ -139,22 +144,75 @@ class KNN(ClassifierMixin, SearchEstimator):
             Only with `return_distance`.
         indices : int64 array of shape (queries, k)
         """
-        return self._kneighbors(X, check_count(self.k if k is None else k, "k"), return_distance)
+        model, k = self._snapshot(), check_count(self.k if k is None else k, "k")
+        return model._kneighbors(X, k, return_distance, model._filtering(where, within, outside))
 
-    def predict(self, X: Any = None) -> Array:
+    def radius_neighbors(
+        self,
+        X: Any = None,
+        *,
+        radius: Any,
+        count_only: bool = False,
+        where: Any = None,
+        within: Any = None,
+        outside: Any = None,
+    ) -> Any:
+        """Find all the training rows within a distance of each query, nearest first.
+
+        Parameters
+        ----------
+        X : array-like of shape (queries, features), optional
+            By default, each training row with its own index left out.
+        radius : float or array-like of shape (queries,)
+            A row is inside if the distance that `kneighbors` would report is at most this.
+        count_only : bool, default=False
+            Return just the number of such rows for each query, and hold no list.
+
+        Returns
+        -------
+        distances, indices : flat float64 and int64 arrays
+        offsets : int64 array of shape (queries + 1,)
+            Query i owns the entries ``offsets[i]:offsets[i + 1]``.
+
+        Examples
+        --------
+        >>> KNN().fit([[0], [1], [2], [8]]).radius_neighbors([[2], [5], [7]], radius=1)
+        (array([0., 1., 1.]), array([2, 1, 3]), array([0, 2, 2, 3]))
+        """
+        model = self._snapshot()
+        filtering = model._filtering(where, within, outside)
+        found = model._within(*model._route(X), radius, not count_only, X, filtering)
+        return found[0] if count_only else found
+
+    def predict(
+        self, X: Any = None, *, where: Any = None, within: Any = None, outside: Any = None
+    ) -> Array:
         """The class that wins each query's vote. `X=None` is leave-one-out."""
-        return self._vote(X, self._labels(), shares=False)
+        return self._snapshot()._vote(X, (where, within, outside), shares=False)
 
-    def predict_proba(self, X: Any = None) -> Array:
+    def predict_proba(
+        self, X: Any = None, *, where: Any = None, within: Any = None, outside: Any = None
+    ) -> Array:
         """Each class's share of the vote, in the order of `classes_`. `X=None` is leave-one-out."""
-        return self._vote(X, self._labels(), shares=True)
+        return self._snapshot()._vote(X, (where, within, outside), shares=True)
 
-    def score(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> float:
+    def score(
+        self,
+        X: Any = None,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        where: Any = None,
+        within: Any = None,
+        outside: Any = None,
+    ) -> float:
         """Accuracy. `X=None` is leave-one-out, where `y` defaults to the training labels."""
-        numbered = self._labels().numbered()
-        truth = self._true_codes(X, y, "score(X) needs y, the true labels of X.")
-        winners = np.asarray(to_host(self._vote(X, numbered, shares=False)))
-        return float(accuracy_score(truth, winners, sample_weight=to_host(sample_weight)))
+        model = self._snapshot()
+        truth = model._true_codes(X, y, "score(X) needs y, the true labels of X.")
+        winners = to_host(model._vote(X, (where, within, outside), shares=False, numbered=True))
+        return float(
+            accuracy_score(truth, np.asarray(winners), sample_weight=to_host(sample_weight))
+        )
 
     def sweep(
         self,
@@ -164,6 +222,11 @@ class KNN(ClassifierMixin, SearchEstimator):
         ks: int | Iterable[int] | None = None,
         weights: Any = None,
         top: int | Iterable[int] = 1,
+        scoring: Any = None,
+        sample_weight: Any = None,
+        where: Any = None,
+        within: Any = None,
+        outside: Any = None,
     ) -> SweepResult:
         """Score many values of k, and several weightings, with one search.
 
@@ -182,6 +245,10 @@ class KNN(ClassifierMixin, SearchEstimator):
         top : int or iterable of int, default=1
             A query counts as right if its class is among the `top` with the most votes, ties
             going to the first in `classes_`. Of several values, the first picks `best_params`.
+        scoring : str or callable, optional
+            In place of accuracy: the name of a scikit-learn scorer, or a function of the truth and
+            the predictions for which higher is better.
+        sample_weight : array-like of shape (queries,), optional
 
         Returns
         -------
@@ -199,84 +266,67 @@ class KNN(ClassifierMixin, SearchEstimator):
         3   0.6000    1.0000
         Best: 1.0000 at k=1, weights=uniform
         """
-        labels = self._labels()
-        truth = self._true_codes(
+        model = self._snapshot()
+        labels, class_weights = model._classes().labels, model._class_weights()
+        truth = model._true_codes(
             X, y, "sweep(X) needs y, the true labels of X. Give values of k as ks=."
         )
         ks = range(1, check_count(self.k, "k") + 1) if ks is None else ks
         weights = self.weights if weights is None else weights
         grid = resolve_grid(ks, weights, top, self.temperature, self._metric())
-        return run_sweep(functools.partial(self._ask, X), Marks(labels, truth, grid))
+        sample_weight = _sample_weights(sample_weight, len(truth))
+        ask = functools.partial(model._ask, X, filtering=model._filtering(where, within, outside))
+        if scoring is None:
+            return run_sweep(ask, Marks(labels, truth, grid, class_weights), sample_weight)
+        if grid.tops != (1,):
+            raise ValueError("top applies to accuracy alone. Give top or scoring, not both.")
+        scorer = resolve_scoring(scoring)
+        found = tuple(np.asarray(to_host(each)) for each in ask(grid.ks[-1], Listing(True)))
+        truth = as_labels(y, len(truth)) if UNSEEN in truth.astype(int) else labels.classes[truth]
+        return score_grid(scorer, grid, found, labels, class_weights, truth, sample_weight)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model, training rows included, to one file for `KNN.load`.
-
-        If the save fails or is killed, a file already at `path` stays as it was.
-        """
-        self._queries(None)
-        index = self._local_index("save")
-        if callable(self.weights):
-            name = getattr(self.weights, "__name__", repr(self.weights))
-            raise TypeError(
-                f"The callable weights={name} cannot be saved, as the file holds no code. Save "
-                "with weights='uniform', and set the callable again after loading."
-            )
-        names = getattr(self, "feature_names_in_", None)
-        stored = StoredModel(
-            {name: getattr(self, name) for name in KNN._get_param_names()},
-            to_host(index.rows),
-            index.magnitude,
-            self._labels() if hasattr(self, "classes_") else None,
-            None if names is None else names.tolist(),
+    def _filtering(self, where: Any, within: Any, outside: Any) -> Filtering:
+        if where is None and within is None and outside is None:
+            return unfiltered
+        check_is_fitted(self)
+        index, groups = self._index, self._group_column
+        issued = index.segments.issued if isinstance(index, SegmentedIndex) else len(index.rows)
+        return functools.partial(
+            resolve_filter, where, within, outside, issued, groups, lambda: self._living(groups)
         )
-        write_model(path, stored)
 
-    @classmethod
-    def load(cls, path: str | os.PathLike[str], mmap: bool = False) -> Self:
-        """Open a file written by `save`. No code in it is run.
-
-        Parameters
-        ----------
-        path : str or path
-        mmap : bool, default=False
-            Map the training rows instead of reading them. Their checksum is then not verified.
-        """
-        return read_model(path, mmap, functools.partial(cls._from_stored, mapped=mmap))
-
-    @classmethod
-    def _from_stored(cls, stored: StoredModel, mapped: bool) -> Self:
-        parameters, rows, _, labels, names = stored
-        model, held = cls(**parameters), labels.codes.nbytes if labels else 0
-        model._adopt(LocalIndex(rows, model._metric(), held, deferred=mapped))
-        model.n_features_in_ = rows.shape[1]
-        if names is not None:
-            model.feature_names_in_ = np.array(names, object)
-        if labels:
-            model.classes_, model._codes = labels
-        return model
-
-    def _weighting(self) -> Weighting:
-        return resolve_weighting(self.weights, self.temperature, self._metric())
-
-    def _labels(self) -> Labels:
-        if not hasattr(self, "classes_"):
+    def _classes(self) -> Column:
+        if self._class_column is None:
             check_is_fitted(self)
             raise ValueError(
                 "This model was fitted without labels, so it can only search. Call fit(X, y)."
             )
-        return Labels(self.classes_, self._codes)
+        return self._class_column
+
+    def _class_weights(self) -> Array | None:
+        column = self._classes()
+        return resolve_class_weights(self.class_weight, column.classes, column.counts)
 
     def _true_codes(self, X: Any, y: Any, complaint: str) -> Array:
-        classes, codes = self._labels()
+        own = self._living(self._classes())
+        assert own
         if y is None and X is not None:
             raise ValueError(complaint)
         queries = self._queries(X)
-        count = len(codes if queries is None else queries)
-        return codes if y is None else true_codes(classes, y, count)
+        count = len(own.codes if queries is None else queries)
+        return own.codes if y is None else true_codes(own.classes, y, count)
 
-    def _vote(self, X: Any, labels: Labels, shares: bool) -> Array:
-        question = Vote(labels, self._weighting(), shares)
-        return self._ask(X, check_count(self.k, "k"), question)[0]
+    def _vote(
+        self, X: Any, filters: tuple[Any, Any, Any], shares: bool, numbered: bool = False
+    ) -> Array:
+        labels = self._classes().labels
+        question = Vote(
+            labels.numbered() if numbered else labels,
+            self._weighting(),
+            shares,
+            self._class_weights(),
+        )
+        return self._ask(X, check_count(self.k, "k"), question, self._filtering(*filters))[0]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -43,6 +43,11 @@ class Primitive(enum.IntEnum):
         return self in (self.SQUARES, self.ABSOLUTES, self.MAXIMUM, self.POWERS)
 
     @property
+    def is_distance(self) -> bool:
+        """Whether the rank is never negative."""
+        return self is not self.PRODUCTS
+
+    @property
     def has_product_form(self) -> bool:
         """Whether the rank follows from dot products, so that a matrix product can screen it."""
         return self in (self.SQUARES, self.PRODUCTS)
@@ -65,9 +70,18 @@ class Metric:
         """`p` if powers are taken by square-and-multiply from its top bit down, or 0 for `pow`."""
         return int(self.p) if self.p.is_integer() and self.p < 2**53 else 0
 
+    @property
+    def reports_ranks(self) -> bool:
+        """Whether a distance is just the rank."""
+        return self.p == 1
+
+    def rank_of(self, distances: Array) -> Array:
+        """Nearly the inverse of `distances`."""
+        return np.power(distances, self.p)
+
     def distances(self, xp: Namespace, ranks: Array) -> Array:
         """Turn ranks into distances in the array namespace `xp`."""
-        if self.p == 1:
+        if self.reports_ranks:
             return ranks
         if self.p == 2:
             return xp.sqrt(ranks)

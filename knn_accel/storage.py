@@ -2,13 +2,14 @@
 
 import json
 import math
+import operator
 import os
 import pickle
 import shutil
 import struct
 import uuid
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -23,11 +24,15 @@ FORMAT_NAME, FORMAT_VERSION = "knn_accel.KNN", 2
 MANIFEST = "model.json"
 # Stored first. A name of this length puts the values on a 64-byte boundary, for mapping.
 ROWS = "train_rows.npy"
-CLASSES, CODES = "classes.npy", "codes.npy"
+IDS = "indices.npy"
+# The names, in the manifest and the archive, of some labels and of each row's code.
+LABELS, GROUPS = ("classes", "codes"), ("groups", "group_codes")
 # A zip member's local header, which ends with the lengths of its name and of its extra field.
 LOCAL_HEADER = struct.Struct("<26xHH")
 # Deflate shrinks nothing by more than this.
 MOST_COMPRESSION = 1032
+# Labels take a byte or so for each index, even a removed one, so no real model has had more.
+MOST_ISSUED = 2**36
 
 Model = TypeVar("Model")
 
@@ -38,6 +43,12 @@ class StoredModel(NamedTuple):
     magnitude: float
     labels: Labels | None
     feature_names: list[str] | None
+    groups: Labels | None
+    declared: list[int]
+    """The codes of the classes that stay even with no rows."""
+    ids: Array | None
+    """The rows' indices, if any of the `issued` have been removed."""
+    issued: int
 
 
 def _plain(value: Any) -> Any:
@@ -46,27 +57,44 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"A model with a {type(value).__name__} parameter cannot be saved.")
 
 
+def _add_labels(
+    manifest: dict[str, Any],
+    arrays: dict[str, Array],
+    labels: Labels | None,
+    names: tuple[str, str],
+) -> None:
+    name, codes = names
+    manifest[name] = manifest[f"{name}_dtype"] = None
+    if labels:
+        arrays[f"{codes}.npy"] = labels.codes
+        if labels.classes.dtype.hasobject:  # .npy would pickle them
+            manifest[name] = list(map(stored_labels.encode, labels.classes))
+            manifest[f"{name}_dtype"] = labels.classes.dtype.kind
+        else:
+            arrays[f"{name}.npy"] = labels.classes
+
+
 def _write_archive(file: Any, model: StoredModel) -> None:
-    manifest = {
+    parameters = dict(model.parameters)
+    if isinstance(weights := parameters.pop("class_weight"), Mapping):
+        weights = [[stored_labels.encode(label), weight] for label, weight in weights.items()]
+    manifest: dict[str, Any] = {
         "format": FORMAT_NAME,
         "version": 1,
-        "parameters": model.parameters,
+        "parameters": parameters,
         "magnitude": model.magnitude,
         "feature_names": model.feature_names,
         "labelled": model.labels is not None,
-        "classes": None,
-        "classes_dtype": None,
     }
     arrays = {ROWS: model.rows}
-    if model.labels:
-        arrays[CODES] = model.labels.codes
-        if model.labels.classes.dtype.hasobject:  # .npy would pickle them
-            listed = manifest["classes"] = list(map(stored_labels.encode, model.labels.classes))
-            if any(isinstance(label, dict) for label in listed):
-                manifest["version"] = 2
-            manifest["classes_dtype"] = model.labels.classes.dtype.kind
-        else:
-            arrays[CLASSES] = model.labels.classes
+    _add_labels(manifest, arrays, model.labels, LABELS)
+    tagged = any(isinstance(label, dict) for label in manifest["classes"] or ())
+    if tagged or model.groups or model.declared or model.ids is not None or weights is not None:
+        manifest |= {"version": 2, "class_weight": weights, "declared": model.declared}
+        manifest |= {"grouped": model.groups is not None, "issued": model.issued}
+        _add_labels(manifest, arrays, model.groups, GROUPS)
+        if model.ids is not None:
+            arrays[IDS] = model.ids
     text = json.dumps(manifest, indent=1, default=_plain)
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
@@ -123,22 +151,41 @@ def _map_array(file: Any, member: zipfile.ZipInfo) -> Array:
     file.seek(member.header_offset)
     file.seek(sum(LOCAL_HEADER.unpack(file.read(LOCAL_HEADER.size))), os.SEEK_CUR)
     shape, fortran, dtype = _read_header(file, member)
+    if not math.prod(shape):  # every row was removed, and nothing can be mapped
+        return np.empty(shape, dtype)
     return np.asarray(np.memmap(file, dtype, "r", file.tell(), shape, "F" if fortran else "C"))
 
 
-def _read_labels(archive: zipfile.ZipFile, manifest: dict[str, Any], count: int) -> Labels:
-    listed, kind = manifest["classes"], manifest["classes_dtype"]
-    classes = (
-        _read_array(archive, CLASSES)
-        if listed is None
-        else np.array(list(map(stored_labels.decode, listed)), kind)
-    )
-    if classes.ndim != 1 or not (classes[1:] > classes[:-1]).all() or classes[0] != classes[0]:
-        raise ValueError("its classes are not a sorted list of different labels")
-    codes = _read_array(archive, CODES)
-    if codes.shape != (count,) or codes.dtype.kind != "u" or codes.max() >= len(classes):
+def _read_labels(
+    archive: zipfile.ZipFile, manifest: dict[str, Any], count: int, names: tuple[str, str]
+) -> Labels:
+    name = names[0]
+    if manifest[name] is None:
+        classes = _read_array(archive, f"{name}.npy")
+    else:
+        classes = np.array(
+            list(map(stored_labels.decode, manifest[name])), manifest[f"{name}_dtype"]
+        )
+    if classes.ndim != 1 or not (classes[1:] > classes[:-1]).all() or (classes != classes).any():
+        raise ValueError(f"its {name} are not a sorted list of different labels")
+    codes = _read_array(archive, f"{names[1]}.npy")
+    if (
+        codes.shape != (count,)
+        or codes.dtype.kind != "u"
+        or (count and codes.max() >= len(classes))
+    ):
         raise ValueError("its labels do not match its rows")
     return Labels(classes, codes)
+
+
+def _read_ids(archive: zipfile.ZipFile, count: int, issued: int) -> Array | None:
+    if count == issued > 0:
+        return None
+    ids = _read_array(archive, IDS)
+    rising = ids.shape == (count,) and (np.diff(ids, prepend=-1, append=issued) > 0).all()
+    if ids.dtype != np.int64 or not rising or issued > MOST_ISSUED:
+        raise ValueError("its indices do not match its rows")
+    return ids
 
 
 class _NewerFormatError(Exception):
@@ -159,17 +206,25 @@ def _read_archive(file: Any, mmap: bool) -> StoredModel:
         if manifest["version"] > FORMAT_VERSION:
             raise _NewerFormatError(manifest["version"])
         rows = _map_array(file, archive.getinfo(ROWS)) if mmap else _read_array(archive, ROWS)
-        if rows.ndim != 2 or not rows.size or rows.dtype.kind not in "biuf":
+        if rows.ndim != 2 or not rows.shape[1] or rows.dtype.kind not in "biuf":
             raise ValueError("its rows are not a table of numbers")
         names = manifest["feature_names"]
         if names is not None and [type(name) for name in names] != [str] * rows.shape[1]:
             raise ValueError("its feature names do not match its rows")
+        parameters, count = dict(manifest["parameters"]), len(rows)
+        if isinstance(weights := manifest.get("class_weight"), list):
+            weights = {stored_labels.decode(label): weight for label, weight in weights}
+        issued = operator.index(manifest.get("issued", count))
         return StoredModel(
-            dict(manifest["parameters"]),
+            parameters if weights is None else parameters | {"class_weight": weights},
             rows,
             float(manifest["magnitude"]),
-            _read_labels(archive, manifest, len(rows)) if manifest["labelled"] else None,
+            _read_labels(archive, manifest, count, LABELS) if manifest["labelled"] else None,
             names,
+            _read_labels(archive, manifest, count, GROUPS) if manifest.get("grouped") else None,
+            manifest.get("declared", []),
+            _read_ids(archive, count, issued),
+            issued,
         )
 
 

@@ -22,12 +22,12 @@ def _optional(module: str, remedy: str) -> Any:
 
 
 class SweepResult:
-    """Accuracy for each k and weighting. It prints as a table.
+    """A score, by default accuracy, for each k and weighting. It prints as a table.
 
     Attributes
     ----------
     scores : dict
-        ``scores[k, weights]`` is the accuracy, for the first value of `top`.
+        ``scores[k, weights]`` is the score, for the first value of `top`.
     top_scores : dict
         ``top_scores[n][k, weights]`` is the top-n accuracy, for each n in `top`.
     best_params : dict
@@ -36,10 +36,17 @@ class SweepResult:
     best_score : float
     """
 
+    _scoring: str | None = None  # for results that were pickled without one
+
     def __init__(
-        self, ks: tuple[int, ...], rules: tuple[Any, ...], tops: tuple[int, ...], table: Array
+        self,
+        ks: tuple[int, ...],
+        rules: tuple[Any, ...],
+        tops: tuple[int, ...],
+        table: Array,
+        scoring: str | None = None,
     ) -> None:
-        self._ks, self._rules = ks, rules
+        self._ks, self._rules, self._scoring = ks, rules, scoring
         self.top_scores: dict[int, dict[tuple[int, Any], float]] = {
             top: {
                 (k, rule): float(table[r, i, t])
@@ -49,7 +56,9 @@ class SweepResult:
             for t, top in enumerate(tops)
         }
         self.scores = self.top_scores[tops[0]]
-        (k, rule), self.best_score = max(self.scores.items(), key=lambda item: item[1])
+        (k, rule), self.best_score = max(
+            self.scores.items(), key=lambda item: -np.inf if np.isnan(item[1]) else item[1]
+        )
         self.best_params: dict[str, Any] = {"k": k, "weights": rule}
 
     def _names(self) -> dict[Any, str]:
@@ -64,6 +73,8 @@ class SweepResult:
         }
 
     def _measure(self) -> str:
+        if self._scoring:
+            return self._scoring
         tops = list(self.top_scores)
         return f"Top-{tops[0]} accuracy" if len(tops) == 1 and tops[0] > 1 else "Accuracy"
 
@@ -118,7 +129,8 @@ class SweepResult:
         legend = ax.legend(lines, ["-"] * len(lines))
         for text, name in zip(legend.get_texts(), curves, strict=True):
             text.set(text=name, parse_math=False)
-        ax.set(xlabel="k", ylabel=self._measure())
+        ax.set_xlabel("k")
+        ax.set_ylabel(self._measure(), parse_math=False)
         if self._ks[-1] > LOG_AXIS_RATIO * self._ks[0] and np.ptp(np.diff(self._ks, prepend=0)):
             ax.set_xscale("log")
             ax.xaxis.set_major_formatter("{x:g}")

@@ -10,7 +10,14 @@ from .backends.numba.forcing import FORCED
 
 CPU_BACKENDS = ["numpy", "numba"]
 # The modules whose `backend` and `knn` also run on both paths of the cuda backend.
-CONTRACT = {"test_search", "test_voting", "test_inputs", "test_estimator"}
+CONTRACT = {
+    "test_search",
+    "test_radius",
+    "test_filters",
+    "test_voting",
+    "test_inputs",
+    "test_estimator",
+}
 
 settings.register_profile(
     "seeded",
@@ -35,7 +42,7 @@ def pytest_generate_tests(metafunc):
         path = metafunc.definition.path
         on_cuda = PATHS if path.stem in CONTRACT and path.parent.name != "numba" else []
         names = PATHS if path.parent.name == "cuda" else CPU_BACKENDS + on_cuda
-        if path.parts[-2:] == ("contract", "test_search.py"):
+        if path.parent.name == "contract" and path.stem in ("test_search", "test_radius"):
             names = names + [f"numba:{method}" for method in FORCED]
         metafunc.parametrize("backend", names, indirect=True)
 

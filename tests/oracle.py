@@ -94,3 +94,18 @@ def tallies(distances, indices, labels, weights="uniform", temperature=0.07):
             votes[i, classes.index(labels[neighbour])] += weight
             totals[i] += weight
     return np.array(classes), votes, totals
+
+
+def radius_neighbors(rows, queries, radius, metric="euclidean", p=2, eligible=True):
+    """Flat distances and indices, and offsets. `eligible` is a mask of (queries, rows)."""
+    distances, indices = kneighbors(rows, queries, len(rows) - (queries is None), metric, p)
+    allowed = np.broadcast_to(eligible, (len(indices), len(rows)))
+    inside = (distances <= np.reshape(radius, (-1, 1))) & np.take_along_axis(allowed, indices, 1)
+    return distances[inside], indices[inside], np.cumsum([0, *inside.sum(axis=1)])
+
+
+def eligible_neighbors(rows, queries, k, eligible, metric="euclidean", p=2):
+    """`kneighbors` among the rows that a mask of (queries, rows) allows each query."""
+    distances, indices, offsets = radius_neighbors(rows, queries, np.inf, metric, p, eligible)
+    first = offsets[:-1, None] + np.arange(k)
+    return distances[first], indices[first]

@@ -8,7 +8,7 @@ import pytest
 import knn_accel
 from knn_accel import __main__ as self_check
 from knn_accel.engine import dispatch
-from knn_accel.neighbors import supervised, unsupervised
+from knn_accel.neighbors import outliers, radius, supervised, unsupervised
 
 from .helpers import ROOT, run_python
 
@@ -45,7 +45,9 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize(
-    "module", [knn_accel.knn, dispatch, supervised, unsupervised], ids=lambda m: m.__name__
+    "module",
+    [knn_accel.knn, dispatch, supervised, unsupervised, radius, outliers],
+    ids=lambda m: m.__name__,
 )
 def test_docstring_examples(module):
     """The drop-ins name their package as their module, so `testmod` would pass them by."""

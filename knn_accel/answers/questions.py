@@ -1,6 +1,7 @@
 """What can be asked of an index, each as a function from a batch of neighbours to results."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from ..arrays import Array, Namespace
 from ..engine.batch import Batch
 from ..inputs.foreign import is_portable
 from ..inputs.labels import Labels
-from .weights import Weighting, total_weight
+from .weights import Weighting, total_weight, vote_weights
 
 # Up to this many classes, tallying them all is quicker than finding those that have a vote.
 FEW_CLASSES = 128
@@ -34,6 +35,7 @@ class Vote:
     labels: Labels
     weighting: Weighting
     shares: bool
+    class_weights: Array | None = None
 
     @property
     def query_bytes(self) -> int:
@@ -46,14 +48,21 @@ class Vote:
         backend, classes = batch.backend, self.labels.classes
         xp, (queries, k) = backend.xp, batch.indices.shape
         codes = batch.take(self.labels.codes).astype(xp.int64)
-        weights = self.weighting.weigh(batch)
+        weights = vote_weights(self.weighting, self.class_weights, batch, codes)
         if self.shares:
-            return (backend.vote(codes, weights, len(classes)) / total_weight(weights, k),)
+            tallies, total = backend.vote(codes, weights, len(classes)), total_weight(weights, k)
+            if self.class_weights is None:
+                return (tallies / total,)
+            silent = cast(Array, total) == 0  # every class ties, at no votes
+            return (xp.where(silent, 1 / len(classes), tallies / xp.where(silent, 1.0, total)),)
         if len(classes) <= max(k, FEW_CLASSES):
             winners = backend.vote(codes, weights, len(classes)).argmax(axis=1)
         else:
             present, places = _classes_present(xp, codes)
-            winners = present[xp.arange(queries), backend.vote(places, weights, k).argmax(axis=1)]
+            tallies = backend.vote(places, weights, k)
+            winners = present[xp.arange(queries), tallies.argmax(axis=1)] * (
+                tallies.max(axis=1) > 0
+            )
         if is_portable(classes.dtype):
             return (batch.uploads.get(backend, classes)[winners],)
         return (classes[backend.to_host(winners)],)

@@ -19,7 +19,7 @@ from ..inputs.labels import Labels
 from ..inputs.parameters import check_count
 from ..metrics import Metric
 from ..sweep_result import SweepResult
-from .weights import Weighting, resolve_weighting
+from .weights import Weighting, resolve_weighting, vote_weights
 
 # Marks are stored as bits, and expanded to bytes this many at a time to be counted.
 CHUNK_MARKS = 2**16
@@ -36,6 +36,10 @@ class Grid(NamedTuple):
     @property
     def shape(self) -> tuple[int, int, int]:
         return len(self.weightings), len(self.ks), len(self.tops)
+
+    @property
+    def rules(self) -> tuple[Any, ...]:
+        return tuple(weighting.rule for weighting in self.weightings)
 
     @property
     def size(self) -> int:
@@ -104,6 +108,7 @@ class Marks:
     labels: Labels
     truth: Array
     grid: Grid
+    class_weights: Array | None
 
     @property
     def places(self) -> int:
@@ -124,7 +129,7 @@ class Marks:
             # A callable sees whole rows, so its first weights may depend on k. The others' do not.
             runs = [(k,) for k in self.grid.ks] if callable(weighting.rule) else [self.grid.ks]
             for ks in runs:
-                weights = weighting.weigh(batch, ks[-1])
+                weights = vote_weights(weighting, self.class_weights, batch, codes, ks[-1])
                 classes = len(self.labels.classes)
                 for leaders in _leaders(xp, codes, weights, classes, self.places, ks):
                     for top in self.grid.tops:
@@ -133,12 +138,18 @@ class Marks:
         return (np.packbits(backend.to_host(marks).T, axis=1),)
 
 
-def run_sweep(ask: Callable[[int, Marks], tuple[Any, ...]], question: Marks) -> SweepResult:
-    """Score the question's grid with one call of `ask(k, question)`."""
+def run_sweep(
+    ask: Callable[[int, Marks], tuple[Any, ...]], question: Marks, sample_weight: Any
+) -> SweepResult:
+    """The accuracies of the question's grid, from one call of `ask(k, question)`."""
     grid = question.grid
     bits = np.asarray(to_host(ask(grid.ks[-1], question)[0]))
-    counts = np.zeros(grid.size, np.int64)
-    for span in spans(len(bits), max(1, CHUNK_MARKS // grid.size)):
-        counts += np.unpackbits(bits[span], axis=1, count=grid.size).sum(axis=0, dtype=np.int64)
-    rules = tuple(weighting.rule for weighting in grid.weightings)
-    return SweepResult(grid.ks, rules, grid.tops, counts.reshape(grid.shape) / len(bits))
+    if sample_weight is None:
+        counts = np.zeros(grid.size, np.int64)
+        for span in spans(len(bits), max(1, CHUNK_MARKS // grid.size)):
+            counts += np.unpackbits(bits[span], axis=1, count=grid.size).sum(axis=0, dtype=np.int64)
+        scores = counts / len(bits)
+    else:
+        marks = (bits[:, cell // 8] >> 7 - cell % 8 & 1 for cell in range(grid.size))
+        scores = np.array([np.average(each == 1, weights=sample_weight) for each in marks])
+    return SweepResult(grid.ks, grid.rules, grid.tops, scores.reshape(grid.shape))

@@ -1,6 +1,6 @@
 """How much each neighbour's vote counts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,11 +8,14 @@ import numpy as np
 
 from ..arrays import Array
 from ..engine.batch import Batch
+from ..inputs.labels import UNSEEN, codes_in
 from ..metrics import Metric, as_float
 
 WEIGHT_NAMES = ("uniform", "distance", "softmax")
 # Below this, distances are scaled up by a power of two so that sums of 1/d stay finite.
 TINY_DISTANCE = 2.0**-900
+# Times any 1/d, and added up, this stays finite.
+MOST_CLASS_WEIGHT = 1e18
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ def resolve_weighting(weights: Any, temperature: Any, metric: Metric) -> Weighti
         )
     if temperature is not True and not 0 < as_float(temperature) < np.inf:
         raise ValueError(f"temperature must be a positive number, got {temperature!r}.")
-    if weights == "distance" and not metric.primitive.of_gaps:
+    if weights == "distance" and not metric.primitive.is_distance:
         raise ValueError(
             "weights='distance' has no meaning for metric='inner_product', whose distances can "
             "be negative. Use 'uniform' or 'softmax'."
@@ -79,3 +82,46 @@ def total_weight(weights: Array | None, k: int) -> Array | float:
     for column in range(1, k):
         total += weights[:, column : column + 1]
     return total
+
+
+def check_class_weight(class_weight: Any) -> None:
+    if isinstance(class_weight, Mapping):
+        if not all(0 <= as_float(weight) <= MOST_CLASS_WEIGHT for weight in class_weight.values()):
+            raise ValueError(f"Each class_weight must be a number from 0 to {MOST_CLASS_WEIGHT:g}.")
+    elif class_weight is not None and not (
+        isinstance(class_weight, str) and class_weight == "balanced"
+    ):
+        raise ValueError(f"class_weight must be 'balanced', a dict or None, got {class_weight!r}.")
+
+
+def resolve_class_weights(class_weight: Any, classes: Array, counts: Array) -> Array | None:
+    """The weight of each class, as scikit-learn defines it, where `counts` rows have each."""
+    check_class_weight(class_weight)
+    if not class_weight:
+        return None
+    if class_weight == "balanced":
+        return counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))
+    codes = codes_in(classes, list(class_weight), len(class_weight), "class_weight")
+    known, weights = codes != UNSEEN, np.ones(len(classes))
+    if not known.all() and known.sum() < len(classes):
+        stray = list(class_weight)[known.argmin()]
+        raise ValueError(
+            f"class_weight has {stray!r}, which is not a class, and leaves out some that are."
+        )
+    weights[codes[known]] = np.array(list(class_weight.values()), float)[known]
+    return weights
+
+
+def vote_weights(
+    weighting: Weighting,
+    class_weights: Array | None,
+    batch: Batch,
+    codes: Array,
+    k: int | None = None,
+) -> Array | None:
+    """What the first k neighbours, whose classes are `codes`, count in a vote. None means 1."""
+    weights = weighting.weigh(batch, k)
+    if class_weights is None:
+        return weights
+    factors = batch.uploads.get(batch.backend, class_weights)[codes[:, :k]]
+    return factors if weights is None else weights * factors

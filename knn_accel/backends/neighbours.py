@@ -20,6 +20,13 @@ class Request(NamedTuple):
         return self._replace(queries=self.queries[span], own_start=start)
 
 
+class Run(NamedTuple):
+    """Consecutive queries, and the only rows that they may find, in rising order."""
+
+    queries: slice
+    rows: Array
+
+
 class Neighbours(NamedTuple):
     """Float64 ranks and int64 indices, (queries, k), each line sorted by rank and then index."""
 
@@ -41,8 +48,8 @@ def merge(xp: Namespace, k: int, parts: Sequence[Neighbours]) -> Neighbours:
     return Neighbours(*(xp.take_along_axis(array, order, axis=1) for array in (ranks, indices)))
 
 
-def without_own(xp: Namespace, found: Neighbours, own_start: int) -> Neighbours:
+def without_own(xp: Namespace, found: Neighbours, own_rows: Array) -> Neighbours:
     """Drop each query's own row, or its last neighbour if all of them came before that row."""
-    own = found.indices == xp.arange(own_start, own_start + len(found.indices))[:, None]
+    own = found.indices == own_rows[:, None]
     shifted = xp.cumsum(own, axis=1)[:, :-1] > 0
     return Neighbours(*(xp.where(shifted, array[:, 1:], array[:, :-1]) for array in found))

@@ -8,6 +8,7 @@ from .host import HostBackend, blas, blas_threads
 from .neighbours import Neighbours, Request
 from .portable import screen, search, vote
 from .protocol import Searcher
+from .within import Ball, Within
 
 # 2²¹ float32 scores stay in a last-level cache between the product and the comparison.
 DEVICE = search.Device(
@@ -24,6 +25,10 @@ class _Searcher(search.PortableSearcher):
     def search(self, request: Request, threads: int) -> Neighbours:
         with blas_threads(threads):
             return super().search(request, threads)
+
+    def search_within(self, ball: Ball, most: int, threads: int) -> Within:
+        with blas_threads(threads):
+            return super().search_within(ball, most, threads)
 
 
 class NumpyBackend(HostBackend):

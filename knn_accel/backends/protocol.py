@@ -1,37 +1,62 @@
 """What a backend provides. Validation, batching, weighting and labels are written once, above."""
 
-from collections.abc import Callable
+import abc
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from ..arrays import Array, Namespace
 from ..errors import BackendUnavailableError
 from ..metrics import Metric
-from .neighbours import Neighbours, Request
+from .neighbours import Neighbours, Request, Run
+from .within import Ball, Within
 
 __all__ = ["Backend", "BackendUnavailableError", "Searcher"]
 
 
-class Searcher(Protocol):
-    """Training rows made ready for one metric. Threads may share it."""
+class Searcher(abc.ABC):
+    """Training rows made ready for one metric. Threads may share it.
 
-    def expect(self, request: Request, threads: int) -> int:
-        """Get ready for a whole request, and say how many queries a batch needs for full speed.
+    Queries have any numeric dtype and layout, and are checked. There is at least one. A query's own
+    row is a neighbour like any other. Those that return None are shortcuts to add at will.
+    """
 
-        Its queries are checked, but may be on any device.
+    @abc.abstractmethod
+    def expect(self, request: Request | Ball, threads: int) -> int:
+        """Get ready for a whole call, and say how many queries a batch needs for full speed.
+
+        Its queries may be on any device.
         """
+
+    @abc.abstractmethod
+    def search(self, request: Request, threads: int) -> Neighbours:
+        """The neighbours, on the device."""
+
+    @abc.abstractmethod
+    def search_within(self, ball: Ball, most: int, threads: int) -> Within:
+        """The counts, and the lists too if they hold at most `most` entries in all."""
 
     def search_own(self, k: int, threads: int, advance: Callable[[int], None]) -> Neighbours | None:
         """Every training row's neighbours at once, if that is quicker than batches and fits.
 
         `advance` is told, perhaps from other threads, of each so many queries' worth of work.
         """
+        return None
 
-    def search(self, request: Request, threads: int) -> Neighbours:
-        """The neighbours, on the device. A query's own row is a neighbour like any other.
+    def search_own_within(
+        self, limit: float, most: int, threads: int, advance: Callable[[int], None]
+    ) -> Within | None:
+        """The same for the lists of all training rows, if they hold at most `most` entries."""
+        return None
 
-        There is at least one query. They have any numeric dtype and layout, and are checked.
+    def search_among(
+        self, request: Request, runs: Sequence[Run], threads: int
+    ) -> Neighbours | None:
+        """Host neighbours of runs of host queries, each among a few rows of its own.
+
+        A list with too few rows ends in infinite ranks.
         """
+        return None
 
 
 class Backend(Protocol):

@@ -15,8 +15,10 @@ from dask import delayed
 from ..arrays import spans
 from ..backends.neighbours import Request
 from ..engine.batch import Question, answer_on_host
+from ..engine.filters import OPEN, Filter
 from ..engine.index import Settings, check_k
-from ..engine.local import LocalIndex
+from ..engine.radius import Radius
+from ..engine.segmented import SegmentedIndex
 from ..metrics import Metric
 from . import placement, tasks
 
@@ -83,20 +85,88 @@ def _answer_block(shared: Any, *arguments: Any) -> Any:
     return tasks.answer_block(placement.resolve(shared), *arguments)
 
 
+def _block_within(shared: Any, *arguments: Any) -> Any:
+    index = placement.resolve(shared)
+    return tasks.finish_within(index.metric, tasks.block_within(index, *arguments))
+
+
+def _assemble_within(
+    lists: Sequence[Any], chunks: Sequence[_Chunk], listed: bool
+) -> tuple[Any, ...]:
+    """Dask arrays from each chunk's `Within`. Only computing them tells how long the lists are."""
+
+    def joined(field: int, dtype: type, sizes: Sequence[Any]) -> Any:
+        parts = zip(lists, sizes, strict=True)
+        return da.concatenate([da.from_delayed(one[field], (n,), dtype) for one, n in parts])
+
+    counts, unknown = joined(0, np.int64, [c.size for c in chunks]), [np.nan] * len(chunks)
+    if not listed:
+        return (counts,)
+    offsets = delayed(tasks.offsets)(*(one[0] for one in lists))
+    offsets = da.from_delayed(offsets, (counts.shape[0] + 1,), np.int64)
+    return joined(1, np.float64, unknown), joined(2, np.int64, unknown), offsets
+
+
+def _span(chunk: _Chunk) -> slice:
+    """Its queries among all. That matters, and is known, only if something is given for each."""
+    return (
+        slice(None)
+        if math.isnan(chunk.start + chunk.size)
+        else slice(chunk.start, chunk.start + chunk.size)
+    )
+
+
+def _filters(only: Filter, chunks: Sequence[_Chunk]) -> list[Any]:
+    """Each chunk's filter. What is given for each row goes into the graph once."""
+    shared = _opaque(only._replace(keys=None))
+    keys = (only.for_queries(_span(chunk)).keys for chunk in chunks)
+    return [
+        shared if each is None else delayed(tasks.with_keys)(shared, _opaque(each)) for each in keys
+    ]
+
+
 class ReplicatedIndex:
     """A local index that goes whole to each worker, for Dask arrays of queries."""
 
-    def __init__(self, index: LocalIndex) -> None:
+    def __init__(self, index: SegmentedIndex) -> None:
         self.index, self.rows, self.backend_name = index, index.rows, index.backend_name
 
     def ask(
-        self, request: Request, question: Question, settings: Settings, like: object
+        self,
+        request: Request,
+        question: Question,
+        settings: Settings,
+        like: object,
+        only: Filter = OPEN,
     ) -> tuple[Any, ...]:
         check_k(request, len(self.rows))
+        if not only.is_open:
+            count = 1 if only.keys is None else len(only.keys)
+            only.check(request.k, self.index.eligible_counts(count, only), None)
         common = placement.share(self.index), _opaque(settings), _opaque(question), request.k
         chunks = _chunks(request.queries)
-        answers = [delayed(_answer_block)(*common, c.block, c.number, c.start) for c in chunks]
+        answers = [
+            delayed(_answer_block)(*common, own, c.block, c.number, c.start)
+            for c, own in zip(chunks, _filters(only, chunks), strict=True)
+        ]
         return _assemble(answers, chunks, request.k, question)
+
+    def ask_within(
+        self, queries: Any, radius: Radius, settings: Settings, like: object, only: Filter = OPEN
+    ) -> tuple[Any, ...]:
+        common, chunks = (placement.share(self.index), _opaque(settings)), _chunks(queries)
+        lists = [
+            delayed(_block_within)(
+                *common, _opaque(radius.for_queries(_span(c))), own, c.block, c.number
+            )
+            for c, own in zip(chunks, _filters(only, chunks), strict=True)
+        ]
+        return _assemble_within(lists, chunks, radius.listed)
+
+
+def _as_lazy(queries: Any, k: int) -> Any:
+    size = max(1, CHUNK_BYTES // (8 * queries.shape[1] + 16 * k))
+    return da.from_array(queries, (size, -1), name=False)
 
 
 class ShardedIndex:
@@ -118,26 +188,55 @@ class ShardedIndex:
         placement.check_alive(self.shards)
         return str(delayed(tasks.backend_name)(self.shards[0], _opaque(settings)).compute())
 
-    def _search(self, chunk: _Chunk, settings: Any, k: int) -> Any:
+    def _search(self, chunk: _Chunk, settings: Any, k: int, only: Any) -> Any:
         search = delayed(tasks.search_shard)
-        lists = [search(shard, settings, k, chunk.block, chunk.number) for shard in self.shards]
+        lists = [
+            search(shard, settings, k, only, chunk.block, chunk.number) for shard in self.shards
+        ]
         while len(lists) > 1:
             merge = delayed(tasks.merge_lists)
             lists = [merge(k, *lists[span]) for span in spans(len(lists), MERGE_WIDTH)]
         return lists[0]
 
     def ask(
-        self, request: Request, question: Question, settings: Settings, like: object
+        self,
+        request: Request,
+        question: Question,
+        settings: Settings,
+        like: object,
+        only: Filter = OPEN,
     ) -> tuple[Any, ...]:
         """Answers that are lazy, unless the queries are an ordinary array."""
         placement.check_alive(self.shards)
-        check_k(request, len(self.rows))
+        check_k(request, rows := len(self.rows))
         queries, k, own = request.queries, request.k, request.own_start is not None
         if not dask.is_dask_collection(queries):
-            size = max(1, CHUNK_BYTES // (8 * queries.shape[1] + 16 * k))
-            lazy = request._replace(queries=da.from_array(queries, (size, -1), name=False))
-            return tuple(dask.compute(*self.ask(lazy, question, settings, like)))
+            lazy = request._replace(queries=_as_lazy(queries, k))
+            return tuple(dask.compute(*self.ask(lazy, question, settings, like, only)))
+        if not only.is_open:
+            count = rows if own else 1 if only.keys is None else len(only.keys)
+            only.check(k, only.counts(count, rows), np.arange(rows) if own else None)
         chunks, shared = self.chunks if own else _chunks(queries), _opaque(settings)
         answer = _opaque(functools.partial(tasks.answer_lists, self.metric, question))
-        answers = [answer(self._search(c, shared, k + own), c.start, own) for c in chunks]
+        answers = [
+            answer(self._search(c, shared, k + own, each), c.start, own)
+            for c, each in zip(chunks, _filters(only, chunks), strict=True)
+        ]
         return _assemble(answers, chunks, k, question)
+
+    def ask_within(
+        self, queries: Any, radius: Radius, settings: Settings, like: object, only: Filter = OPEN
+    ) -> tuple[Any, ...]:
+        placement.check_alive(self.shards)
+        if queries is not None and not dask.is_dask_collection(queries):
+            lazy = self.ask_within(_as_lazy(queries, 1), radius, settings, like, only)
+            return tuple(dask.compute(*lazy))
+        chunks, lists = self.chunks if queries is None else _chunks(queries), []
+        search, shared = delayed(tasks.search_shard_within), _opaque(settings)
+        for c, each in zip(chunks, _filters(only, chunks), strict=True):
+            given = _opaque(radius.for_queries(_span(c))), each, c.block, c.number
+            parts = (
+                search(s, shared, *given, c.start if queries is None else None) for s in self.shards
+            )
+            lists.append(delayed(tasks.finish_within)(_opaque(self.metric), *parts))
+        return _assemble_within(lists, chunks, radius.listed)

@@ -45,6 +45,11 @@ def gather(batches: Iterable[tuple[Array, ...]], total: int, like: Any) -> tuple
             with on_device_of(output):
                 output[done : done + len(part)] = part
         done += len(batch[0])
+    return placed_like(outputs, like)
+
+
+def placed_like(results: tuple[Array, ...], like: Any) -> tuple[Any, ...]:
+    results = tuple(_placed(each, device_of(like)) for each in results)
     if is_tensor(like):
-        return tuple(to_tensor(each) if is_portable(each.dtype) else each for each in outputs)
-    return outputs
+        return tuple(to_tensor(each) if is_portable(each.dtype) else each for each in results)
+    return results

@@ -10,20 +10,20 @@ from typing import Any, NamedTuple
 
 import humanfriendly
 import numpy as np
-from tqdm.auto import tqdm
 
 from ..arrays import Array, spans
 from ..backends.neighbours import Neighbours, Request, allocate, without_own
 from ..backends.protocol import Backend, Searcher
+from ..backends.within import Ball, Within
 from ..inputs.edits import glimpse, may_change
-from ..inputs.foreign import device_of, to_host
+from ..inputs.foreign import device_of, on_device_of, to_gpu, to_host
 from ..inputs.magnitudes import finite_magnitude, refuse_overflow, row_chunks, warn_of_underflow
 from ..inputs.tables import StoredTable
 from ..metrics import Metric
 from .batch import NEIGHBOUR_BYTES, Batch, Question, Uploads, batch_queries
 from .dispatch import choose_backend, load_backend, outgrows_numpy
 from .gather import gather
-from .index import Settings, check_k
+from .index import Settings, check_k, progress_of
 
 # Of the memory limit, one part in this many is for a batch's results and the rest for the searcher.
 BATCH_SHARE = 4
@@ -102,15 +102,30 @@ class LocalIndex:
         shares = max(-(-searcher // (BATCH_SHARE - 1)), k * NEIGHBOUR_BYTES + query_bytes)
         return BATCH_SHARE * shares + self.held
 
-    def prepare(self, settings: Settings, k: int, query_bytes: int = 0) -> _Prepared:
-        """The searcher for these settings, built unless it is the one in hand."""
-        backend = self._backend(settings)
-        limit, least = settings.memory_limit, self._least_memory(backend, k, query_bytes)
+    def check_limit(self, settings: Settings, k: int, query_bytes: int = 0) -> int:
+        """The least memory for such a search, which the limit must allow."""
+        limit, least = (
+            settings.memory_limit,
+            self._least_memory(self._backend(settings), k, query_bytes),
+        )
         if limit is not None and limit < least:
             raise ValueError(
                 f"memory_limit is {humanfriendly.format_size(limit)}, but this search needs a "
                 f"minimum of {least} bytes ({humanfriendly.format_size(least)})."
             )
+        return least
+
+    def within_share(self, settings: Settings, share: float, k: int) -> Settings:
+        """Settings with a share of the memory limit, or the least that will do."""
+        if settings.memory_limit is None or share == 1:
+            return settings
+        least = self._least_memory(self._backend(settings), k, 0)
+        return settings._replace(memory_limit=max(int(share * settings.memory_limit), least))
+
+    def prepare(self, settings: Settings, k: int, query_bytes: int = 0) -> _Prepared:
+        """The searcher for these settings, built unless it is the one in hand."""
+        backend, limit = self._backend(settings), settings.memory_limit
+        least = self.check_limit(settings, k, query_bytes)
         with self._locks.setdefault(os.getpid(), threading.Lock()):
             prepared, key = self._prepared, (backend.name, limit)
             if prepared is None or prepared.key != key or prepared.memory + self.held < least:
@@ -123,13 +138,21 @@ class LocalIndex:
                 prepared = self._prepared = _Prepared(key, backend, searcher, memory, Uploads())
             return prepared
 
-    def _check(self, request: Request) -> None:
-        """Refuse queries, or a k, that have no answer."""
-        check_k(request, len(self.rows))
+    def _prepare_for(self, request: Request, settings: Settings, query_bytes: int) -> _Prepared:
+        if settings.backend == "auto" and self._backend(settings).name == "numpy":
+            self._outgrew_numpy = outgrows_numpy(self.rows, self.metric, request) and (
+                # A limit that suits NumPy must not become an error.
+                self._least_memory(load_backend("numba"), request.k, query_bytes)
+                <= (settings.memory_limit or math.inf)
+            )
+        return self.prepare(settings, request.k, query_bytes)
+
+    def check_queries(self, queries: Array, own: bool) -> None:
+        """Refuse queries that have no answer. Its `own` rows need only their first check."""
         magnitude = self.magnitude
-        if request.own_start is None:
-            magnitude = max(finite_magnitude(request.queries), magnitude)
-            refuse_overflow(self.metric, request.queries, self.rows, magnitude)
+        if not own:
+            magnitude = max(finite_magnitude(queries), magnitude)
+            refuse_overflow(self.metric, queries, self.rows, magnitude)
 
     def _check_found(self, backend: Backend, queries: Array, found: Neighbours) -> None:
         """Notice rows that became NaN unseen, and distances that all underflow."""
@@ -153,31 +176,22 @@ class LocalIndex:
         `query_bytes` is what the caller will allocate for each query of a span. There is at least
         one. The backend's device is current from the first until the generator ends or is closed.
         """
-        self._check(request)
+        check_k(request, len(self.rows))
+        self.check_queries(request.queries, request.own_start is not None)
         count, threads = len(request.queries), settings.threads
         if isinstance(request.queries, StoredTable):  # two batches' rows are alive at once
             query_bytes += 2 * request.queries.shape[1] * request.queries.dtype.itemsize
         wider = request._replace(k=request.k + (request.own_start is not None))
-        if settings.backend == "auto" and self._backend(settings).name == "numpy":
-            self._outgrew_numpy = outgrows_numpy(self.rows, self.metric, wider) and (
-                # A limit that suits NumPy must not become an error.
-                self._least_memory(load_backend("numba"), wider.k, query_bytes)
-                <= (settings.memory_limit or math.inf)
-            )
-        prepared = self.prepare(settings, wider.k, query_bytes)
+        prepared = self._prepare_for(wider, settings, query_bytes)
         backend, searcher = prepared.backend, prepared.searcher
         room = batch_queries(prepared.memory // BATCH_SHARE, wider.k, query_bytes)
-        with backend.current(), contextlib.ExitStack() as stack:
+        with backend.current(), progress_of(settings, count) as progress:
             if not count:
                 yield prepared, slice(0, 0), allocate(backend.xp, 0, request.k)
                 return
-            advance: Callable[[int], Any] = int
-            if settings.progress:
-                bar = stack.enter_context(tqdm(total=count, unit="query", unit_scale=True))
-                advance = bar.update
             size, whole = min(room, searcher.expect(wider, threads)), None
-            if _same_table(request.queries, self.rows):
-                whole = searcher.search_own(wider.k, threads, advance)
+            if same_table(request.queries, self.rows):
+                whole = searcher.search_own(wider.k, threads, progress.advance)
             for span in spans(count, size):
                 part = wider.part(span)
                 if whole:
@@ -187,15 +201,15 @@ class LocalIndex:
                     found = searcher.search(part, threads)
                 self._check_found(backend, part.queries, found)
                 if part.own_start is not None:
-                    found = without_own(backend.xp, found, part.own_start)
+                    own_rows = backend.xp.arange(part.own_start, part.own_start + len(found.ranks))
+                    found = without_own(backend.xp, found, own_rows)
                 yield prepared, span, found
-                if settings.progress:
-                    advance(max(0, span.stop - bar.n))
+                progress.reach(span.stop)
 
     def ask(
         self, request: Request, question: Question, settings: Settings, like: object, start: int = 0
     ) -> tuple[Any, ...]:
-        """As `Index.ask`. The queries are those of the whole call from number `start` on."""
+        """As `Index.ask`, with no filter. These are the call's queries from number `start` on."""
 
         def answer(prepared: _Prepared, span: slice, found: Neighbours) -> tuple[Array, ...]:
             backend, places = prepared.backend, slice(start + span.start, start + span.stop)
@@ -205,8 +219,44 @@ class LocalIndex:
         with contextlib.closing(self.search(request, settings, question.query_bytes)) as parts:
             return gather((answer(*part) for part in parts), len(request.queries), like)
 
+    def neighbours(self, request: Request, settings: Settings) -> Neighbours:
+        """All of `search`, on the host."""
+        with contextlib.closing(self.search(request, settings)) as parts:
+            return Neighbours(*gather((part[2] for part in parts), len(request.queries), None))
 
-def _same_table(queries: Array, rows: Array) -> bool:
+    def expect(self, ball: Ball, settings: Settings) -> int:
+        """As `Searcher.expect`. This and the next two take checked queries."""
+        prepared = self._prepare_for(Request(ball.queries, 1), settings, 0)
+        with prepared.backend.current():
+            return prepared.searcher.expect(ball, settings.threads)
+
+    def within(self, ball: Ball, most: int, settings: Settings) -> Within:
+        _, backend, searcher, *_ = self.prepare(settings, 1)
+        with backend.current():
+            readable = ball._replace(queries=_readable(backend, ball.queries))
+            return searcher.search_within(readable, most, settings.threads)
+
+    def own_within(
+        self, limit: float, most: int, settings: Settings, advance: Callable[[int], None]
+    ) -> Within | None:
+        searcher = self.prepare(settings, 1).searcher
+        return searcher.search_own_within(limit, most, settings.threads, advance)
+
+    def take(self, positions: Array) -> Array:
+        """A copy of some rows, where they are."""
+        if (device := device_of(self.rows)) is None:
+            return self.rows[positions]
+        with on_device_of(self.rows):
+            return self.rows[to_gpu(positions, device)]
+
+    def subset(self, positions: Array) -> "LocalIndex":
+        """An index of a copy of some rows, which "auto" leaves on a backend that is loaded."""
+        index = LocalIndex(self.take(positions), self.metric, magnitude=self.magnitude)
+        index._outgrew_numpy = bool(self._prepared and self._prepared.backend.name == "numba")
+        return index
+
+
+def same_table(queries: Array, rows: Array) -> bool:
     """Whether the queries are the training rows, as in `fit(X).kneighbors(X)`."""
     hosts = isinstance(queries, np.ndarray) and isinstance(rows, np.ndarray)
     if queries is rows or not hosts or queries.shape != rows.shape:

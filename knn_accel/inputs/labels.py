@@ -49,15 +49,15 @@ def _refuse_first(bad: Array, start: int, message: str) -> None:
         raise ValueError(message.format(row=start + int(bad.argmax())))
 
 
-def _from_objects(labels: Array, listed: bool) -> Array:
+def _from_objects(labels: Array, listed: bool, name: str) -> Array:
     """Python objects in a NumPy dtype, if there is one that keeps every value."""
     values = labels.tolist()
     kinds = set(map(type, values))
     for text in (str, bytes):
         if 0 < sum(issubclass(kind, text) for kind in kinds) < len(kinds):
-            raise TypeError("y mixes strings with other labels. Convert them to one type.")
+            raise TypeError(f"{name} mixes strings with other labels. Convert them to one type.")
     if any(issubclass(kind, complex) for kind in kinds):
-        raise TypeError("y has complex numbers, which are not class labels.")
+        raise TypeError(f"{name} has complex numbers, which are not labels.")
     if not listed and any(issubclass(kind, str) for kind in kinds):
         return labels
     plain = np.array(values)
@@ -65,7 +65,8 @@ def _from_objects(labels: Array, listed: bool) -> Array:
     if plain.ndim == 1 and plain.dtype.kind != "O" and (dates or plain.tolist() == values):
         return plain
     fractional = (isinstance(value, Number) and value % 1 != 0 for value in labels)  # type: ignore[operator]
-    _refuse_first(np.fromiter(fractional, bool, len(labels)), 0, FRACTIONAL)
+    if name == "y":
+        _refuse_first(np.fromiter(fractional, bool, len(labels)), 0, FRACTIONAL)
     return labels
 
 
@@ -74,9 +75,9 @@ def refuse_sparse(y: Any) -> None:
         raise TypeError("y is sparse. Convert it with y.toarray().")
 
 
-def as_labels(y: Any, count: int) -> Array:
-    """A 1-D array of `count` class labels, none of them missing or fractional."""
-    missing = "y has a missing label (None, NaN or masked), first in row {row}."
+def as_labels(y: Any, count: int, name: str = "y") -> Array:
+    """A 1-D array of `count` labels, none missing. Those of y are classes, so not fractional."""
+    missing = name + " has a missing label (None, NaN or masked), first in row {row}."
     refuse_sparse(y)
     y = to_host(y)
     if np.ma.is_masked(y):
@@ -87,25 +88,26 @@ def as_labels(y: Any, count: int) -> Array:
         labels = column_or_1d(labels, warn=True)
     if len(labels) != count:
         raise ValueError(
-            f"X and y have inconsistent numbers of samples: {count} rows, {len(labels)} labels."
+            f"X and {name} have inconsistent numbers of samples: {count} rows, {len(labels)} "
+            "labels."
         )
     if labels.dtype.hasobject:
         _refuse_first(np.fromiter(map(_is_missing, labels), bool, count), 0, missing)
     if labels.dtype.kind == "O":
-        labels = _from_objects(labels, listed=isinstance(y, list | tuple))
+        labels = _from_objects(labels, listed=isinstance(y, list | tuple), name=name)
     if labels.dtype.kind in "fmM":
         for span in spans(count, CHUNK_LABELS):
             chunk = labels[span]
             _refuse_first(chunk != chunk, span.start, missing)
-            if labels.dtype.kind == "f":
+            if labels.dtype.kind == "f" and name == "y":
                 _refuse_first(np.isinf(chunk), span.start, "y has infinity, first in row {row}.")
                 _refuse_first(chunk != np.floor(chunk), span.start, FRACTIONAL)
     return labels
 
 
-def encode_labels(y: Any, count: int) -> Labels:
+def encode_labels(y: Any, count: int, name: str = "y") -> Labels:
     """Check `y` and encode it in the smallest integers that will do."""
-    labels = as_labels(y, count)
+    labels = as_labels(y, count, name)
     chunks = list(spans(count, CHUNK_LABELS))
     found = [labels[:0]]
     for span in chunks:
@@ -148,17 +150,31 @@ def _keys(labels: Array) -> list[Hashable]:
     return labels.tolist() if labels.dtype.kind in "biufUST" else [_by_value(x)[1] for x in labels]
 
 
+def positions_in(classes: Array, labels: Array, name: str) -> Array:
+    """Where each of some different labels is among `classes`, or UNSEEN."""
+    if not len(classes) or not len(labels):
+        return np.full(len(labels), UNSEEN)
+    if labels.dtype.kind == classes.dtype.kind and classes.dtype.kind in "biufUS":
+        found = np.searchsorted(classes, labels).clip(0, len(classes) - 1)
+        return np.where(classes[found] == labels, found, UNSEEN)
+    positions = {key: code for code, key in enumerate(_keys(classes))}
+    found = np.array([positions.get(key, UNSEEN) for key in _keys(labels)])
+    given, fitted = _by_value(labels[0])[0], _by_value(classes[0])[0]
+    if given != fitted and found.max() == UNSEEN:
+        raise ValueError(
+            f"{name} holds {given}, such as {str(labels[0])!r}, but the model has {fitted}, such "
+            f"as {str(classes[0])!r}. They never match: convert it."
+        )
+    return found
+
+
+def codes_in(classes: Array, labels: Any, count: int, name: str) -> Array:
+    """The position in `classes` of each of `count` labels, or UNSEEN."""
+    present, codes = encode_labels(labels, count, name)
+    return positions_in(classes, present, name).astype(np.min_scalar_type(-len(classes) - 1))[codes]
+
+
 def true_codes(classes: Array, y: Any, count: int) -> Array:
-    """The position in `classes` of each of the `count` labels of y, or UNSEEN."""
     if not count:
         raise ValueError("X has no rows, so there is nothing to score.")
-    present, codes = encode_labels(y, count)
-    positions = {key: code for code, key in enumerate(_keys(classes))}
-    found = [positions.get(key, UNSEEN) for key in _keys(present)]
-    given, fitted = _by_value(present[0])[0], _by_value(classes[0])[0]
-    if given != fitted and max(found) == UNSEEN:
-        raise ValueError(
-            f"y holds {given}, such as {str(present[0])!r}, but the model's labels are {fitted}, "
-            f"such as {str(classes[0])!r}. They never match: convert y."
-        )
-    return np.array(found, np.min_scalar_type(-len(classes)))[codes]
+    return codes_in(classes, y, count, "y")

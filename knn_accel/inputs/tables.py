@@ -26,7 +26,7 @@ def _device_table(X: Array, allow_empty: bool) -> Array:
 
 
 class StoredTable:
-    """An HDF5 or Zarr array, whose rows are read only when they are sliced."""
+    """A table, such as an HDF5 or Zarr array, whose rows are read only when they are sliced."""
 
     ndim = 2
 
@@ -38,6 +38,13 @@ class StoredTable:
 
     def __getitem__(self, rows: Any) -> Array:
         return np.asarray(self.source[rows])
+
+
+def memory_owner(array: object) -> object:
+    """What holds a host array's values, such as a mapped file, or None if NumPy does."""
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return array
 
 
 def is_sparse(X: Any) -> bool:

@@ -1,41 +1,40 @@
-"""What the four drop-ins share: scikit-learn's parameters, and the choice of who searches."""
+"""What the drop-ins share: scikit-learn's parameters, and the choice of who searches."""
 
+import contextlib
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 from scipy import sparse
 from sklearn import neighbors
 from sklearn.utils import Tags
+from sklearn.utils._param_validation import InvalidParameterError
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ..arrays import Array
-from ..engine.batch import Question
 from ..engine.dispatch import check_backend
-from ..engine.index import Index
 from ..estimator import SearchEstimator, is_dask
-from ..inputs.foreign import to_host
 from ..inputs.parameters import check_count
 from ..inputs.tables import as_table, is_sparse
+from ..metrics import as_float
 from . import handover
-from .sparse_graph import MODES, as_graph
 
 ALGORITHMS = ("auto", "ball_tree", "brute", "kd_tree")
 PEER_PARAMETERS = ("n_neighbors", "algorithm", "leaf_size", "metric", "p", "metric_params")
 
 
+@contextlib.contextmanager
+def parameter_errors() -> Iterator[None]:
+    """Raise what scikit-learn does for a bad parameter, which is a TypeError as well."""
+    try:
+        yield
+    except ValueError as error:
+        raise InvalidParameterError(str(error)) from None
+
+
 def check_option(value: Any, name: str, options: tuple[str, ...]) -> None:
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"Unknown {name} {value!r}. Valid values: {', '.join(options)}.")
-
-
-def check_enough_rows(k: int, rows: int, leave_one_out: bool) -> None:
-    if k > rows - leave_one_out:
-        note = ", less one that is left out" if leave_one_out else ""
-        raise ValueError(
-            f"n_neighbors asks for {k} of the training rows, but there are only "
-            f"n_samples_fit={rows}{note}."
-        )
 
 
 def _in_hand(X: Any) -> Any:
@@ -51,6 +50,7 @@ class DropIn(SearchEstimator):
     """
 
     n_neighbors: int
+    radius: float
     algorithm: str
     leaf_size: int
     metric_params: dict[str, Any] | None
@@ -58,6 +58,10 @@ class DropIn(SearchEstimator):
     # scikit-learn's functions read these three from any instance of its classes.
     _fit_method = "brute"
     _tree = None
+
+    def _keep_own(self, backend: str, memory_limit: int | str | None, progress: bool) -> None:
+        """Store the parameters that scikit-learn's classes lack."""
+        self.backend, self.memory_limit, self.progress = backend, memory_limit, progress
 
     @property
     def _fit_X(self) -> Any:
@@ -67,47 +71,6 @@ class DropIn(SearchEstimator):
     def backend_(self) -> str:
         """The backend that queries run on, or "sklearn" if the fit was handed over."""
         return "sklearn" if self._handed_over() else super().backend_
-
-    def kneighbors(
-        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
-    ) -> Any:
-        """Find each query's nearest training rows, ordered by distance and then by index.
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (queries, features), optional
-            By default, each training row with its own index left out.
-        n_neighbors : int, optional
-            By default, the model's.
-        return_distance : bool, default=True
-
-        Returns
-        -------
-        distances : float64 array of shape (queries, n_neighbors)
-            Only with `return_distance`.
-        indices : int64 array of shape (queries, n_neighbors)
-        """
-        return self._kneighbors(X, self._count(n_neighbors), return_distance)
-
-    def kneighbors_graph(
-        self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
-    ) -> Any:
-        """The result of `kneighbors` as a CSR matrix of shape (queries, training rows).
-
-        Its entries are ones if `mode` is "connectivity", and distances if it is "distance".
-        """
-        check_option(mode, "mode", MODES)
-        if mode == "distance":
-            distances, indices = self._host_neighbours(X, n_neighbors)
-        else:
-            distances, indices = None, np.asarray(to_host(self.kneighbors(X, n_neighbors, False)))
-        return as_graph(distances, indices, self.n_samples_fit_)
-
-    def _host_neighbours(self, X: Any, n_neighbors: int | None) -> list[Array]:
-        return [np.asarray(to_host(result)) for result in self.kneighbors(X, n_neighbors)]
-
-    def _count(self, n_neighbors: Any = None) -> int:
-        return check_count(self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors")
 
     def _engine_metric(self) -> tuple[str, Any] | None:
         return handover.engine_metric(self.metric, self.p, self.metric_params)
@@ -123,7 +86,7 @@ class DropIn(SearchEstimator):
             check_backend(self.backend)  # a misspelt name is the first thing to report
             raise ValueError(
                 f"backend={self.backend!r} does not cover {what}. With backend='auto', "
-                "scikit-learn runs such searches. The backends cover k-neighbour searches of dense "
+                "scikit-learn runs such searches. The backends cover searches of dense "
                 f"rows under these metrics: {', '.join(handover.ENGINE_METRICS)}."
             )
 
@@ -136,15 +99,23 @@ class DropIn(SearchEstimator):
             return f"a {type(X).__name__} in place of rows"
         return "sparse input" if is_sparse(X) else None
 
-    def _training_rows(self, X: Any) -> tuple[Any, int]:
-        """Check the parameters, and return X in the form that `_fit_rows` takes, and its length."""
+    def _check_parameters(self) -> None:
         if self.n_neighbors is not None:  # each query may bring its own
-            self._count()
+            check_count(self.n_neighbors, "n_neighbors")
+        if self.radius is not None and not as_float(self.radius) >= 0:
+            raise ValueError(f"radius must be a number that is not negative, got {self.radius!r}.")
         check_option(self.algorithm, "algorithm", ALGORITHMS)
         check_count(self.leaf_size, "leaf_size")
         if not isinstance(self.metric_params, dict | None):
             raise ValueError(f"metric_params must be a dict or None, got {self.metric_params!r}.")
         self._settings()
+        if self._engine_metric():
+            self._metric()
+
+    def _training_rows(self, X: Any) -> tuple[Any, int]:
+        """Check the parameters, and return X in the form that `_fit_rows` takes, and its length."""
+        with parameter_errors():
+            self._check_parameters()
         X = _in_hand(X)
         if not (reason := self._uncovered(X)):
             rows = as_table(X, allow_empty=False)
@@ -173,6 +144,9 @@ class DropIn(SearchEstimator):
             if self.p is not None and "p" in (self.metric_params or {}):
                 message = "metric_params has a p, which overrides the parameter p. Set p=None."
                 warnings.warn(message, SyntaxWarning, stacklevel=3)
+            if self._metric().p < 1:
+                message = "Mind that for 0 < p < 1, Minkowski metrics are not distance metrics."
+                warnings.warn(message, stacklevel=3)
             self._fit_index(X, rows, self.n_neighbors or 1, held)
             self.__dict__.pop("_peer_rows", None)
             count, power = len(rows), self._metric_parameters()[1]
@@ -202,19 +176,13 @@ class DropIn(SearchEstimator):
         self._peers[algorithm].n_jobs = self.n_jobs
         return self._peers[algorithm], queries
 
-    def _route(self, X: Any) -> tuple[Index, Array | None]:
+    def _route(self, X: Any) -> tuple[Any, Array | None]:
         X = _in_hand(X)
         if not self._handed_over() and not is_sparse(X):
             return super()._route(X)
         what = "a model that scikit-learn fitted" if self._handed_over() else "sparse input"
         peer, queries = self._peer(X, what)
         return handover.PeerIndex(peer), queries
-
-    def _ask(self, X: Any, k: int, question: Question) -> tuple[Array, ...]:
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
-        check_enough_rows(k, self.n_samples_fit_, leave_one_out=X is None)
-        return super()._ask(X, k, question)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "n_samples_fit_")

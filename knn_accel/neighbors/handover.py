@@ -15,7 +15,7 @@ from ..metrics import ALIASES
 
 # scikit-learn's name: the engine's.
 ENGINE_METRICS = {
-    name: name for name in ("euclidean", "manhattan", "chebyshev", "minkowski", "cosine")
+    name: name for name in ("euclidean", "manhattan", "chebyshev", "minkowski", "cosine", "hamming", "jaccard", "haversine")
 } | ALIASES
 _NAMED_POWERS = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
 
@@ -41,7 +41,9 @@ def effective_metric(metric: str, p: Any, metric_params: Any) -> tuple[str, dict
 
 def is_prebuilt(X: Any) -> bool:
     """True for the trees and fitted estimators that scikit-learn accepts in place of rows."""
-    return isinstance(X, BallTree | KDTree) or hasattr(type(X), "kneighbors")
+    return isinstance(X, BallTree | KDTree) or any(
+        hasattr(type(X), name) for name in ("kneighbors", "radius_neighbors")
+    )
 
 
 def as_peer_table(X: Any, *, allow_empty: bool) -> Any:
@@ -59,7 +61,7 @@ def as_peer_table(X: Any, *, allow_empty: bool) -> Any:
 
 
 class PeerIndex:
-    """The `Index` of a search that is handed over: a fitted `NearestNeighbors` of scikit-learn."""
+    """What stands for an `Index` in a search that is handed over: scikit-learn's own."""
 
     def __init__(self, peer: NearestNeighbors) -> None:
         self.peer, self.rows = peer, peer._fit_X
@@ -68,7 +70,7 @@ class PeerIndex:
         return "sklearn"
 
     def ask(
-        self, request: Request, question: Question, settings: Settings, like: object
+        self, request: Request, question: Question, settings: Settings, like: object, only: object
     ) -> tuple[Array, ...]:
         queries, k = request.queries if request.own_start is None else None, request.k
         if request.queries.shape[0]:
@@ -77,4 +79,16 @@ class PeerIndex:
             distances = indices = np.empty((0, k))
         return answer_on_host(
             question, np.asarray(distances, np.float64), np.asarray(indices, np.int64)
+        )
+
+    def lists_within(self, queries: Any, radius: Any, sort: bool) -> tuple[Array, Array, Array]:
+        """As `KNN.radius_neighbors`."""
+        if queries is not None and not queries.shape[0]:
+            return np.empty(0), np.empty(0, np.int64), np.zeros(1, np.int64)
+        distances, indices = self.peer.radius_neighbors(queries, radius, sort_results=sort)
+        offsets = np.cumsum([0, *map(len, indices)])
+        return (
+            np.concatenate(distances).astype(np.float64),
+            np.concatenate(indices).astype(np.int64),
+            offsets,
         )

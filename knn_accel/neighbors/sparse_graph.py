@@ -16,9 +16,12 @@ def as_graph(distances: Array | None, indices: Array, rows: int) -> Any:
 
     A distance of zero is stored, as it is an edge like any other.
     """
+    return ragged_graph(distances, indices, np.arange(0, indices.size + 1, indices.shape[1]), rows)
+
+
+def ragged_graph(distances: Array | None, indices: Array, offsets: Array, rows: int) -> Any:
     values = np.ones(indices.size) if distances is None else distances.ravel()
-    starts = np.arange(0, indices.size + 1, indices.shape[1])
-    graph = sparse.csr_matrix((values, indices.ravel(), starts), shape=(len(indices), rows))
+    graph = sparse.csr_matrix((values, indices.ravel(), offsets), shape=(len(offsets) - 1, rows))
     wants_array = sklearn.get_config().get("sparse_interface") == "sparray"
     return sparse.csr_array(graph) if wants_array else graph
 

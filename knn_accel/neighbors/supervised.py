@@ -1,26 +1,23 @@
 """The classifier and the regressor."""
 
 from collections.abc import Callable
-from typing import Any, Self, cast
+from typing import Any
 
 import numpy as np
 from sklearn import neighbors
 from sklearn.metrics import accuracy_score
-from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
 from ..answers.questions import Mean, Vote, Votes
-from ..answers.weights import Weighting
 from ..arrays import Array
 from ..inputs.foreign import to_host
-from ..inputs.labels import Labels, encode_labels, refuse_sparse, true_codes
-from .base import DropIn, check_option
+from ..inputs.labels import true_codes
+from .queries import ByCount
+from .targets import Labelled, Targeted
 
 
-class _Supervised(DropIn):
-    """scikit-learn's parameters for a model that predicts from its neighbours' targets."""
-
-    weights: Any
+class _Supervised(ByCount):
+    """scikit-learn's parameters for a model that predicts from its k neighbours' targets."""
 
     def __init__(
         self,
@@ -47,37 +44,10 @@ class _Supervised(DropIn):
             metric_params=metric_params,
             n_jobs=n_jobs,
         )
-        self.backend = backend
-        self.memory_limit = memory_limit
-        self.progress = progress
-
-    def _weighting(self) -> Weighting:
-        rule = "uniform" if self.weights is None else self.weights
-        if not callable(rule):
-            check_option(rule, "weights", ("uniform", "distance"))
-        return Weighting(rule, temperature=1.0)
-
-    def _check_supervision(self, y: Any) -> None:
-        self._weighting()
-        if y is None:
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
-        refuse_sparse(y)
+        self._keep_own(backend, memory_limit, progress)
 
 
-def _label_columns(y: Any) -> list[Any] | None:
-    """The columns of y, each in its own type, if there are several."""
-    listed = isinstance(y, list | tuple)
-    table = (
-        y if np.ma.isMaskedArray(y) else np.asarray(to_host(y), dtype=object if listed else None)
-    )
-    if table.ndim != 2 or table.shape[1] < 2:
-        return None
-    return table.T.tolist() if listed else list(table.T)
-
-
-class KNeighborsClassifier(_Supervised, neighbors.KNeighborsClassifier):
+class KNeighborsClassifier(_Supervised, Labelled, neighbors.KNeighborsClassifier):
     """A vote among the exact nearest neighbours, in place of scikit-learn's class.
 
     Parameters
@@ -117,21 +87,6 @@ class KNeighborsClassifier(_Supervised, neighbors.KNeighborsClassifier):
     ['a', 'b']
     """
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Index the rows X, whose labels y have shape (rows,) or (rows, outputs).
-
-        The model refers to an array X instead of copying it. After changing X, fit again.
-        """
-        self._check_supervision(y)
-        rows, count = self._training_rows(X)
-        columns = _label_columns(y)
-        outputs = [encode_labels(column, count) for column in columns or [y]]
-        self._fit_rows(X, rows, held=sum(labels.codes.nbytes for labels in outputs))
-        self.outputs_2d_ = columns is not None
-        self.classes_ = [labels.classes for labels in outputs] if columns else outputs[0].classes
-        self._codes = [labels.codes for labels in outputs]
-        return self
-
     def predict(self, X: Any) -> Array:
         """The class that wins each query's vote, for each output. `X=None` is leave-one-out."""
         return self._vote(X, shares=False)[0]
@@ -146,7 +101,7 @@ class KNeighborsClassifier(_Supervised, neighbors.KNeighborsClassifier):
         check_is_fitted(self)
         if self.outputs_2d_:
             return float(super().score(X, y, sample_weight))
-        labels = Labels(cast(Array, self.classes_), self._codes[0])
+        (labels,) = self._outputs()
         (winners,) = self._ask(X, self._count(), Vote(labels.numbered(), self._weighting(), False))
         winners = np.asarray(to_host(winners))
         truth = true_codes(labels.classes, y, len(winners))
@@ -155,31 +110,11 @@ class KNeighborsClassifier(_Supervised, neighbors.KNeighborsClassifier):
     def _vote(self, X: Any, shares: bool) -> tuple[Array, ...]:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        classes: Any = self.classes_ if self.outputs_2d_ else [self.classes_]
-        outputs = map(Labels, classes, self._codes)
-        votes = tuple(Vote(labels, self._weighting(), shares) for labels in outputs)
+        votes = tuple(Vote(labels, self._weighting(), shares) for labels in self._outputs())
         return self._ask(X, self._count(), Votes(votes) if self.outputs_2d_ else votes[0])
 
 
-def _as_targets(y: Any, count: int) -> Array:
-    """A float64 copy of y, which has `count` rows of finite numbers."""
-    targets = check_array(
-        y, dtype=np.float64, ensure_2d=False, ensure_all_finite=False, copy=True, input_name="y"
-    )
-    if len(targets) != count:
-        raise ValueError(
-            f"X and y have inconsistent numbers of samples: {count} rows, {len(targets)} targets."
-        )
-    bad = ~np.isfinite(targets)
-    if np.ma.is_masked(y):
-        bad |= np.ma.getmaskarray(y)
-    if bad.any():
-        row = np.nonzero(bad)[0][0]
-        raise ValueError(f"y has NaN, infinity or a masked value, first in row {row}.")
-    return targets
-
-
-class KNeighborsRegressor(_Supervised, neighbors.KNeighborsRegressor):
+class KNeighborsRegressor(_Supervised, Targeted, neighbors.KNeighborsRegressor):
     """The mean target of the exact nearest neighbours, in place of scikit-learn's class.
 
     Parameters
@@ -213,18 +148,6 @@ class KNeighborsRegressor(_Supervised, neighbors.KNeighborsRegressor):
     >>> KNeighborsRegressor(2).fit([[0], [1], [9]], [10, 20, 90]).predict([[0.4]])
     array([15.])
     """
-
-    def fit(self, X: Any, y: Any) -> Self:
-        """Index the rows X, whose targets y have shape (rows,) or (rows, outputs).
-
-        The model refers to an array X instead of copying it. After changing X, fit again.
-        """
-        self._check_supervision(y)
-        rows, count = self._training_rows(X)
-        targets = _as_targets(y, count)
-        self._fit_rows(X, rows, held=targets.nbytes)
-        self._targets = targets
-        return self
 
     def predict(self, X: Any) -> Array:
         """The weighted mean of the neighbours' targets, in float64. `X=None` is leave-one-out."""

@@ -1,15 +1,15 @@
 """The plain search and the graph transformer."""
 
-from numbers import Real
 from typing import Any, Self
 
 from sklearn import neighbors
 
-from .base import DropIn, check_enough_rows, check_option
+from .base import check_option
+from .queries import ByCount, ByRadius, check_enough_rows
 from .sparse_graph import MODES, as_graph, own_index_first
 
 
-class NearestNeighbors(DropIn, neighbors.NearestNeighbors):
+class NearestNeighbors(ByCount, ByRadius, neighbors.NearestNeighbors):
     """Exact nearest-neighbour search, in place of scikit-learn's class.
 
     Parameters
@@ -17,7 +17,7 @@ class NearestNeighbors(DropIn, neighbors.NearestNeighbors):
     n_neighbors : int, default=5
         The number of neighbours.
     radius : float, default=1.0
-        The default of the radius queries, which scikit-learn always runs.
+        The default of the radius queries.
     algorithm : {"auto", "ball_tree", "kd_tree", "brute"}, default="auto"
     leaf_size : int, default=30
         These two matter only to searches that are handed over to scikit-learn.
@@ -69,47 +69,18 @@ class NearestNeighbors(DropIn, neighbors.NearestNeighbors):
             metric_params=metric_params,
             n_jobs=n_jobs,
         )
-        self.backend = backend
-        self.memory_limit = memory_limit
-        self.progress = progress
+        self._keep_own(backend, memory_limit, progress)
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Index the rows X. y is ignored.
 
         The model refers to an array X instead of copying it. After changing X, fit again.
         """
-        radius = self.radius
-        if radius is not None and not (isinstance(radius, Real) and float(radius) >= 0):
-            raise ValueError(f"radius must be a number that is not negative, got {radius!r}.")
         self._fit_rows(X, self._training_rows(X)[0])
         return self
 
-    def radius_neighbors(
-        self,
-        X: Any = None,
-        radius: float | None = None,
-        return_distance: bool = True,
-        sort_results: bool = False,
-    ) -> Any:
-        """The training rows within `radius` of each query. scikit-learn runs this search."""
-        peer, queries = self._peer(X, "radius queries")
-        radius = self.radius if radius is None else radius
-        return peer.radius_neighbors(queries, radius, return_distance, sort_results)
 
-    def radius_neighbors_graph(
-        self,
-        X: Any = None,
-        radius: float | None = None,
-        mode: str = "connectivity",
-        sort_results: bool = False,
-    ) -> Any:
-        """The result of `radius_neighbors` as a CSR matrix. scikit-learn runs this search."""
-        peer, queries = self._peer(X, "radius queries")
-        radius = self.radius if radius is None else radius
-        return peer.radius_neighbors_graph(queries, radius, mode, sort_results)
-
-
-class KNeighborsTransformer(DropIn, neighbors.KNeighborsTransformer):
+class KNeighborsTransformer(ByCount, neighbors.KNeighborsTransformer):
     """Turns rows into their exact neighbour graph, in place of scikit-learn's class.
 
     Parameters
@@ -170,9 +141,7 @@ class KNeighborsTransformer(DropIn, neighbors.KNeighborsTransformer):
             metric_params=metric_params,
             n_jobs=n_jobs,
         )
-        self.backend = backend
-        self.memory_limit = memory_limit
-        self.progress = progress
+        self._keep_own(backend, memory_limit, progress)
 
     @property
     def _n_features_out(self) -> int:
@@ -183,7 +152,6 @@ class KNeighborsTransformer(DropIn, neighbors.KNeighborsTransformer):
 
         The model refers to an array X instead of copying it. After changing X, fit again.
         """
-        check_option(self.mode, "mode", MODES)
         self._fit_rows(X, self._training_rows(X)[0])
         return self
 
@@ -196,7 +164,6 @@ class KNeighborsTransformer(DropIn, neighbors.KNeighborsTransformer):
 
         Users of a graph drop a row's first entry as being the row itself.
         """
-        check_option(self.mode, "mode", MODES)
         rows, count = self._training_rows(X)
         check_enough_rows(self._width(), count, leave_one_out=False)
         self._fit_rows(X, rows)
@@ -204,6 +171,10 @@ class KNeighborsTransformer(DropIn, neighbors.KNeighborsTransformer):
         own_is_nearest = isinstance(self.metric, str) and self.metric != "precomputed"
         indices = own_index_first(distances, indices, own_is_nearest)
         return as_graph(distances if self.mode == "distance" else None, indices, count)
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_option(self.mode, "mode", MODES)
 
     def _width(self) -> int:
         return self._count() + (self.mode == "distance")

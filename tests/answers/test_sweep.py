@@ -11,6 +11,7 @@ import pytest
 from matplotlib.figure import Figure
 from sklearn.datasets import load_wine
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import get_scorer, make_scorer, matthews_corrcoef
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
 from sklearn.neighbors import KNeighborsClassifier
 
@@ -220,3 +221,41 @@ def test_a_missing_optional_package_is_named_with_its_remedy(small, monkeypatch)
         result.plot()
     with pytest.raises(ImportError, match="pip install pandas"):
         result.to_frame()
+
+
+SKEWED_ROWS = np.random.default_rng(0).standard_normal((300, 4))
+SKEWED_LABELS = np.where(SKEWED_ROWS[:, 0] + SKEWED_ROWS[::-1, 1] > 1.5, "rare", "usual")
+
+
+@pytest.mark.parametrize(
+    "scoring", [None, "balanced_accuracy", "f1_macro", "roc_auc", "neg_log_loss", matthews_corrcoef]
+)
+@pytest.mark.parametrize("sample_weight", [None, np.arange(100) / 7], ids=["plain", "weighted"])
+def test_each_score_is_that_of_a_prediction_with_that_k(scoring, sample_weight):
+    model = KNN(class_weight="balanced").fit(SKEWED_ROWS[100:], SKEWED_LABELS[100:])
+    test, rules = (SKEWED_ROWS[:100], SKEWED_LABELS[:100]), ["uniform", "distance"]
+    result = model.sweep(
+        *test, ks=[1, 4, 9], weights=rules, scoring=scoring, sample_weight=sample_weight
+    )
+    scorer = make_scorer(scoring) if callable(scoring) else get_scorer(scoring or "accuracy")
+    assert len(result.scores) == 6
+    for (k, rule), score in result.scores.items():
+        assert score == scorer(
+            model.set_params(k=k, weights=rule), *test, sample_weight=sample_weight
+        )
+    name = getattr(scoring, "__name__", scoring or "Accuracy")
+    assert repr(result).splitlines()[0] == result.plot(Figure().subplots()).get_ylabel() == name
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"scoring": "f2"}, "not a valid scoring"),
+        ({"scoring": 3}, "scoring must be"),
+        ({"scoring": "f1", "top": 2}, "not both"),
+        ({"sample_weight": [1, 2]}, "300 finite numbers"),
+    ],
+)
+def test_a_bad_measure_is_refused(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        KNN().fit(SKEWED_ROWS, SKEWED_LABELS).sweep(**arguments)

@@ -138,6 +138,35 @@ class TestOnACluster:
         model.kneighbors(da.ones((400, 32), chunks=(20, 32)))[1].compute()
         assert sum(map(len, preparations(client))) == shards  # a moved shard is prepared again
 
+    @pytest.mark.parametrize("sharded", [False, True])
+    def test_radius_searches_and_filters_equal_local_ones(self, client, sharded):
+        groups, mask = np.arange(900) // 100, np.arange(900) % 3 > 0
+        local = KNN().fit(ROWS, LABELS, groups)
+        model = KNN().fit(
+            da.from_array(ROWS, ((3, 500, 397), -1)) if sharded else ROWS, LABELS, groups
+        )
+        lazy, keys = da.from_array(QUERIES, QUERY_CHUNKS), np.arange(70) % 9
+        for ask in (
+            lambda m, X: m.radius_neighbors(X, radius=2 + keys / 9, where=mask),
+            lambda m, X: [m.radius_neighbors(X, radius=2.5, count_only=True, outside=keys)],
+            lambda m, X: m.kneighbors(X, within=keys, where=mask),
+            lambda m, X: [m.predict(X, outside=keys)],
+            lambda m, X: m.radius_neighbors(radius=2),
+            lambda m, X: m.kneighbors(within=True),
+        ):
+            assert_same(dask.compute(*ask(model, lazy)), ask(local, QUERIES))
+        assert_same([model.get_rows([700, 2])], [ROWS[[700, 2]]])
+        with pytest.raises(ValueError, match="only 0 eligible"):
+            model.kneighbors(lazy, within=11)
+
+    def test_an_update_reaches_the_workers_and_a_sharded_model_refuses_one(self, client):
+        model, lazy = KNN(1).fit(ROWS[:5]), da.from_array(QUERIES, 40)
+        model.kneighbors(lazy)[1].compute()
+        model.partial_fit(ROWS[5:]).remove([0, 1])
+        assert_same(dask.compute(*model.kneighbors(lazy)), model.kneighbors(QUERIES))
+        with pytest.raises(TypeError, match="fit again"):
+            KNN().fit(da.from_array(ROWS, 300)).remove([0])
+
     def test_a_lazy_result_runs_on_local_threads_beside_a_client(self, client):
         model = KNN().fit(ROWS, LABELS)
         result = model.predict(da.from_array(QUERIES, 20))

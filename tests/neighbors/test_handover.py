@@ -70,22 +70,22 @@ def test_a_named_backend_refuses_what_it_does_not_cover(backend, case):
         model.kneighbors()
 
 
-def test_sparse_and_radius_queries_of_a_dense_fit_are_handed_over_one_by_one(backend):
+def test_sparse_queries_of_a_dense_fit_are_handed_over_one_by_one(backend):
     mine = ours.NearestNeighbors(radius=2).fit(ROWS)
     other = theirs.NearestNeighbors(radius=2, algorithm="brute").fit(ROWS)
     before, queries = dict(vars(mine)), sparse.csr_matrix(QUERIES)
     calls = [
         lambda model: model.kneighbors(queries),
-        lambda model: model.radius_neighbors(sort_results=True),
+        lambda model: model.radius_neighbors(queries, sort_results=True),
         lambda model: model.radius_neighbors(queries, 3, return_distance=False),
-        lambda model: model.radius_neighbors_graph(QUERIES, 3, "distance", sort_results=True),
-        lambda model: model.set_params(radius=4).radius_neighbors_graph().sorted_indices(),
+        lambda model: model.radius_neighbors_graph(queries, 3, "distance", sort_results=True),
+        lambda model: model.set_params(radius=4).radius_neighbors_graph(queries).sorted_indices(),
     ]
     for call in calls:
         assert_close(call(mine), call(other))
     assert (mine.backend_, vars(mine).keys()) == ("numpy", before.keys())
     for call in calls:
-        with pytest.raises(ValueError, match=r"does not cover (sparse input|radius queries)"):
+        with pytest.raises(ValueError, match="does not cover sparse input"):
             call(mine.set_params(backend=backend))
 
 

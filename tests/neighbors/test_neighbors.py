@@ -21,7 +21,8 @@ from ..helpers import assert_same, normal
 
 ROWS, QUERIES = normal(90, 5).astype(float), normal(20, 5, seed=1).astype(float)
 LABELS = np.random.default_rng(0).integers(3, size=(90, 3))
-each_class = pytest.mark.parametrize("name", ours.__all__)
+NAMES = ["KNeighborsClassifier", "KNeighborsRegressor", "KNeighborsTransformer", "NearestNeighbors"]
+each_class = pytest.mark.parametrize("name", NAMES)
 
 
 def both(name, backend="auto", **parameters):
@@ -50,7 +51,7 @@ def assert_close(actual, expected):
 
 
 @parametrize_with_checks(
-    [getattr(ours, name)(backend=b) for name in ours.__all__ for b in ("auto", "numba")]
+    [getattr(ours, name)(backend=b) for name in NAMES for b in ("auto", "numba")]
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

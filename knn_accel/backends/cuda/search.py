@@ -13,6 +13,8 @@ from knn_accel.metrics import PARTIAL_SUMS, Metric
 
 from ..neighbours import Neighbours, Request, allocate, merge
 from ..portable.search import PAIR_BYTES, VALUE_BYTES
+from ..protocol import Searcher
+from ..within import Ball, Within, merge_within
 from .gpu import Gpu
 from .programs import Tile
 from .resident import ResidentRows
@@ -51,7 +53,7 @@ class _Plan(NamedTuple):
     resident: ResidentRows | None
 
 
-class CudaSearcher:
+class CudaSearcher(Searcher):
     """Searches host or device `rows` within `memory` bytes, or fewer if the card runs out."""
 
     def __init__(
@@ -95,10 +97,7 @@ class CudaSearcher:
                 if self._memory == memory:  # else another thread has seen to it
                     self._memory, self._plan = memory // 2, None
 
-    def search_own(self, k: int, threads: int, advance: Callable[[int], None]) -> None:
-        return None
-
-    def expect(self, request: Request, threads: int) -> int:
+    def expect(self, request: Request | Ball, threads: int) -> int:
         plan = self._plan
         # Streamed rows are uploaded again for every batch, so no batch is too large.
         return self._prompt_size(plan) if plan and plan.resident else sys.maxsize
@@ -119,6 +118,23 @@ class CudaSearcher:
             return self._in_parts(search, request, size)
 
         return self._shrinking(work, k)
+
+    def search_within(self, ball: Ball, most: int, threads: int) -> Within:
+        """This takes the portable path, as the fused one has lists of a fixed length."""
+
+        def work(plan: _Plan) -> Within:
+            if plan.resident:
+                return plan.resident.portable.search_within(ball, most, threads)
+            parts, left = [], most
+            for span in spans(len(self.rows), plan.slab_rows):
+                slab = ResidentRows(self.gpu, self.rows[span], self.metric, plan.scratch, None)
+                part = slab.portable.search_within(ball, left, threads)
+                del slab  # before the next is allocated
+                parts.append(part._replace(indices=part.indices + span.start))
+                left -= int(part.counts.sum())
+            return merge_within(parts)
+
+        return self._shrinking(work, k=1)
 
     def _in_parts(self, search: Search, request: Request, size: int) -> Neighbours:
         if size >= (count := len(request.queries)):

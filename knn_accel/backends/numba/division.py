@@ -1,7 +1,11 @@
 """Dividing a method's work among threads: into blocks of queries, or shares of the rows."""
 
+import abc
 import functools
+import operator
+from collections.abc import Sequence
 from threading import Event
+from typing import Any
 
 import numpy as np
 
@@ -37,20 +41,32 @@ def least_memory(cpu: Cpu, features: int, k: int) -> int:
     return 2 * (_fixed_bytes(cpu, features) + cpu.floats.height * _query_bytes(features, k))
 
 
-class Division:
+class Division(abc.ABC):
     """One request's results, filled in by one method after another within `memory` bytes."""
 
     def __init__(
         self, cpu: Cpu, rows: Table, queries: Table, k: int, threads: int, memory: int
     ) -> None:
         self.rows, self.queries, self.k = rows, queries, k
-        self.found = allocate(np, queries.rows, k)
         self.statistics: list[Statistics] = []
         fixed, each = _fixed_bytes(cpu, rows.features), _query_bytes(rows.features, k)
         height = cpu.floats.height
         self.threads = max(1, min(threads, memory // (fixed + height * each)))
         room = min(THREAD_MEMORY, memory // self.threads - fixed)
         self.most_queries = max(height, room // each)
+
+    @abc.abstractmethod
+    def _search(
+        self, method: Method, block: Array, part: slice, cancelled: Event
+    ) -> tuple[Any, Outcome]:
+        """What a block of queries finds in a share of the rows."""
+
+    @abc.abstractmethod
+    def _keep(self, block: Array, shares: Sequence[Any], given_up: Array) -> None:
+        """Store what a block found in all the shares."""
+
+    def _admit(self, method: Method, pending: Array) -> Array:
+        return method.admit(self.queries, pending, self.threads)
 
     def _divide(self, blocking: Blocking, count: int) -> tuple[int, list[slice]]:
         """The size of a block of queries, and the spans of rows that each block is split over."""
@@ -68,27 +84,19 @@ class Division:
 
     def run(self, method: Method, pending: Array) -> Array:
         """Answer the `pending` queries, and return those that `method` declined or gave up on."""
-        if not len(pending) or not len(
-            admitted := method.admit(self.queries, pending, self.threads)
-        ):
+        if not len(pending) or not len(admitted := self._admit(method, pending)):
             return pending
         size, parts = self._divide(method.blocking, len(admitted))
         blocks = [admitted[block] for block in spans(len(admitted), size)]
         outcomes: list[Outcome] = []
         losses: list[float] = []
+        search = functools.partial(self._search, method)
 
-        def search(block: Array, part: slice, cancelled: Event) -> tuple[Neighbours, Array]:
-            nearest = topk.empty_heaps(topk.points_of(self.queries, block), self.k)
-            outcomes.append(outcome := method.search(nearest, part, cancelled))
-            topk.sort_heaps(nearest.ranks, nearest.indices)
-            return Neighbours(nearest.ranks, nearest.indices), outcome.given_up
-
-        def keep(block: Array, shares: list[tuple[Neighbours, Array]]) -> Array:
-            found, given_up = shares[0]
-            if len(shares) > 1:
-                lists, masks = zip(*shares, strict=True)
-                found, given_up = merge(np, self.k, lists), np.any(masks, axis=0)
-            topk.scatter(*found, block, *self.found)
+        def keep(block: Array, shares: list[tuple[Any, Outcome]]) -> Array:
+            found, results = zip(*shares, strict=True)
+            given_up = functools.reduce(operator.or_, (each.given_up for each in results))
+            self._keep(block, found, given_up)
+            outcomes.extend(results)
             losses.append(np.count_nonzero(given_up) / len(block))
             return block[given_up]
 
@@ -109,3 +117,25 @@ class Division:
         answered = len(pending) - len(left)
         self.statistics.append(Statistics(method.name, len(pending), answered, *totals))
         return left
+
+
+class Ranking(Division):
+    """The k nearest rows."""
+
+    def __init__(
+        self, cpu: Cpu, rows: Table, queries: Table, k: int, threads: int, memory: int
+    ) -> None:
+        super().__init__(cpu, rows, queries, k, threads, memory)
+        self.found = allocate(np, queries.rows, k)
+
+    def _search(
+        self, method: Method, block: Array, part: slice, cancelled: Event
+    ) -> tuple[Neighbours, Outcome]:
+        nearest = topk.empty_heaps(topk.points_of(self.queries, block), self.k)
+        outcome = method.search(nearest, part, cancelled)
+        topk.sort_heaps(nearest.ranks, nearest.indices)
+        return Neighbours(nearest.ranks, nearest.indices), outcome
+
+    def _keep(self, block: Array, shares: Sequence[Neighbours], given_up: Array) -> None:
+        found = shares[0] if len(shares) == 1 else merge(np, self.k, shares)
+        topk.scatter(*found, block, *self.found)

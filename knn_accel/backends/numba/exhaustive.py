@@ -1,5 +1,7 @@
 """The last resort: the exact formula on every row."""
 
+import functools
+from collections.abc import Sequence
 from threading import Event
 
 import numpy as np
@@ -7,12 +9,14 @@ import numpy as np
 from knn_accel.arrays import Array, spans
 from knn_accel.metrics import PARTIAL_SUMS, Metric
 
+from ..neighbours import Neighbours, Run, allocate
 from . import costs
 from .exact import topk
 from .exact.distance import SECTIONS, mark_sections, measure, measure_sparse
 from .exact.reading import Table, read
 from .jit.compiling import caller, kernel, routine
 from .method import CALL_COST, Blocking, Outcome
+from .threads import run_tasks
 
 # What finding a section costs, and leaving the last, counted in features.
 SECTION_OVERHEAD, SPARSE_OVERHEAD = 12, 60
@@ -28,7 +32,7 @@ def _measure_all(
     rows: Table,
     start: int,
     stop: int,
-    nearest: topk.Nearest,
+    sink: topk.Sink,
     sparse: tuple[int, int, Array, Array],
     scratch: topk.Scratch,
 ) -> None:
@@ -36,7 +40,7 @@ def _measure_all(
     (mark, measure_marked, marks, zeros), (points, found, chosen) = sparse, scratch
     query_marks = marks[topk.MOST_POINTS :]
     if mark:
-        _call_mark(mark, (nearest.points, len(nearest.points), rows.width, query_marks))
+        _call_mark(mark, (sink.points, len(sink.points), rows.width, query_marks))
     while start < stop:
         known = min(len(chosen), stop - start)
         for c in range(known):
@@ -44,15 +48,16 @@ def _measure_all(
         count = read(rows, chosen[:known], points)
         if mark:
             _call_mark(mark, (points, count, rows.width, marks))
-        for i in range(len(nearest.points)):
-            point, ranks, indices = nearest.points[i], nearest.ranks[i], nearest.indices[i]
+        for i in range(len(sink.points)):
+            point, ranks = sink.points[i], sink.ranks[i]
             if mark:
                 marked = (point, query_marks[i], points, marks, zeros)
                 _call_sparse(measure_marked, (*marked, count, rows.width, found))
             else:
                 _call_measure(rows.measure, (point, points, count, rows.width, found))
             for c in range(count):
-                topk.push(ranks, indices, found[c], start + c)
+                if found[c] <= ranks[0]:
+                    sink.offer(i, found[c], start + c)
         start += count
 
 
@@ -67,6 +72,8 @@ def _sparse_features(sample: Array) -> float:
 class Exhaustive:
     """It skips runs of zeros, if a `sample` of the points shows that this is quicker."""
 
+    order = None
+
     def __init__(self, rows: Table, metric: Metric, sample: Array) -> None:
         self.rows, self.metric = rows, metric
         features = min(_sparse_features(sample), rows.width)
@@ -78,8 +85,8 @@ class Exhaustive:
     def admit(self, queries: Table, pending: Array, threads: int) -> Array:
         return pending
 
-    def search(self, nearest: topk.Nearest, span: slice, cancelled: Event) -> Outcome:
-        rows, count = self.rows, len(nearest.points)
+    def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
+        rows, count = self.rows, len(sink.points)
         scratch, marks = topk.new_scratch(rows.width), np.empty(topk.MOST_POINTS + count, np.int64)
         zeros = np.zeros(rows.width)
         sparse = (0, 0, marks, zeros)
@@ -91,6 +98,30 @@ class Exhaustive:
         for part in spans(span.stop, int(CALL_COST / row_cost) + 1, span.start):
             if cancelled.is_set():
                 break
-            _measure_all(rows, part.start, part.stop, nearest, sparse, scratch)
+            _measure_all(rows, part.start, part.stop, sink, sparse, scratch)
         pairs = count * (span.stop - span.start)
         return Outcome(np.zeros(count, bool), pairs, pairs * self.cost / rows.rows)
+
+
+def search_runs(
+    rows: Table, queries: Table, k: int, runs: Sequence[Run], threads: int
+) -> Neighbours:
+    """`Searcher.search_among`."""
+    found, dense = allocate(np, queries.rows, k), (0, 0, np.empty(0, np.int64), np.empty(0))
+
+    def search(some: Sequence[Run], cancelled: Event) -> None:
+        scratch = topk.new_scratch(rows.width)
+        for span, numbers in some:
+            if cancelled.is_set():
+                break
+            nearest = topk.empty_heaps(topk.points_of(queries, np.arange(span.start, span.stop)), k)
+            _measure_all(rows.only(numbers), 0, len(numbers), nearest, dense, scratch)
+            topk.sort_heaps(nearest.ranks, nearest.indices)
+            found.ranks[span] = nearest.ranks
+            found.indices[span] = numbers.take(nearest.indices, mode="clip")
+
+    run_tasks(
+        [functools.partial(search, runs[i::threads]) for i in range(min(threads, len(runs)))],
+        threads,
+    )
+    return found

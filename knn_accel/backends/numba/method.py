@@ -55,11 +55,15 @@ class Method(Protocol):
     def cost(self) -> float:
         """What a query is expected to cost."""
 
+    @property
+    def order(self) -> Array | None:
+        """The row at each place of a span, or NO_ROW, if a span that starts late saves work."""
+
     def admit(self, queries: Table, pending: Array, threads: int) -> Array:
         """The `pending` queries in the order that suits it, or none if they are not worth it."""
 
-    def search(self, nearest: topk.Nearest, span: slice, cancelled: Event) -> Outcome:
-        """Offer a share of the rows to the heaps.
+    def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
+        """Offer a share of the rows to the sink.
 
         Spans that divide range(rows) at whole panels stand for shares that divide the rows.
         """

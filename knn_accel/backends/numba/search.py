@@ -1,20 +1,25 @@
 """The searcher: it folds copies, and sends the queries down its plan's methods."""
 
 import mmap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from knn_accel.arrays import Array
 from knn_accel.inputs.foreign import to_host
+from knn_accel.inputs.tables import memory_owner
 from knn_accel.metrics import Metric
 
-from ..neighbours import Neighbours, Request
+from ..neighbours import Neighbours, Request, Run
+from ..protocol import Searcher
+from ..within import Ball, Within
 from . import copies
 from .course import spread
-from .division import Division
+from .division import Division, Ranking
 from .exact.reading import Table, open_table, readable
 from .exact.topk import points_of, ranks_between
+from .exhaustive import search_runs
+from .gathering import Gathering, OwnGathering
 from .method import Statistics
 from .plan import TRIAL_QUERIES, Plan
 from .prune.evidence import Trial
@@ -30,13 +35,10 @@ BATCH_COST = 4e8
 
 def _widest_packed(rows: Array) -> int:
     """Packed values are never wider than the caller's, and are narrower than a mapped file's."""
-    owner: object = rows
-    while isinstance(owner, np.ndarray):
-        owner = owner.base
-    return int(rows.itemsize - isinstance(owner, mmap.mmap))
+    return int(rows.itemsize - isinstance(memory_owner(rows), mmap.mmap))
 
 
-class NumbaSearcher:
+class NumbaSearcher(Searcher):
     """Half of its memory is for what it keeps. A search has whatever is not kept."""
 
     def __init__(self, cpu: Cpu, rows: Array, metric: Metric, memory: int, threads: int) -> None:
@@ -54,9 +56,9 @@ class NumbaSearcher:
         fits = LEAST_FOLDED <= table.rows <= memory // copies.PEAK_BYTES
         return fits and copies.has_copies(table, memory)
 
-    def _division(self, queries: Table, k: int, threads: int) -> Division:
+    def _division(self, queries: Table, k: int, threads: int) -> Ranking:
         memory = self.memory - self.plan.kept_bytes
-        return Division(self.cpu, self.rows, queries, min(k, self.rows.rows), threads, memory)
+        return Ranking(self.cpu, self.rows, queries, min(k, self.rows.rows), threads, memory)
 
     def _run(self, division: Division, pending: Array) -> float:
         """Answer the `pending` queries, and return what one cost."""
@@ -77,9 +79,22 @@ class NumbaSearcher:
         cost = self._run(division, np.arange(len(points)))
         return Trial(points, division.k, division.found.ranks[:, -1], cost), division.statistics
 
-    def expect(self, request: Request, threads: int) -> int:
-        queries, k = request.queries, request.k
-        self.plan.expect(len(queries), lambda: self.trial(queries, k, threads)[0], threads)
+    def _trial_within(self, ball: Ball, threads: int) -> Trial:
+        some, limits = ball.part(slice(None, None, -(-len(ball.limits) // TRIAL_QUERIES)))
+        queries = readable(to_host(some))
+        gathering = self._gathering(open_table(queries, self.metric), limits, 0, threads)
+        cost = self._run(gathering, everyone := np.arange(len(queries)))
+        points = np.nan_to_num(points_of(gathering.queries, everyone))
+        found = int(gathering.counts.mean() * self.rows.rows / len(self.array))
+        return Trial(points, 1 + found // 8, limits.clip(0), cost)  # a log is cheaper than a heap
+
+    def expect(self, request: Request | Ball, threads: int) -> int:
+        def try_queries() -> Trial:
+            if isinstance(request, Ball):
+                return self._trial_within(request, threads)
+            return self.trial(request.queries, request.k, threads)[0]
+
+        self.plan.expect(len(request.queries), try_queries, threads)
         method = self.plan.stages[0].method
         blocks = max(1, min(int(BATCH_COST / method.cost), 2**16) // method.blocking.most_queries)
         return threads * max(2400, blocks * method.blocking.most_queries)
@@ -107,7 +122,7 @@ class NumbaSearcher:
             found = Neighbours(found.ranks[kinds], found.indices[kinds])
         return found, division.statistics
 
-    def _answer_zeros(self, division: Division, filled: Array) -> Array:
+    def _answer_zeros(self, division: Ranking, filled: Array) -> Array:
         """Under cosine and inner product, all rows tie for a zero query. Return the others."""
         if len(zeros := np.flatnonzero(~filled)):
             point, first = points_of(division.queries, zeros[:1]), np.arange(division.k)
@@ -135,7 +150,7 @@ class NumbaSearcher:
             size + self.plan.kept_bytes > 3 * self.memory // 4
         ):
             return None
-        division = Division(self.cpu, rows, rows, k, threads, self.memory // 4)
+        division = Ranking(self.cpu, rows, rows, k, threads, self.memory // 4)
         block = max(1, division.most_queries * 640 // (640 + length))
         left, statistics = pairs.search_pairs(
             method, division.found, length, block, division.threads, advance
@@ -150,3 +165,30 @@ class NumbaSearcher:
             )
             found = Neighbours(found.ranks[kinds], found.indices[kinds])
         return found, [statistics, *division.statistics]
+
+    def search_among(self, request: Request, runs: Sequence[Run], threads: int) -> Neighbours:
+        queries = readable(request.queries)
+        rows, table = (open_table(array, self.metric) for array in (self.array, queries))
+        return search_runs(rows, table, request.k, runs, threads)
+
+    def _gathering(self, queries: Table, limits: Array, most: int, threads: int) -> Gathering:
+        memory = self.memory - self.plan.kept_bytes
+        return Gathering(self.cpu, self.rows, queries, limits, self.copies, most, threads, memory)
+
+    def search_within(self, ball: Ball, most: int, threads: int) -> Within:
+        queries = readable(ball.queries)
+        gathering = self._gathering(open_table(queries, self.metric), ball.limits, most, threads)
+        self._run(gathering, np.arange(len(queries)))
+        return gathering.result()
+
+    def search_own_within(
+        self, limit: float, most: int, threads: int, advance: Callable[[int], None]
+    ) -> Within | None:
+        first, rows = self.plan.stages[0], self.rows
+        if self.copies or first.losing or (order := first.method.order) is None or most < rows.rows:
+            return None
+        limits, memory = np.full(rows.rows, limit), self.memory - self.plan.kept_bytes
+        gathering = OwnGathering(self.cpu, rows, rows, limits, None, most // 2, threads, memory)
+        gathering.begin(first.method, order, advance)
+        self._run(gathering, np.arange(rows.rows))
+        return found if (found := gathering.result()).listed else None

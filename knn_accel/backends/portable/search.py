@@ -1,7 +1,7 @@
 """The loops over blocks of queries and slabs of rows."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +11,11 @@ from knn_accel.metrics import PARTIAL_SUMS, Metric
 
 from ..frame import choose_frame, sample_rows
 from ..neighbours import Neighbours, Request, allocate
+from ..protocol import Searcher
+from ..within import Ball, Pairs, Within, as_lists, unlisted
 from .distance import as_points, exact_ranks
 from .screen import Operand, Precision, Screen
-from .topk import TopK, smallest
+from .topk import Limits, TopK, smallest
 
 # Peak bytes when every pair of a slab survives and is merged, and for each float64 value of a block
 # or slab (the points, a framed copy, the operand, a transposed copy).
@@ -46,7 +48,7 @@ def least_memory(features: int, k: int) -> int:
     return max(2**21, 32 * VALUE_BYTES * (features + PARTIAL_SUMS), 8 * PAIR_BYTES * k)
 
 
-class PortableSearcher:
+class PortableSearcher(Searcher):
     """Searches `rows`, which may be on the host or the device, within `memory` bytes."""
 
     def __init__(self, device: Device, rows: Array, metric: Metric, memory: int) -> None:
@@ -58,10 +60,7 @@ class PortableSearcher:
             screens = (Screen(device.xp, metric, frame, each) for each in device.precisions)
             self.screens = [screen for screen in screens if screen.slack < 1 / 4]
 
-    def search_own(self, k: int, threads: int, advance: Callable[[int], None]) -> None:
-        return None
-
-    def expect(self, request: Request, threads: int) -> int:
+    def expect(self, request: Request | Ball, threads: int) -> int:
         return BLOCK_QUERIES * max(1, 2**17 // len(self.rows))
 
     def search(self, request: Request, threads: int) -> Neighbours:
@@ -71,9 +70,27 @@ class PortableSearcher:
         for block in spans(len(queries), block_size):
             # Framing a wild row overflows, and its bounds are then discarded.
             with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-                best = self._search_block(self._points(queries[block]), k, slab_size)
+                points = self._points(queries[block])
+                best = TopK(self.device.xp, len(points), k)
+                for pairs in self._candidates(points, best, slab_size):
+                    best.offer(*pairs)
             found.ranks[block], found.indices[block] = best.ranks, best.indices
         return found
+
+    def search_within(self, ball: Ball, most: int, threads: int) -> Within:
+        device, counts, parts = self.device, np.zeros(len(ball.queries), np.int64), []
+        block_size, slab_size = self._slab_shape(len(counts), 1)
+        for block in spans(len(counts), block_size):
+            limits = Limits(device.upload(ball.limits[block]), len(self.rows))
+            with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+                for found in self._candidates(self._points(ball.queries[block]), limits, slab_size):
+                    pairs = Pairs(*map(device.download, found))
+                    pairs = pairs.only(pairs.ranks <= ball.limits[block][pairs.owners])
+                    counts[block] += np.bincount(pairs.owners, minlength=block.stop - block.start)
+                    parts.append(pairs._replace(owners=pairs.owners + block.start))
+                    if (most := most - len(pairs.owners)) < 0:
+                        parts.clear()
+        return unlisted(counts) if most < 0 else as_lists(len(counts), parts)
 
     def _points(self, rows: Array) -> Array:
         return as_points(self.device.xp, self.device.upload(rows), self.metric)
@@ -90,10 +107,11 @@ class PortableSearcher:
         useful = max(wanted, longest // 4)
         return block, max(1, min(useful, max(pairs // block - k, k)))
 
-    def _search_block(self, points: Array, k: int, slab_size: int) -> TopK:
-        best = TopK(self.device.xp, len(points), k)
+    def _candidates(self, points: Array, best: TopK | Limits, slab_size: int) -> Iterator[Pairs]:
+        """For each slab, the pairs that may be within `best` as it then stands, on the device."""
         worthwhile = points.size * len(self.rows) > DIRECT_TERMS
-        screens = iter(self.screens if worthwhile and RECHECK_COST * k < len(self.rows) else [])
+        few = isinstance(best, Limits) or RECHECK_COST * best.k < len(self.rows)
+        screens = iter(self.screens if worthwhile and few else [])
         screen = next(screens, None)
         operand = screen.queries(points) if screen else None
         for slab in spans(len(self.rows), slab_size):
@@ -108,18 +126,17 @@ class PortableSearcher:
                 operand = screen.queries(points) if screen else None
             else:
                 owners, columns, ranks = self._rank_slab(points, rows, best)
-            best.offer(owners, columns + slab.start, ranks)
-        return best
+            yield Pairs(owners, columns + slab.start, ranks)
 
     def _screen_slab(
-        self, screen: Screen, queries: Operand, points: Array, best: TopK
+        self, screen: Screen, queries: Operand, points: Array, best: TopK | Limits
     ) -> Array | None:
         """Flat positions of the slab's survivors, or None if the screen leaves too many."""
         xp, k = self.device.xp, best.k
         rows = screen.rows(points)
         scores, levels = screen.scores(queries, rows), screen.levels(best.worst)
         mask = screen.survivors(queries, rows, scores, levels)
-        expected = 2 * k * len(scores)
+        expected = 2 * k * len(scores) if isinstance(best, TopK) else 0
         if k < len(points) and int(xp.count_nonzero(mask)) > expected:
             xp.copyto(scores, np.inf, where=rows.wild)
             uppers = screen.uppers(queries, rows, *smallest(xp, scores, k))
@@ -140,7 +157,9 @@ class PortableSearcher:
             ranks[chunk] = exact_ranks(xp, self.metric, left, right)
         return ranks
 
-    def _rank_slab(self, queries: Array, rows: Array, best: TopK) -> tuple[Array, Array, Array]:
+    def _rank_slab(
+        self, queries: Array, rows: Array, best: TopK | Limits
+    ) -> tuple[Array, Array, Array]:
         """Rank every pair, and return (query, column, rank) of those that may be neighbours."""
         xp = self.device.xp
         ranks = xp.empty((len(queries), len(rows)))
@@ -151,7 +170,9 @@ class PortableSearcher:
                 ranks[block, part] = exact_ranks(
                     xp, self.metric, left[:, block, None], right[:, None, part]
                 )
-        mask = ranks < best.worst[:, None]
+        mask = (
+            ranks < best.worst[:, None] if isinstance(best, TopK) else ranks <= best.worst[:, None]
+        )
         if int(xp.count_nonzero(mask)) > 2 * best.k * len(queries):
             mask &= ranks <= smallest(xp, ranks, best.k)[0].max(axis=1)[:, None]
         chosen = xp.flatnonzero(mask)

@@ -1,5 +1,7 @@
 """The k best pairs so far for each query of a block."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from knn_accel.arrays import Array, Namespace
@@ -12,6 +14,13 @@ def smallest(xp: Namespace, values: Array, k: int) -> tuple[Array, Array]:
     """
     columns = xp.argpartition(values, k - 1, axis=1)[:, :k]
     return xp.take_along_axis(values, columns, axis=1), columns
+
+
+class Limits(NamedTuple):
+    """What stands for `TopK` in a radius search: a worst rank that is fixed, and no limit on k."""
+
+    worst: Array
+    k: int
 
 
 class TopK:

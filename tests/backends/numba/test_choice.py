@@ -88,7 +88,7 @@ def test_nothing_is_built_that_would_pass_the_memory_limit(make, megabytes, buil
     peak = tracemalloc.get_traced_memory()[1] - sum(each.nbytes for each in results)
     tracemalloc.stop()
     assert peak <= megabytes * 10**6
-    assert ("scan" not in model._index._prepared.searcher.plan.stages[0].method.name) == built
+    assert ("scan" not in model._index.local._prepared.searcher.plan.stages[0].method.name) == built
 
 
 @pytest.mark.parametrize(

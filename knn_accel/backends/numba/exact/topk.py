@@ -1,12 +1,12 @@
 """Each query's exact neighbours so far, in a max-heap ordered by (rank, index)."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from knn_accel.arrays import Array
 
-from ..jit.compiling import caller, helper, inlined, kernel
+from ..jit.compiling import caller, dispatched, helper, inlined, kernel
 from .distance import measure
 from .reading import Table, read
 
@@ -23,8 +23,29 @@ ONE = np.uint64(1)
 _call_measure = caller(measure)
 
 
+class Sink(Protocol):
+    """A block of queries as float64 `points`, and what takes the rows that are found for them.
+
+    Query i wants no row that ranks above `ranks[i, 0]`. It is a named tuple, for kernels' sake.
+    """
+
+    @property
+    def points(self) -> Array: ...
+
+    @property
+    def ranks(self) -> Array: ...
+
+    def part(self, span: slice) -> "Sink": ...
+
+    def offer(self, i: int, rank: float, index: int) -> None:
+        """A row that query i has not been offered before, and that ranks within its limit."""
+
+
+dispatched(Sink.offer, inline=True)
+
+
 class Nearest(NamedTuple):
-    """A block of queries as float64 points, and their heaps."""
+    """The sink that keeps a heap for each query."""
 
     points: Array
     ranks: Array
@@ -32,6 +53,9 @@ class Nearest(NamedTuple):
 
     def part(self, span: slice) -> "Nearest":
         return Nearest(self.points[span], self.ranks[span], self.indices[span])
+
+    def offer(self, i: int, rank: float, index: int) -> None:
+        push(self.ranks[i], self.indices[i], rank, index)
 
 
 class Scratch(NamedTuple):
@@ -125,35 +149,36 @@ def push(ranks: Array, indices: Array, rank: float, index: int) -> bool:
 
 
 @inlined
-def recheck(rows: Table, nearest: Nearest, i: int, chosen: Array, scratch: Scratch) -> None:
+def recheck(rows: Table, sink: Sink, i: int, chosen: Array, scratch: Scratch) -> None:
     """Offer the `chosen` rows, none of them offered before, to query i."""
-    point, ranks, indices = nearest.points[i], nearest.ranks[i], nearest.indices[i]
+    point, ranks = sink.points[i], sink.ranks[i]
     while len(chosen):
         count = read(rows, chosen, scratch.points)
         _call_measure(rows.measure, (point, scratch.points, count, rows.width, scratch.ranks))
         for c in range(count):
-            push(ranks, indices, scratch.ranks[c], chosen[c])
+            if scratch.ranks[c] <= ranks[0]:
+                sink.offer(i, scratch.ranks[c], chosen[c])
         chosen = chosen[count:]
 
 
+@helper
+def sort_heap(ranks: Array, indices: Array) -> None:
+    if len(ranks) <= MOST_SORTED:
+        for a in range(len(ranks) // 2):
+            b = len(ranks) - 1 - a
+            ranks[a], ranks[b] = ranks[b], ranks[a]
+            indices[a], indices[b] = indices[b], indices[a]
+        return
+    for size in range(len(ranks) - 1, 0, -1):
+        rank, index = ranks[size], indices[size]
+        ranks[size], indices[size] = ranks[0], indices[0]
+        _sift_down(ranks, indices, size, rank, index)
+
+
 @kernel
-def sort_heaps(all_ranks: Array, all_indices: Array) -> None:
-    for i in range(len(all_ranks)):
-        ranks, indices = all_ranks[i], all_indices[i]
-        if len(ranks) <= MOST_SORTED:
-            for a in range(len(ranks) // 2):
-                b = len(ranks) - 1 - a
-                ranks[a], indices[a], ranks[b], indices[b] = (
-                    ranks[b],
-                    indices[b],
-                    ranks[a],
-                    indices[a],
-                )
-            continue
-        for size in range(len(ranks) - 1, 0, -1):
-            rank, index = ranks[size], indices[size]
-            ranks[size], indices[size] = ranks[0], indices[0]
-            _sift_down(ranks, indices, size, rank, index)
+def sort_heaps(ranks: Array, indices: Array) -> None:
+    for i in range(len(ranks)):
+        sort_heap(ranks[i], indices[i])
 
 
 @kernel

@@ -139,7 +139,7 @@ def _generate_call(context: Any, builder: Any, signature: Any, values: Any) -> A
     return builder.call(builder.inttoptr(values[0], function), [words])
 
 
-def dispatched(declaration: Callable[..., Any]) -> None:
+def dispatched(declaration: Callable[..., Any], inline: bool = False) -> None:
     """Let kernels call the method of this name on any named tuple that defines it.
 
     The record's type picks the code, so a kernel is compiled for each type and calls it directly.
@@ -152,5 +152,5 @@ def dispatched(declaration: Callable[..., Any]) -> None:
         method.__qualname__ = f"{record.instance_class.__name__}_{name}_{_DIGEST}"
         return method
 
-    options = {"no_cfunc_wrapper": True, **_OPTIONS}
+    options = {"no_cfunc_wrapper": True, "forceinline": inline, **_OPTIONS}
     overload_method(types.BaseNamedTuple, name, jit_options=options, strict=False)(choose)

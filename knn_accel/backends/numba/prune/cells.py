@@ -26,7 +26,7 @@ from ..exact.reading import Table, open_table, padded_width
 from ..jit.compiling import caller, kernel, routine
 from ..jit.simd import F32, Code, Value, Variable
 from ..method import CALL_COST, Blocking, Outcome
-from ..screen import lowest, packing, scan, shortlist
+from ..screen import lowest, packing, scan
 from ..screen.bounds import derive_bounds
 from ..screen.tiles import Tile
 from ..threads import run_tasks
@@ -180,6 +180,7 @@ class Cells:
         self.screen = packing.compile_screen(tile, _EUCLIDEAN, head_frame)
         table = open_table(heads, _EUCLIDEAN)
         self.panels = packing.pack_in_order(self.screen, table, self.origin, ids, threads)
+        self.order = self.panels.ids.reshape(-1)
         self.near_boxes = routine(near_boxes, tile.height).address
 
     @staticmethod
@@ -200,22 +201,14 @@ class Cells:
         leads = self._project(leads_only(self.projection), queries, pending, threads)[1]
         return pending[np.argsort(order.home_leaves(self.splits, leads.astype(np.float64)))]
 
-    def search(self, nearest: topk.Nearest, span: slice, cancelled: Event) -> Outcome:
-        screen, projection, (count, k) = self.screen, self.projection, nearest.ranks.shape
-        heads, leads, norms = project(projection, nearest.points)
+    def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
+        screen, projection, (count, k) = self.screen, self.projection, sink.ranks.shape
+        heads, leads, norms = project(projection, sink.points)
         points = np.zeros((count, len(self.origin)))
         points[:, : projection.length] = heads
         groups, hits = packing.pack_queries(screen, points, self.origin), scan.new_hits(screen)
-        groups.queries["due"] = 3 * k
-        size = shortlist.capacity(k)
-        collector = lowest.new_lowest(
-            scan.new_candidates(count, size),
-            size - screen.panel_rows,
-            self.allowance + size,
-            lowest.Reach(self.bounds, 1 + projection.error, projection.extra_reach(norms)),
-            self.rows,
-            nearest,
-        )
+        reach = lowest.Reach(self.bounds, 1 + projection.error, projection.extra_reach(norms))
+        collector = lowest.begin(screen, groups, self.allowance, reach, self.rows, sink)
         middle_members = np.minimum(
             np.arange(0, count, screen.height) + screen.height // 2, count - 1
         )
@@ -228,6 +221,9 @@ class Cells:
         )
         nearer_first = np.argsort(np.square(self.middles - leads.mean(axis=0)).sum(axis=1))
         cells, leaves = np.concatenate([[-2, -1], nearer_first]), 0
+        if span.start:
+            cells = np.arange(span.start // (LEAF_ROWS * CELL_LEAVES), len(self.boxes))
+            route.homes[:] = len(self.boxes) * CELL_LEAVES  # in no cell, so that none is skipped
         cell_cost = count * LEAF_ROWS * CELL_LEAVES * self.tile.pair_cost(projection.length)
         for part in spans(len(cells), int(CALL_COST / cell_cost) + 1):
             if cancelled.is_set():

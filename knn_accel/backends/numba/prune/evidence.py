@@ -2,6 +2,10 @@
 
 A query's *crowd* is the share of the rows within twice its k-th distance. Boxes of a few rows are
 about as wide as that distance, so the crowd is about the share whose boxes a query cannot skip.
+
+That fails for a query that is very near one row among noise, where boxes are far wider. The leaves
+of a sample show this. They are coarser than the real ones, so their share is taken to the fourth
+power, which leaves it large only if nearly all of them are reached.
 """
 
 import functools
@@ -17,6 +21,7 @@ from knn_accel.backends.frame import Frame
 from knn_accel.metrics import Metric, Primitive
 
 from ...host import blas_threads
+from ...portable.distance import exact_ranks
 from .. import costs
 from ..exact import topk
 from ..exact.reading import Table
@@ -55,6 +60,14 @@ class Offer(NamedTuple):
     peak_bytes: int
     build: Callable[[float, int], Method]
     """Takes what the next method costs, and the threads."""
+
+
+def _leaf_boxes(values: Array) -> tuple[Array, Array]:
+    ids = order.order_rows(values, SAMPLE_LEAF, 1)[0]
+    leaves = values[ids[: len(ids) - len(ids) % SAMPLE_LEAF]].reshape(
+        -1, SAMPLE_LEAF, values.shape[1]
+    )
+    return leaves.min(axis=1), leaves.max(axis=1)
 
 
 class Evidence:
@@ -96,7 +109,7 @@ class Evidence:
         The kind that is `built` already is left out.
         """
         crowds, rows = self._crowds(trial), self.rows
-        offers = [self._tree(trial, crowds)] if built != "tree" else []
+        offers = [self._tree(trial, crowds, memory)] if built != "tree" else []
         size = min(self.size, memory // (SAMPLE_VALUE_BYTES * rows.width) - 2 * rows.width // 3)
         longest = min(HEAD_LENGTHS[-1], rows.features, size // 2)
         analysis = 0.05 * rows.features * (rows.features + 4 * longest) * size
@@ -111,13 +124,28 @@ class Evidence:
                 offers += self._heads(trial, crowds, size, longest)
         return offers
 
-    def _tree(self, trial: Trial, crowds: Array) -> Offer:
+    def _tree(self, trial: Trial, crowds: Array, memory: int) -> Offer:
         rows, metric = self.rows, self.metric
-        steps = 12 + (2 * trial.k + 1.5 * crowds * rows.rows) / walk.LEAF_ROWS
+        visited = 1.5 * crowds * rows.rows
+        if np.median(visited) / walk.LEAF_ROWS * tree.step_cost(rows, metric) < trial.cost:
+            visited = np.maximum(visited, self._boxes_reached(trial, memory) ** 4 * rows.rows)
+        steps = 12 + (2 * trial.k + visited) / walk.LEAF_ROWS
         each = np.minimum(steps * tree.step_cost(rows, metric), 1.5 * trial.cost)
         cost = float(each.mean()) + costs.heaped(trial.k)
         build = functools.partial(tree.Walked, rows, metric, self.stored, cost)
         return Offer("tree", cost, tree.build_cost(rows), tree.peak_bytes(rows, self.stored), build)
+
+    def _boxes_reached(self, trial: Trial, memory: int) -> Array:
+        """The share of a sample's leaves that each query cannot skip."""
+        size = min(
+            self.crowd_size, min(memory // SAMPLE_VALUE_BYTES // 2, 2**18) // self.rows.width
+        )
+        if size < 4 * SAMPLE_LEAF:
+            return np.zeros(len(trial.points))
+        lows, highs = _leaf_boxes(np.nan_to_num(topk.points_of(self.rows, self._sample(1, size))))
+        own = trial.points.T[:, :, None]
+        corners = own.clip(lows.T[:, None], highs.T[:, None])
+        return np.mean(exact_ranks(np, self.metric, own, corners) <= trial.worst[:, None], axis=1)
 
     def _framed_sample(self, seed: int, size: int) -> Array:
         chosen = self._sample(seed, size)
@@ -133,9 +161,7 @@ class Evidence:
             sample = self._framed_sample(2, size)
             directions = projection.principal_directions(sample, longest)
             leads = sample @ directions[:, : projection.LEAD].astype(np.float32)
-            ids = order.order_rows(leads, SAMPLE_LEAF, 1)[0][: size - size % SAMPLE_LEAF]
-            leaves = leads[ids].reshape(-1, SAMPLE_LEAF, leads.shape[1])
-            self._analysis = directions, leaves.min(axis=1), leaves.max(axis=1)
+            self._analysis = directions, *_leaf_boxes(leads)
         directions, lows, highs = self._analysis
         queries = projection.framed(trial.points, self.frame)
         sample = self._framed_sample(1, min(size, self.crowd_size)) @ directions.astype(np.float32)
@@ -145,7 +171,8 @@ class Evidence:
         near = np.linalg.norm(leads.clip(lows, highs) - leads, axis=2) <= levels[:, None]
         # A group needs more leaves than one query. The sample's boxes are too few for small crowds.
         pairs = (
-            rows.rows * min(1 - (1 - near.mean()) ** 2, 10 * crowds.mean()) + 8 * cells.LEAF_ROWS
+            rows.rows * min(1 - (1 - near.mean()) ** 2, max(10 * crowds.mean(), near.mean() ** 4))
+            + 8 * cells.LEAF_ROWS
         )
         lengths = [n for n in HEAD_LENGTHS if n < directions.shape[1]] + [directions.shape[1]]
         offers, squared = [], np.zeros((len(sample), len(queries)))

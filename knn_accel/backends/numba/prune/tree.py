@@ -17,7 +17,8 @@ from ..exact.reading import Table, read
 from ..jit.compiling import caller, kernel, routine
 from ..method import CALL_COST, Blocking, Outcome
 from ..threads import run_tasks
-from . import order, walk
+from . import walk
+from .order import LEVEL_COST, ROW_BYTES, Splits, home_leaves, order_rows
 from .walk import CHILDREN, LEAF_ROWS
 
 # Points are converted this many values at a time.
@@ -45,12 +46,12 @@ def stored_type(dtype: np.dtype, metric: Metric) -> np.dtype:
 
 def peak_bytes(rows: Table, stored: np.dtype) -> int:
     boxed = rows.rows + rows.rows // 6 + 16 * LEAF_ROWS
-    return rows.rows * order.ROW_BYTES + boxed * rows.features * stored.itemsize
+    return rows.rows * ROW_BYTES + boxed * rows.features * stored.itemsize
 
 
 def build_cost(rows: Table) -> float:
     levels = math.log2(rows.rows / LEAF_ROWS + 1)
-    return rows.rows * (levels * order.LEVEL_COST + 30 + 4 * rows.features)
+    return rows.rows * (levels * LEVEL_COST + 30 + 4 * rows.features)
 
 
 def step_cost(rows: Table, metric: Metric) -> float:
@@ -74,12 +75,12 @@ def _fill(rows: Table, tree: Tree, first: int, stop: int, points: Array) -> None
             box[j, 0, leaf % CHILDREN], box[j, 1, leaf % CHILDREN] = low, high
 
 
-def _ordered(rows: Table, stored: np.dtype, threads: int) -> tuple[Array, order.Splits]:
+def _ordered(rows: Table, stored: np.dtype, threads: int) -> tuple[Array, Splits]:
     values = np.empty((rows.rows, rows.features), stored)
     for span in spans(rows.rows, CHUNK_VALUES // rows.width + 1):
         values[span] = topk.points_of(rows, np.arange(span.start, span.stop))[:, : rows.features]
         values[span][np.isnan(values[span, 0])] = 0
-    return order.order_rows(values, LEAF_ROWS, threads)
+    return order_rows(values, LEAF_ROWS, threads)
 
 
 def _build(rows: Table, metric: Metric, stored: np.dtype, ids: Array, threads: int) -> Tree:
@@ -113,7 +114,7 @@ def _build(rows: Table, metric: Metric, stored: np.dtype, ids: Array, threads: i
 def _search(
     rows: Table,
     tree: Tree,
-    nearest: topk.Nearest,
+    sink: topk.Sink,
     steps_left: Array,
     work: tuple[Array, Array, Array],
     scratch: topk.Scratch,
@@ -121,8 +122,8 @@ def _search(
     """Search for each query, until it has no steps left."""
     (state, floors, found), top = work, len(tree.tiers) - 1
     shape = (rows.features, rows.rows, tree.leaves, tree.boxes, tree.tiers, top)
-    for i in range(len(nearest.points)):
-        point, ranks, indices = nearest.points[i], nearest.ranks[i], nearest.indices[i]
+    for i in range(len(sink.points)):
+        point, ranks = sink.points[i], sink.ranks[i]
         state[walk.HEIGHT], state[walk.PARENT], state[walk.STEPS_LEFT] = top, 0, steps_left[i]
         for child in range(CHILDREN):
             floors[top, child] = np.inf if child else -1.0
@@ -139,19 +140,19 @@ def _search(
                         other if (mask >> other & 1) & (found[other] < found[member]) else member
                     )
                 mask &= ~(1 << member)
-                if not tree.rough:
-                    topk.push(ranks, indices, found[member], ids[member])
-                elif found[member] <= ranks[0]:
-                    topk.recheck(rows, nearest, i, ids[member : member + 1], scratch)
+                if not found[member] <= ranks[0]:
+                    mask *= not tree.rough
+                elif tree.rough:
+                    topk.recheck(rows, sink, i, ids[member : member + 1], scratch)
                 else:
-                    break
+                    sink.offer(i, found[member], ids[member])
         steps_left[i] = state[walk.STEPS_LEFT]
 
 
 class Walked:
     """A query gives up once it has cost `next_cost`, as the next method would."""
 
-    name, blocking = "tree", Blocking(0, 2048)
+    name, blocking, order = "tree", Blocking(0, 2048), None
 
     def __init__(
         self,
@@ -171,13 +172,13 @@ class Walked:
         """`pending` in the tree's order, in which a query finds most of its rows in the cache."""
         parts = (pending[span] for span in spans(len(pending), CHUNK_VALUES // queries.width + 1))
         homes = np.concatenate(
-            [order.home_leaves(self.splits, topk.points_of(queries, part)) for part in parts]
+            [home_leaves(self.splits, topk.points_of(queries, part)) for part in parts]
         )
         homes >>= max(0, len(self.splits.axes).bit_length() - 16)  # NumPy sorts 16 bits by radix
         return pending[np.argsort(homes.astype(np.uint16), kind="stable")]
 
-    def search(self, nearest: topk.Nearest, span: slice, cancelled: Event) -> Outcome:
-        count, k = nearest.ranks.shape
+    def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
+        count, k = sink.ranks.shape
         steps = self.steps + 64 + k
         left, scratch = np.full(count, steps), topk.new_scratch(self.rows.width)
         floors = np.empty((len(self.tree.tiers), CHILDREN))
@@ -185,7 +186,7 @@ class Walked:
         for part in spans(count, int(4 * CALL_COST / (steps * self.step_cost)) + 1):
             if cancelled.is_set():
                 break
-            _search(self.rows, self.tree, nearest.part(part), left[part], work, scratch)
+            _search(self.rows, self.tree, sink.part(part), left[part], work, scratch)
         taken = count * steps - int(left.sum())
         return Outcome(
             left == 0, taken * LEAF_ROWS, taken * self.step_cost + count * costs.heaped(k)

@@ -7,10 +7,12 @@ import numpy as np
 from knn_accel.arrays import Array
 
 from ..exact.reading import Table
-from ..exact.topk import Nearest, Scratch, new_scratch, recheck
+from ..exact.topk import Nearest, Scratch, Sink, new_scratch, recheck
+from ..jit.compiling import helper, kernel
 from .bounds import Bounds, QueryRecord, level
-from .scan import Candidates
-from .shortlist import LEAST_ARRIVALS, cutoff, drop_beyond
+from .packing import Groups, Screen, publish
+from .scan import Candidates, new_candidates
+from .shortlist import LEAST_ARRIVALS, capacity, cutoff, drop_beyond
 
 
 class Reach(NamedTuple):
@@ -19,6 +21,11 @@ class Reach(NamedTuple):
     bounds: Bounds
     factor: float
     extra: Array
+
+
+@helper
+def _needed(reach: Reach, ranks: Array, i: int) -> float:
+    return level(reach.bounds, ranks[i, 0]) * reach.factor + reach.extra[i]
 
 
 class Lowest(NamedTuple):
@@ -31,12 +38,14 @@ class Lowest(NamedTuple):
     """The rechecks after which a query gives up."""
     reach: Reach
     rows: Table
-    nearest: Nearest
+    sink: Sink
+    wanted: int
+    """How many rows are rechecked to set a bound."""
     scratch: Scratch
 
     def drain(self, query: QueryRecord, i: int, panels_done: int, last: bool) -> None:
         lowers, indices = self.candidates.lowers[i], self.candidates.indices[i]
-        k, reach = self.nearest.ranks.shape[1], self.reach
+        k = self.wanted
         wanted = k if last or not query.rechecked else k // 2 + 1
         while query.waiting:
             most = np.inf
@@ -52,9 +61,8 @@ class Lowest(NamedTuple):
             if query.rechecked > self.allowance:
                 query.given_up, query.waiting = True, 0
                 break
-            recheck(self.rows, self.nearest, i, self.chosen[:count], self.scratch)
-            needed = level(reach.bounds, self.nearest.ranks[i, 0]) * reach.factor + reach.extra[i]
-            query.bound = min(query.bound, needed)
+            recheck(self.rows, self.sink, i, self.chosen[:count], self.scratch)
+            query.bound = min(query.bound, _needed(self.reach, self.sink.ranks, i))
             drop_beyond(query, i, self.candidates)
             if not last and query.waiting <= 3 * self.room // 4:
                 break
@@ -63,9 +71,29 @@ class Lowest(NamedTuple):
 
 
 def new_lowest(
-    candidates: Candidates, room: int, allowance: int, reach: Reach, rows: Table, nearest: Nearest
+    size: int, room: int, allowance: int, reach: Reach, rows: Table, sink: Sink
 ) -> Lowest:
-    chosen = np.empty(candidates.lowers.shape[1], np.int64)
+    """A radius does not tighten, so all of its candidates are rechecked at once."""
+    candidates, chosen = new_candidates(len(sink.points), size), np.empty(size, np.int64)
+    wanted = sink.ranks.shape[1] if isinstance(sink, Nearest) else size
     return Lowest(
-        candidates, chosen, room, allowance, reach, rows, nearest, new_scratch(rows.width)
+        candidates, chosen, room, allowance, reach, rows, sink, wanted, new_scratch(rows.width)
     )
+
+
+@kernel
+def _set_bounds(screen: Screen, groups: Groups, reach: Reach, ranks: Array) -> None:
+    for i, query in enumerate(groups.queries):
+        query.bound = _needed(reach, ranks, i)
+        publish(screen, query, groups.terms[i // screen.height], i % screen.height)
+
+
+def begin(
+    screen: Screen, groups: Groups, allowance: int, reach: Reach, rows: Table, sink: Sink
+) -> Lowest:
+    """A collector for a scan, with each query's bound at what its sink wants so far."""
+    size = capacity(sink.ranks.shape[1])
+    collector = new_lowest(size, size - screen.panel_rows, allowance + size, reach, rows, sink)
+    groups.queries["due"] = min(collector.room, 3 * collector.wanted)
+    _set_bounds(screen, groups, reach, sink.ranks)
+    return collector

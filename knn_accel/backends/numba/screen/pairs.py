@@ -122,7 +122,7 @@ def _recheck_lists(lists: Array, entries: Array, queries: Array, collector: lowe
         for c in range(query.waiting):
             lowers[i, c], indices[i, c] = entries[i, c].lower, entries[i, c].row
         collector.drain(query, i, len(queries), bool(np.bool_(True)))
-        worst = collector.nearest.ranks[i, 0]
+        worst = collector.sink.ranks[i, 0]
         query.unproven = not (
             worst < np.inf and level(collector.reach.bounds, worst) <= lists[i].bound
         )
@@ -218,8 +218,8 @@ class _Search:
         )
         nearest = topk.empty_heaps(topk.points_of(method.rows, rows), self.k)
         reach = lowest.Reach(method.screen.bounds, 1.0, np.zeros(len(rows)))
-        candidates, records = scan.new_candidates(len(rows), length), np.zeros(len(rows), QUERY)
-        collector = lowest.new_lowest(candidates, length, length, reach, method.rows, nearest)
+        records = np.zeros(len(rows), QUERY)
+        collector = lowest.new_lowest(length, length, length, reach, method.rows, nearest)
         _recheck_lists(self.lists[block], self.entries[block], records, collector)
         topk.sort_heaps(nearest.ranks, nearest.indices)
         self.found.ranks[block], self.found.indices[block] = nearest.ranks, nearest.indices

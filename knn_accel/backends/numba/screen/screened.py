@@ -16,7 +16,7 @@ from .. import costs
 from ..exact import topk
 from ..exact.reading import Table
 from ..method import CALL_COST, Blocking, Outcome
-from . import packing, scan, shortlist
+from . import lowest, packing, scan, shortlist
 from .bounds import MOST_POWER
 from .tiles import Cpu, Tile
 
@@ -90,47 +90,56 @@ class Screened:
             yield panels
 
     def _pass(
-        self, nearest: topk.Nearest, span: slice, guess: shortlist.Guess, cancelled: Event
+        self, sink: topk.Sink, span: slice, guess: shortlist.Guess, cancelled: Event
     ) -> Array:
         """Screen the panels numbered in `span`, and return the queries' final records."""
-        screen, (count, k) = self.screen, nearest.ranks.shape
+        screen, (count, k) = self.screen, sink.ranks.shape
         if self.panels and count <= screen.height and self.panels.words.nbytes > CACHED_BYTES:
             screen = packing.with_prefetch(screen, self.tile)
-        collector = shortlist.new_shortlist(screen, self.rows, nearest, guess)
-        groups = packing.pack_queries(screen, nearest.points, self.centre)
+        groups = packing.pack_queries(screen, sink.points, self.centre)
         hits, done, total = scan.new_hits(screen), 0, span.stop - span.start
         allowance = int(self.allowance * total * screen.panel_rows / self.rows.rows)
+        collector: shortlist.Shortlist | lowest.Lowest
+        if isinstance(sink, topk.Nearest):
+            collector = shortlist.new_shortlist(screen, self.rows, sink, guess)
+        else:
+            reach = lowest.Reach(screen.bounds, 1.0, np.zeros(count))
+            collector = lowest.begin(screen, groups, allowance, reach, self.rows, sink)
         for panels in self._slabs(span, self.call_panels(count), collector.scratch):
             if cancelled.is_set() or groups.queries["given_up"].all():
                 break
-            if guess.early and not done:
-                shortlist.guess_early(screen, panels, groups, guess, k, total)
-            seen = done + len(panels.ids)
-            progress = shortlist.Progress(done, total, allowance + shortlist.capacity(k))
-            scan.scan(
-                screen, panels, groups, hits, collector._replace(progress=progress), seen == total
-            )
-            done = seen
+            if isinstance(collector, shortlist.Shortlist):
+                if guess.early and not done:
+                    shortlist.guess_early(screen, panels, groups, guess, k, total)
+                progress = shortlist.Progress(done, total, allowance + shortlist.capacity(k))
+                collector = collector._replace(progress=progress)
+            done += len(panels.ids)
+            scan.scan(screen, panels, groups, hits, collector, done == total)
         return groups.queries
+
+    @property
+    def order(self) -> Array | None:
+        return self.panels.ids.reshape(-1) if self.panels else None
 
     def admit(self, queries: Table, pending: Array, threads: int) -> Array:
         small = len(pending) * self.rows.rows * self.rows.width < DIRECT_TERMS
         few = not self.panels and len(pending) < DIRECT_QUERIES
         return pending[:0] if small or few else pending
 
-    def search(self, nearest: topk.Nearest, span: slice, cancelled: Event) -> Outcome:
+    def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
         share = (span.stop - span.start) / self.rows.rows
         span = slice(span.start // self.tile.panel_rows, -(-span.stop // self.tile.panel_rows))
         guess = shortlist.Guess(self.caution, bool(self.panels))
-        records = self._pass(nearest, span, guess, cancelled)
+        records = self._pass(sink, span, guess, cancelled)
         if len(missed := np.flatnonzero(records["unproven"] > records["crowded"])):
-            again = topk.empty_heaps(nearest.points[missed], nearest.ranks.shape[1])
+            assert isinstance(sink, topk.Nearest)  # nothing else guesses
+            again = topk.empty_heaps(sink.points[missed], sink.ranks.shape[1])
             records[missed] = self._pass(again, span, shortlist.NO_GUESS, cancelled)
-            nearest.ranks[missed], nearest.indices[missed] = again.ranks, again.indices
+            sink.ranks[missed], sink.indices[missed] = again.ranks, again.indices
         given_up = (records["given_up"] | records["unproven"]) != 0
         rechecks, passes = int(records["rechecked"].sum()), np.sum(records["given_up"] == 0)
         cost = (passes + len(missed)) * share * self.cost + rechecks * self.recheck_cost
-        cost += passes * costs.shortlisted(nearest.ranks.shape[1])
+        cost += passes * costs.shortlisted(sink.ranks.shape[1])
         return Outcome(given_up, rechecks, float(cost), len(missed))
 
 

@@ -1,0 +1,65 @@
+"""A sweep by any measure: the neighbours are kept, and each cell of the grid votes again."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import get_scorer
+
+from ..arrays import Array
+from ..engine.batch import answer_on_host
+from ..inputs.labels import Labels
+from ..sweep_result import SweepResult
+from .questions import Vote
+from .sweep import Grid
+
+Scorer = Callable[..., float]
+
+
+class _Replay(ClassifierMixin, BaseEstimator):
+    """What a scorer takes for a fitted classifier. It answers from neighbours in hand."""
+
+    def __init__(self, vote: Callable[..., Vote], distances: Array, indices: Array) -> None:
+        self.vote, self.distances, self.indices = vote, distances, indices
+        self.classes_ = vote(shares=False).labels.classes
+
+    def predict(self, X: object) -> Array:
+        return answer_on_host(self.vote(shares=False), self.distances, self.indices)[0]
+
+    def predict_proba(self, X: object) -> Array:
+        return answer_on_host(self.vote(shares=True), self.distances, self.indices)[0]
+
+
+def resolve_scoring(scoring: Any) -> tuple[str, Scorer]:
+    """The measure's name, and a function of a classifier, X and the truth."""
+    if isinstance(scoring, str):
+        return scoring, get_scorer(scoring)
+    if not callable(scoring):
+        raise ValueError(
+            "scoring must be the name of a scikit-learn scorer, or a function of the truth and the "
+            f"predictions, got {scoring!r}."
+        )
+    if hasattr(scoring, "get_metadata_routing"):  # from `make_scorer`
+        return repr(scoring), scoring
+    name = getattr(getattr(scoring, "func", scoring), "__name__", type(scoring).__name__)
+    return name, lambda model, X, truth, **weights: scoring(truth, model.predict(X), **weights)
+
+
+def score_grid(
+    scoring: tuple[str, Scorer],
+    grid: Grid,
+    found: tuple[Array, ...],
+    labels: Labels,
+    class_weights: Array | None,
+    truth: Array,
+    sample_weight: Any,
+) -> SweepResult:
+    (name, scorer), scores = scoring, np.empty(grid.shape)
+    weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+    for (w, i, _), _ in np.ndenumerate(scores):
+        vote = functools.partial(Vote, labels, grid.weightings[w], class_weights=class_weights)
+        distances, indices = (array[:, : grid.ks[i]] for array in found)
+        scores[w, i] = scorer(_Replay(vote, distances, indices), indices, truth, **weights)
+    return SweepResult(grid.ks, grid.rules, grid.tops, scores, name)

@@ -1,0 +1,264 @@
+"""The drop-ins that predict from, or transform by, all the rows within a radius."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn import neighbors
+
+from ..answers.weights import TINY_DISTANCE
+from ..arrays import Array
+from ..inputs.labels import Labels
+from .base import check_option
+from .queries import ByRadius, as_ragged
+from .sparse_graph import MODES
+from .targets import Labelled, Targeted
+
+
+def _weighed(model: Any, X: Any) -> tuple[Array, Array, Array, Array]:
+    """Each query's count of neighbours, and each neighbour's query, index and weight."""
+    distances, indices, offsets = model._lists(X)
+    counts, rule = np.diff(offsets), model._weighting().rule
+    owners = np.repeat(np.arange(len(counts)), counts)
+    if callable(rule):
+        given = rule(as_ragged(distances, offsets))
+        return counts, owners, indices, np.concatenate([np.empty(0), *given]).astype(np.float64)
+    if rule == "uniform":
+        return counts, owners, indices, np.ones(len(owners))
+    nearest = distances[offsets[owners]]
+    with np.errstate(divide="ignore", over="ignore"):
+        inverse = 1 / (distances * np.where(nearest < TINY_DISTANCE, 2.0**200, 1.0))
+    return counts, owners, indices, np.where(nearest == 0, distances == 0, inverse)
+
+
+class RadiusNeighborsClassifier(ByRadius, Labelled, neighbors.RadiusNeighborsClassifier):
+    """A vote among all the rows within a radius, in place of scikit-learn's class.
+
+    Parameters
+    ----------
+    radius : float, default=1.0
+    weights : {"uniform", "distance"} or callable, default="uniform"
+    outlier_label : label, list of one for each output, or "most_frequent", optional
+        What a query with no neighbours gets. By default, it is an error.
+    algorithm, leaf_size, metric, p, metric_params, n_jobs, backend, memory_limit, progress
+        As in `NearestNeighbors`.
+
+    Examples
+    --------
+    >>> model = RadiusNeighborsClassifier(2, outlier_label="most_frequent")
+    >>> model.fit([[0], [1], [9]], list("aab")).predict([[8], [50]]).tolist()
+    ['b', 'a']
+    """
+
+    def __init__(
+        self,
+        radius: float = 1.0,
+        *,
+        weights: Any = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float | None = 2,
+        metric: Any = "minkowski",
+        outlier_label: Any = None,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        backend: str = "auto",
+        memory_limit: int | str | None = None,
+        progress: bool = False,
+    ) -> None:
+        super().__init__(
+            algorithm=algorithm,
+            leaf_size=leaf_size,
+            metric=metric,
+            p=p,
+            metric_params=metric_params,
+            n_jobs=n_jobs,
+            radius=radius,
+            weights=weights,
+            outlier_label=outlier_label,
+        )
+        self._keep_own(backend, memory_limit, progress)
+
+    def _outlier_labels(self, outputs: list[Labels]) -> Any:
+        given = self.outlier_label
+        if given is None:
+            return None
+        if isinstance(given, str) and given == "most_frequent":
+            return [classes[np.bincount(codes).argmax()] for classes, codes in outputs]
+        labels: Any = (
+            given if np.iterable(given) and not isinstance(given, str) else [given] * len(outputs)
+        )
+        if len(labels) != len(outputs):
+            raise ValueError(f"outlier_label has {len(labels)} labels, for {len(outputs)} outputs.")
+        for (classes, _), label in zip(outputs, labels, strict=True):
+            if np.ndim(label) or np.append(classes, label).dtype != classes.dtype:
+                raise TypeError(
+                    f"The outlier_label {label!r} is not one label that fits the dtype of y, which "
+                    f"is {classes.dtype}."
+                )
+        return labels
+
+    def _check_labels(self, outputs: list[Labels]) -> None:
+        self._outlier_labels(outputs)
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Index the rows X, whose labels y have shape (rows,) or (rows, outputs)."""
+        self.outlier_label_ = self._outlier_labels(super().fit(X, y)._outputs())
+        return self
+
+    def _tallies(self, X: Any) -> list[Array]:
+        counts, owners, indices, weights = _weighed(self, X)
+        lonely, tallies = np.flatnonzero(counts == 0), []
+        if len(lonely) and self.outlier_label_ is None:
+            raise ValueError(
+                f"No neighbors found for test samples {lonely!r}. Use a larger radius, or give an "
+                "outlier_label."
+            )
+        for output, (classes, codes) in enumerate(self._outputs()):
+            cells, size = owners * len(classes) + codes[indices], len(counts) * len(classes)
+            tallies.append(
+                np.bincount(cells, weights, size).astype(float).reshape(-1, len(classes))
+            )
+            if len(lonely):
+                tallies[-1][lonely] = known = classes == (label := self.outlier_label_[output])
+                if not np.any(known):
+                    message = f"Outlier label {label} is not in training classes, so has no column."
+                    warnings.warn(message, stacklevel=3)
+        return tallies
+
+    def predict_proba(self, X: Any) -> Array | list[Array]:
+        """Each class's share of the vote; a list for several outputs. `X=None` is leave-one-out."""
+        shares = []
+        for tallies in self._tallies(X):
+            totals = tallies.sum(axis=1, keepdims=True)
+            shares.append(tallies / np.where(totals == 0, 1, totals))
+        return shares if self.outputs_2d_ else shares[0]
+
+    def predict(self, X: Any) -> Array:
+        """The class that wins each query's vote, for each output. `X=None` is leave-one-out."""
+        winners = []
+        for output, tallies in enumerate(self._tallies(X)):
+            winners.append(self._outputs()[output].classes[tallies.argmax(axis=1)])
+            if self.outlier_label_ is not None:
+                winners[-1][~tallies.any(axis=1)] = self.outlier_label_[output]
+        return np.stack(winners, axis=1) if self.outputs_2d_ else winners[0]
+
+
+class RadiusNeighborsRegressor(ByRadius, Targeted, neighbors.RadiusNeighborsRegressor):
+    """The mean target of all the rows within a radius, in place of scikit-learn's class.
+
+    Parameters
+    ----------
+    radius : float, default=1.0
+    weights : {"uniform", "distance"} or callable, default="uniform"
+    algorithm, leaf_size, metric, p, metric_params, n_jobs, backend, memory_limit, progress
+        As in `NearestNeighbors`.
+
+    Examples
+    --------
+    >>> RadiusNeighborsRegressor(2).fit([[0], [1], [9]], [10, 20, 90]).predict([[0.4]])
+    array([15.])
+    """
+
+    def __init__(
+        self,
+        radius: float = 1.0,
+        *,
+        weights: Any = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float | None = 2,
+        metric: Any = "minkowski",
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        backend: str = "auto",
+        memory_limit: int | str | None = None,
+        progress: bool = False,
+    ) -> None:
+        super().__init__(
+            algorithm=algorithm,
+            leaf_size=leaf_size,
+            metric=metric,
+            p=p,
+            metric_params=metric_params,
+            n_jobs=n_jobs,
+            radius=radius,
+            weights=weights,
+        )
+        self._keep_own(backend, memory_limit, progress)
+
+    def predict(self, X: Any) -> Array:
+        """The weighted mean of the neighbours' targets, or NaN. `X=None` is leave-one-out."""
+        counts, owners, indices, weights = _weighed(self, X)
+        if not counts.all():
+            message = (
+                "One or more samples have no neighbors within specified radius; predicting NaN."
+            )
+            warnings.warn(message, stacklevel=2)
+        columns = self._targets.reshape(len(self._targets), -1).T
+        sums = [np.bincount(owners, weights * each[indices], len(counts)) for each in columns]
+        with np.errstate(invalid="ignore"):
+            means = np.stack(sums, axis=1) / np.bincount(owners, weights, len(counts))[:, None]
+        return means.reshape(len(counts), *self._targets.shape[1:])
+
+
+class RadiusNeighborsTransformer(ByRadius, neighbors.RadiusNeighborsTransformer):
+    """Turns rows into their graph of neighbours within a radius, in place of scikit-learn's class.
+
+    Parameters
+    ----------
+    mode : {"distance", "connectivity"}, default="distance"
+        Whether the graph holds distances or ones.
+    radius : float, default=1.0
+    algorithm, leaf_size, metric, p, metric_params, n_jobs, backend, memory_limit, progress
+        As in `NearestNeighbors`.
+
+    Examples
+    --------
+    >>> RadiusNeighborsTransformer(radius=2).fit_transform([[0], [1], [9]]).indices.tolist()
+    [0, 1, 1, 0, 2]
+    """
+
+    def __init__(
+        self,
+        *,
+        mode: str = "distance",
+        radius: float = 1.0,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: Any = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        backend: str = "auto",
+        memory_limit: int | str | None = None,
+        progress: bool = False,
+    ) -> None:
+        super().__init__(
+            algorithm=algorithm,
+            leaf_size=leaf_size,
+            metric=metric,
+            p=p,
+            metric_params=metric_params,
+            n_jobs=n_jobs,
+            radius=radius,
+            mode=mode,
+        )
+        self._keep_own(backend, memory_limit, progress)
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self.n_samples_fit_)
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_option(self.mode, "mode", MODES)
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Index the rows X. y is ignored."""
+        self._fit_rows(X, self._training_rows(X)[0])
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """The CSR graph from X to the training rows, nearest first."""
+        return self.radius_neighbors_graph(X, mode=self.mode)

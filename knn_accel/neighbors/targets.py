@@ -1,0 +1,101 @@
+"""Fitting a drop-in on labels or numeric targets."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import check_array
+
+from ..answers.weights import Weighting
+from ..arrays import Array
+from ..inputs.foreign import to_host
+from ..inputs.labels import Labels, encode_labels, refuse_sparse
+from .base import DropIn, check_option
+
+
+class _Weighted(DropIn):
+    weights: Any
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        self._weighting()
+
+    def _weighting(self) -> Weighting:
+        rule = "uniform" if self.weights is None else self.weights
+        if not callable(rule):
+            check_option(rule, "weights", ("uniform", "distance"))
+        return Weighting(rule, temperature=1.0)
+
+    def _check_supervision(self, y: Any) -> None:
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        refuse_sparse(y)
+
+
+def _label_columns(y: Any) -> list[Any] | None:
+    """The columns of y, each in its own type, if there are several."""
+    listed = isinstance(y, list | tuple)
+    table = (
+        y if np.ma.isMaskedArray(y) else np.asarray(to_host(y), dtype=object if listed else None)
+    )
+    if table.ndim != 2 or table.shape[1] < 2:
+        return None
+    return table.T.tolist() if listed else list(table.T)
+
+
+class Labelled(_Weighted):
+    def fit(self, X: Any, y: Any) -> Self:
+        """Index the rows X, whose labels y have shape (rows,) or (rows, outputs).
+
+        The model refers to an array X instead of copying it. After changing X, fit again.
+        """
+        self._check_supervision(y)
+        rows, count = self._training_rows(X)
+        columns = _label_columns(y)
+        outputs = [encode_labels(column, count) for column in columns or [y]]
+        self._check_labels(outputs)
+        self._fit_rows(X, rows, held=sum(labels.codes.nbytes for labels in outputs))
+        self.outputs_2d_ = columns is not None
+        self.classes_ = [labels.classes for labels in outputs] if columns else outputs[0].classes
+        self._codes = [labels.codes for labels in outputs]
+        return self
+
+    def _check_labels(self, outputs: list[Labels]) -> None:
+        """A last chance to refuse a fit."""
+
+    def _outputs(self) -> list[Labels]:
+        classes: Any = self.classes_ if self.outputs_2d_ else [self.classes_]
+        return list(map(Labels, classes, self._codes))
+
+
+def _as_targets(y: Any, count: int) -> Array:
+    """A float64 copy of y, which has `count` rows of finite numbers."""
+    targets = check_array(
+        y, dtype=np.float64, ensure_2d=False, ensure_all_finite=False, copy=True, input_name="y"
+    )
+    if len(targets) != count:
+        raise ValueError(
+            f"X and y have inconsistent numbers of samples: {count} rows, {len(targets)} targets."
+        )
+    bad = ~np.isfinite(targets)
+    if np.ma.is_masked(y):
+        bad |= np.ma.getmaskarray(y)
+    if bad.any():
+        row = np.nonzero(bad)[0][0]
+        raise ValueError(f"y has NaN, infinity or a masked value, first in row {row}.")
+    return targets
+
+
+class Targeted(_Weighted):
+    def fit(self, X: Any, y: Any) -> Self:
+        """Index the rows X, whose targets y have shape (rows,) or (rows, outputs).
+
+        The model refers to an array X instead of copying it. After changing X, fit again.
+        """
+        self._check_supervision(y)
+        rows, count = self._training_rows(X)
+        targets = _as_targets(y, count)
+        self._fit_rows(X, rows, held=targets.nbytes)
+        self._targets = targets
+        return self

@@ -1,0 +1,161 @@
+"""Filters and updates at their edges: bad arguments, failures, threads, cost and stored models."""
+
+import pickle
+import sys
+import threading
+
+import numpy as np
+import pytest
+import sklearn
+from sklearn.model_selection import GroupKFold, cross_val_score
+
+from knn_accel import KNN
+from knn_accel.engine import segments
+
+from .engine.test_large_jobs import scratch_bytes
+from .helpers import ROOT, assert_same, normal
+
+X, Y, GROUPS = normal(80, 4), np.arange(80) % 3, np.array(["x", "y"])[np.arange(80) // 77]
+
+
+@pytest.fixture
+def model():
+    return KNN(5).fit(X, Y, GROUPS)
+
+
+@pytest.mark.parametrize(
+    ("only", "error", "message"),
+    [
+        ({"where": np.ones(79, bool)}, ValueError, r"shape \(79,\).* 80 training rows"),
+        ({"where": np.arange(80)}, TypeError, "boolean mask"),
+        ({"where": np.arange(80) < 4}, ValueError, "Query 0 has only 4 eligible"),
+        ({"within": ["x", "y"]}, ValueError, "Query 1 has only 3 eligible"),
+        ({"within": "z"}, ValueError, "Query 0 has only 0 eligible"),
+        ({"within": ["x"]}, ValueError, "X and within have inconsistent"),
+        ({"within": [1, 2]}, ValueError, "never match"),
+        ({"outside": True}, ValueError, "X=None"),
+        ({"within": "x", "outside": "y"}, ValueError, "not both"),
+    ],
+)
+def test_a_bad_filter_is_refused(model, only, error, message):
+    with pytest.raises(error, match=message):
+        model.predict(X[:2], **only)
+
+
+def test_a_row_is_not_eligible_for_itself(model):
+    with pytest.raises(ValueError, match="Query 77 has only 2 eligible"):
+        model.kneighbors(k=3, within=True)
+    with pytest.raises(ValueError, match="needs groups"):
+        model.fit(X, Y).predict(within=True)
+
+
+@pytest.mark.parametrize(
+    ("update", "error", "message"),
+    [
+        (lambda m: m.partial_fit(X[:2] * np.nan, [7, 8], groups=["z", "z"]), ValueError, "NaN"),
+        (lambda m: m.partial_fit(X[:2, :3], [7, 8], groups=["z", "z"]), ValueError, "3 features"),
+        (lambda m: m.partial_fit(X[:2], [7, 8]), ValueError, "needs groups"),
+        (lambda m: m.partial_fit(X[:2], groups=["z", "z"]), ValueError, "needs y"),
+        (lambda m: m.partial_fit(X[:2], [7, 8], groups=[1, 2]), ValueError, "never match"),
+        (lambda m: m.partial_fit(X[:2], [7, 8], ["a"], ["z", "z"]), ValueError, "never match"),
+        (lambda m: m.remove([3, 80]), IndexError, r"80 is not in range\(80\)"),
+        (lambda m: m.remove([3, -1]), IndexError, "-1 is not in range"),
+        (lambda m: m.remove([3, 9]), IndexError, "9 has been removed"),
+        (lambda m: m.remove(Y == 0), TypeError, "flatnonzero"),
+        (lambda m: m.get_rows([9]), IndexError, "9 has been removed"),
+    ],
+)
+def test_a_failed_update_leaves_the_model_as_it_was(model, update, error, message):
+    before = pickle.dumps(model.remove(9))
+    with pytest.raises(error, match=message):
+        update(model)
+    assert pickle.dumps(model) == before
+
+
+def test_declared_classes_stay_and_others_go_with_their_last_row(tmp_path):
+    model = KNN(1).partial_fit(X[:2], ["b", "d"], classes=["a", "b"])
+    model.partial_fit(X[2:3], ["c"]).save(tmp_path / "model")
+    for each in (KNN.load(tmp_path / "model"), pickle.loads(pickle.dumps(model)), model):
+        assert each.remove([0, 1]).classes_.tolist() == ["a", "b", "c"]
+        assert each.predict_proba(X[:1]).tolist() == [[0, 0, 1]]
+
+
+def test_a_removed_row_leaves_no_trace_in_a_file_or_pickle(tmp_path):
+    labels, groups = ["secret", *"a" * 79], ["private", *"g" * 79]
+    model = KNN().fit(X, np.array(labels, object), np.array(groups, object))
+    for present in (True, False):
+        model.save(tmp_path / "model")
+        for stored in ((tmp_path / "model").read_bytes(), pickle.dumps(model)):
+            assert {t in stored for t in (X[0].tobytes(), b"secret", b"private")} == {present}
+        model.remove([0] if present else [])
+
+
+def test_get_rows_has_the_shape_of_its_indices(model):
+    indices = model.kneighbors(X[:3])[1]
+    assert_same([model.get_rows(indices), model.get_rows(7)], [X[indices], X[7]])
+
+
+def test_appends_copy_each_row_a_few_times_and_leave_few_segments(monkeypatch):
+    copied, join = [], segments._joined
+    monkeypatch.setattr(
+        segments, "_joined", lambda parts: copied.append(sum(p.size for p in parts)) or join(parts)
+    )
+    model = KNN(backend="numpy").fit(normal(100_000, 2))
+    for _ in range(1000):
+        model.partial_fit(X[:10, :2])
+    assert sum(copied) <= 20 * 10_000
+    assert len(model._index.segments.parts) <= 5
+
+
+def test_a_query_during_updates_sees_one_state_or_another():
+    """In every state the nearest row has the label "near", whatever its code and index."""
+    model, done, seen = KNN(1).fit([[0], [99]], ["near", "z"]), threading.Event(), set()
+
+    def update():
+        for step in range(150):
+            model.partial_fit([[0], [50]], ["near", f"a{999 - step}"]).remove(2 * step)
+        done.set()
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        threading.Thread(target=update).start()
+        while not done.is_set():
+            seen |= {*model.predict([[0]])}
+    finally:
+        sys.setswitchinterval(interval)
+    assert seen == {"near"}
+
+
+@pytest.mark.parametrize("share", [2, 50])
+def test_filters_and_segments_keep_the_memory_limit(knn, share):
+    rows, mask = normal(60_000, 40), np.arange(61_000) % share == 0
+    model = knn(memory_limit="12MB").fit(rows).partial_fit(rows[:1000] + 1)
+    assert scratch_bytes(lambda: model.kneighbors(rows[:600], where=mask)) <= 12e6
+
+
+def test_a_splitters_groups_are_not_routed_to_fit():
+    with sklearn.config_context(enable_metadata_routing=True):
+        scores = cross_val_score(
+            KNN(3), X, Y, cv=GroupKFold(2), params={"groups": np.arange(80) % 2}
+        )
+    assert len(scores) == 2
+
+
+@pytest.mark.parametrize("class_weight", ["even", {0: -1}, {0: np.nan}, {0: 1, 7: 1}, [1, 2, 3]])
+def test_a_bad_class_weight_is_refused(model, class_weight):
+    with pytest.raises(ValueError, match="class_weight"):
+        model.set_params(class_weight=class_weight).predict(X)
+
+
+@pytest.mark.parametrize(
+    "load", [KNN.load, lambda path: pickle.loads(path.with_suffix(".pickle").read_bytes())]
+)
+def test_models_stored_in_format_2_still_open(load):
+    """Rows 0 to 5 on a line, two to each date and in groups p and q by turns. Row 1 is removed."""
+    model = load(ROOT / "tests" / "fixtures" / "format-2.knn")
+    assert [str(day) for day in model.classes_] == [f"2020-01-0{n}" for n in (1, 2, 3, 9)]
+    assert model.class_weight == {model.classes_[0]: 3}
+    assert model.kneighbors([[1]], within="q")[1].tolist() == [[3, 5]]
+    assert model.predict_proba([[1]]).tolist() == [[0.75, 0.25, 0, 0]]
+    assert model.partial_fit([[7]], model.classes_[:1], groups=["p"]).get_rows(6) == 7
