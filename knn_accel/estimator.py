@@ -82,7 +82,11 @@ class SearchEstimator(BaseEstimator):
         return self.metric, self.p
 
     def _metric(self) -> Metric:
-        return resolve_metric(*self._metric_parameters())
+        return self._resolve(*self._metric_parameters())
+
+    @staticmethod
+    def _resolve(name: Any, p: Any) -> Metric:
+        return resolve_metric(name, p)
 
     def _settings(self) -> Settings:
         memory_limit = parse_memory_limit(self.memory_limit)
@@ -160,7 +164,7 @@ class SearchEstimator(BaseEstimator):
         filtering: Filtering = unfiltered,
     ) -> tuple[Any, ...]:
         count = (index.rows if queries is None else queries).shape[0]
-        checked = resolve_radius(radius, self._metric(), count, listed)
+        checked = resolve_radius(radius, self._metric().over(index.rows.shape[1]), count, listed)
         only = filtering(count, queries is None)
         return index.ask_within(queries, checked, self._settings(), like, only)
 
@@ -197,6 +201,6 @@ class SearchEstimator(BaseEstimator):
                 f"reads up to format {PICKLE_FORMAT}: upgrade it."
             )
         if stored := state.pop("_rows", None):
-            local = LocalIndex(metric=resolve_metric(*state["_fitted_metric"]), **stored)
+            local = LocalIndex(metric=self._resolve(*state["_fitted_metric"]), **stored)
             state["_index"] = index_of(Segments.of(local, *state.pop("_ids", ())))
         self.__dict__.update(state)

@@ -52,7 +52,8 @@ class KNN(ClassifierMixin, Updatable):
         The number of neighbours.
     metric : str, default="euclidean"
         "euclidean", "manhattan", "chebyshev", "minkowski", "cosine" or "inner_product" (the
-        negated dot product).
+        negated dot product); "hamming" or "jaccard"; "bit_hamming" or "bit_jaccard" on rows from
+        `np.packbits`; or "haversine" on latitude and longitude in radians.
     p : float, default=2
         The power of "minkowski". Other metrics ignore it.
     weights : str or callable, default="uniform"

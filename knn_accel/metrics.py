@@ -8,7 +8,7 @@ eight are combined as ((s0+s1)+(s2+s3))+((s4+s5)+(s6+s7)).
 import enum
 import math
 import reprlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
@@ -23,6 +23,9 @@ PARTIAL_SUMS = 8
 # float64's normal range, and a power of two does not change the row's direction.
 SAFE_SQUARED_NORM = 2.0**500
 RESCALE = 2.0**600
+# SETS needs two sums, and keeps them in one float64: the bits in either, times this, plus those in
+# just one. That is exact for rows of fewer bits than this.
+MOST_BITS = 2**26
 
 
 class Primitive(enum.IntEnum):
@@ -33,6 +36,9 @@ class Primitive(enum.IntEnum):
     MAXIMUM = 2  # max |q−x|
     PRODUCTS = 3  # 0 − Σ q·x
     POWERS = 4  # Σ |q−x|^p
+    UNEQUAL = 5  # Σ [q ≠ x]
+    BITS = 6  # the bits set in just one of two rows of bytes
+    SETS = 7  # those, over the bits set in either; or 0 if there are none
 
     @property
     def of_gaps(self) -> bool:
@@ -40,7 +46,12 @@ class Primitive(enum.IntEnum):
 
         Such a rank is not negative, ignores a shift of both rows, and is bounded by a box.
         """
-        return self in (self.SQUARES, self.ABSOLUTES, self.MAXIMUM, self.POWERS)
+        return self in (self.SQUARES, self.ABSOLUTES, self.MAXIMUM, self.POWERS, self.UNEQUAL)
+
+    @property
+    def counts(self) -> bool:
+        """Whether its terms are whole numbers, which neither overflow nor underflow."""
+        return self in (self.UNEQUAL, self.BITS, self.SETS)
 
     @property
     def is_distance(self) -> bool:
@@ -64,6 +75,13 @@ class Metric:
     primitive: Primitive
     p: float = 1.0
     unit_rows: bool = False
+    packed: bool = False
+    """Whether each value is a byte of eight bits. Otherwise, to SETS it is one: set if not 0."""
+    on_sphere: bool = False
+    """Whether rows are places, ranked by their angle. The primitive then serves only a screen."""
+    any_latitude: bool = False
+    features: int = field(default=1, compare=False, repr=False)
+    """What UNEQUAL's rank is divided by. No kernel depends on it."""
 
     @property
     def whole_power(self) -> int:
@@ -73,16 +91,23 @@ class Metric:
     @property
     def reports_ranks(self) -> bool:
         """Whether a distance is just the rank."""
-        return self.p == 1
+        return self.p == 1 and self.primitive is not Primitive.UNEQUAL
+
+    def over(self, features: int) -> "Metric":
+        return replace(self, features=features)
 
     def rank_of(self, distances: Array) -> Array:
         """Nearly the inverse of `distances`."""
-        return np.power(distances, self.p)
+        return np.power(distances, self.p) * (
+            self.features if self.primitive is Primitive.UNEQUAL else 1
+        )
 
     def distances(self, xp: Namespace, ranks: Array) -> Array:
         """Turn ranks into distances in the array namespace `xp`."""
         if self.reports_ranks:
             return ranks
+        if self.primitive is Primitive.UNEQUAL:
+            return ranks / self.features
         if self.p == 2:
             return xp.sqrt(ranks)
         if self.whole_power and xp is not np:  # a device's `pow` differs in the last bit
@@ -96,6 +121,11 @@ _FIXED = {
     "chebyshev": Metric(Primitive.MAXIMUM),
     "cosine": Metric(Primitive.SQUARES, unit_rows=True),
     "inner_product": Metric(Primitive.PRODUCTS),
+    "hamming": Metric(Primitive.UNEQUAL),
+    "jaccard": Metric(Primitive.SETS),
+    "bit_hamming": Metric(Primitive.BITS, packed=True),
+    "bit_jaccard": Metric(Primitive.SETS, packed=True),
+    "haversine": Metric(Primitive.SQUARES, on_sphere=True),
 }
 _MINKOWSKI_CASES = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
 METRIC_NAMES = (*_FIXED, "minkowski")

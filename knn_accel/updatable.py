@@ -269,7 +269,9 @@ class Updatable(SearchEstimator):
         view = self._copy()
         state = SearchEstimator.__getstate__(view)
         if state.pop("_class_column", None):
-            state |= zip(("classes_", "_codes"), view._living(view._class_column) or (), strict=True)
+            state |= zip(
+                ("classes_", "_codes"), view._living(view._class_column) or (), strict=True
+            )
         if state.pop("_group_column", None):
             state |= {"_groups": tuple(view._living(view._group_column) or ()), "_format": 2}
         if declared := view._declared():

@@ -14,6 +14,7 @@ CONTRACT = {
     "test_search",
     "test_radius",
     "test_filters",
+    "test_metrics",
     "test_voting",
     "test_inputs",
     "test_estimator",

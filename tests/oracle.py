@@ -26,9 +26,26 @@ def whole_power(values, p):
     return half * half * values if p % 2 else half * half
 
 
+def angle(q, x):
+    """The haversine of the angle, and that of its supplement, give it without cancellation."""
+    across, gap = np.cos(q[..., 0]) * np.cos(x[..., 0]), (q[..., 1] - x[..., 1]) / 2
+    near = np.sin((q[..., 0] - x[..., 0]) / 2) ** 2 + across * np.sin(gap) ** 2
+    far = np.sin((q[..., 0] + x[..., 0]) / 2) ** 2 + across * np.cos(gap) ** 2
+    return 2 * np.arctan2(np.sqrt(np.maximum(near, 0)), np.sqrt(np.maximum(far, 0)))
+
+
 def ranks(queries, rows, metric="euclidean", p=2):
     """The distance before any root, between arrays that broadcast over all but the last axis."""
     q, x = np.asarray(queries, np.float64), np.asarray(rows, np.float64)
+    if metric.startswith("bit_"):
+        q, x = (np.unpackbits(side.astype(np.uint8), axis=-1) for side in (q, x))
+    if metric.endswith("hamming"):
+        return (q != x).sum(axis=-1) / (1 if metric == "bit_hamming" else q.shape[-1])
+    if metric.endswith("jaccard"):
+        either = ((q != 0) | (x != 0)).sum(axis=-1)
+        return ((q != 0) != (x != 0)).sum(axis=-1) / np.maximum(either, 1)
+    if metric == "haversine":
+        return angle(q.astype(np.longdouble), x.astype(np.longdouble)).astype(np.float64)
     if metric == "inner_product":
         return 0.0 - ordered_sum(q * x)
     if metric == "cosine":

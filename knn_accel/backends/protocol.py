@@ -21,6 +21,9 @@ class Searcher(abc.ABC):
     row is a neighbour like any other. Those that return None are shortcuts to add at will.
     """
 
+    searches_among = False
+    """Whether it has `search_among`."""
+
     @abc.abstractmethod
     def expect(self, request: Request | Ball, threads: int) -> int:
         """Get ready for a whole call, and say how many queries a batch needs for full speed.

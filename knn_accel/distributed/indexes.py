@@ -173,6 +173,7 @@ class ShardedIndex:
     """A local index for each chunk of a Dask array, kept on the workers."""
 
     def __init__(self, rows: Any, metric: Metric, k: int, settings: Settings) -> None:
+        metric = metric.over(rows.shape[1])
         self.rows, self.metric, common = rows, metric, (_opaque(metric), k, _opaque(settings))
         chunks = [chunk for chunk in _chunks(rows) if chunk.size]
         build = delayed(tasks.build_shard)

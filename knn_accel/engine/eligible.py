@@ -76,7 +76,7 @@ class _Search:
             3 + 0.13 * features
         )
         longer[widths > max(self.k, self.memory // FETCH_BYTES)] = np.inf
-        if self.index.backend_name(self.settings) != "numba":
+        if not self.index.prepare(self.settings, 1).searcher.searches_among:
             in_place += np.inf
         return np.array([longer, copied, in_place])
 
@@ -138,7 +138,7 @@ class _Search:
         found = searcher.search_among(
             Request(self.queries[chosen], self.k), runs, self.settings.threads
         )
-        assert found
+        assert found  # or this way would have cost infinity
         found.indices[found.ranks == np.inf] = NOBODY
         _put(self.found, chosen, found)
 

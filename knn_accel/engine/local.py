@@ -17,9 +17,16 @@ from ..backends.protocol import Backend, Searcher
 from ..backends.within import Ball, Within
 from ..inputs.edits import glimpse, may_change
 from ..inputs.foreign import device_of, on_device_of, to_gpu, to_host
-from ..inputs.magnitudes import finite_magnitude, refuse_overflow, row_chunks, warn_of_underflow
+from ..inputs.magnitudes import (
+    check_suits,
+    finite_magnitude,
+    refuse_overflow,
+    row_chunks,
+    warn_of_underflow,
+)
 from ..inputs.tables import StoredTable
 from ..metrics import Metric
+from . import sphere
 from .batch import NEIGHBOUR_BYTES, Batch, Question, Uploads, batch_queries
 from .dispatch import choose_backend, load_backend, outgrows_numpy
 from .gather import gather
@@ -56,7 +63,7 @@ class LocalIndex:
         magnitude: float | None = None,
         deferred: bool = False,
     ) -> None:
-        self.rows, self.metric, self.held = rows, metric, held
+        self.rows, self.metric, self.held = rows, metric.over(rows.shape[1]), held
         if magnitude is not None or not deferred:
             self.magnitude = self._check_rows() if magnitude is None else magnitude
         self._glimpse = glimpse(rows) if may_change(rows) else None
@@ -70,6 +77,7 @@ class LocalIndex:
 
     def _check_rows(self) -> float:
         magnitude = finite_magnitude(self.rows)
+        check_suits(self.metric, self.rows)
         refuse_overflow(self.metric, self.rows, self.rows, magnitude)
         return magnitude
 
@@ -99,6 +107,8 @@ class LocalIndex:
 
     def _least_memory(self, backend: Backend, k: int, query_bytes: int) -> int:
         searcher = backend.least_memory(self.rows.shape[1], k)
+        if self.metric.on_sphere:
+            searcher = sphere.least_memory(backend, len(self.rows), k)
         shares = max(-(-searcher // (BATCH_SHARE - 1)), k * NEIGHBOUR_BYTES + query_bytes)
         return BATCH_SHARE * shares + self.held
 
@@ -134,7 +144,11 @@ class LocalIndex:
                 share = memory - memory // BATCH_SHARE
                 with backend.current():
                     rows = _readable(backend, self.rows)
-                    searcher = backend.prepare(rows, self.metric, share, settings.threads)
+                    searcher: Searcher = (
+                        sphere.SphereSearcher(backend, rows, share, settings.threads)
+                        if self.metric.on_sphere
+                        else backend.prepare(rows, self.metric, share, settings.threads)
+                    )
                 prepared = self._prepared = _Prepared(key, backend, searcher, memory, Uploads())
             return prepared
 
@@ -152,6 +166,7 @@ class LocalIndex:
         magnitude = self.magnitude
         if not own:
             magnitude = max(finite_magnitude(queries), magnitude)
+            check_suits(self.metric, queries)
             refuse_overflow(self.metric, queries, self.rows, magnitude)
 
     def _check_found(self, backend: Backend, queries: Array, found: Neighbours) -> None:

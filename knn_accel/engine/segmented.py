@@ -175,7 +175,9 @@ class SegmentedIndex:
             if not listed and not filtered:
                 for span in spans(count, size):
                     some = ball.part(span)
-                    counts = np.sum([p.local.within(some, 0, s).counts for p, _, s in parts], axis=0)
+                    counts = np.sum(
+                        [p.local.within(some, 0, s).counts for p, _, s in parts], axis=0
+                    )
                     result.add(span, unlisted(counts - (own and self._own_inside(some))))
                     progress.reach(span.stop)
                 return result.result()

@@ -8,13 +8,15 @@ from typing import assert_never
 import numpy as np
 
 from ..arrays import Array, spans
-from ..metrics import Metric, Primitive
+from ..metrics import MOST_BITS, Metric, Primitive
 from .foreign import device_of, on_device_of, to_host
 
 # Small enough that the second of min and max reads from cache, and that Ctrl-C is prompt.
 CHUNK_VALUES = 2**17
 # Just short of overflow, which leaves room for the rounding in any sum.
 LARGEST_RANK = np.finfo(np.float64).max * (1 - 2.0**-20)
+# In float32, π/2 rounds up.
+POLE = float(np.float32(np.pi / 2))
 
 
 def row_chunks(table: Array) -> list[slice]:
@@ -60,13 +62,37 @@ def finite_magnitude(table: Array, names: Sequence[object] | None = None) -> flo
     return largest
 
 
+def check_suits(metric: Metric, table: Array) -> None:
+    """Refuse a table of finite values that is not what the metric measures."""
+    features = table.shape[1]
+    if metric.packed and len(table) and table.dtype != np.uint8:
+        raise TypeError(
+            f"This metric takes packed bits as uint8, but X has dtype {table.dtype}. Pack booleans "
+            "with np.packbits(X, axis=1), or see wider words as bytes with X.view(np.uint8)."
+        )
+    if metric.primitive is Primitive.SETS and features * (8 if metric.packed else 1) >= MOST_BITS:
+        raise ValueError(f"Jaccard distance takes rows of fewer than {MOST_BITS:,} bits.")
+    if metric.on_sphere and features != 2:
+        raise ValueError(
+            f"haversine needs 2 columns, latitude and longitude, but X has {features}."
+        )
+    for span in row_chunks(table) if metric.on_sphere and not metric.any_latitude else ():
+        latitudes = to_host(table[span])[:, 0].astype(np.float64)
+        if (beyond := abs(latitudes) > POLE).any():
+            raise ValueError(
+                f"X has a latitude of {latitudes[beyond.argmax()]:g} in row "
+                f"{span.start + beyond.argmax()}, which is beyond π/2. It takes latitude and "
+                "then longitude, in radians: convert degrees with np.radians(X)."
+            )
+
+
 def _farthest_ranks(metric: Metric, points: Array, low: Array, high: Array) -> Array:
     """For each point, a bound on |rank| to anywhere in the box from `low` to `high`."""
     gaps = np.maximum(abs(points - low), abs(points - high))
     match metric.primitive:
         case Primitive.PRODUCTS:
             return (abs(points) * np.maximum(abs(low), abs(high))).sum(axis=-1)
-        case Primitive.MAXIMUM:
+        case Primitive.MAXIMUM | Primitive.UNEQUAL | Primitive.BITS | Primitive.SETS:
             return gaps.max(axis=-1)
         case Primitive.SQUARES | Primitive.ABSOLUTES | Primitive.POWERS:
             return (gaps**metric.p).sum(axis=-1)
@@ -82,7 +108,7 @@ def refuse_overflow(metric: Metric, queries: Array, rows: Array, magnitude: floa
     # Below p = 1 the root is larger than the rank, and overflows first.
     exponent = max(degree, 1) * (math.log2(max(magnitude, 1)) + 1)
     exponent += math.log2(rows.shape[1]) / min(degree, 1)
-    if metric.unit_rows or exponent < 1023:
+    if metric.unit_rows or metric.primitive.counts or exponent < 1023:
         return
     with on_device_of(rows):
         low, high = (
@@ -102,6 +128,8 @@ def refuse_overflow(metric: Metric, queries: Array, rows: Array, magnitude: floa
 
 def warn_of_underflow(metric: Metric, queries: Array, neighbours: Array) -> None:
     """Warn if pairs of host rows, all of rank 0, have that only because their terms underflow."""
+    if metric.primitive.counts or metric.on_sphere:
+        return
     if metric.primitive.of_gaps:
         lost = not metric.unit_rows and (queries.astype(float) != neighbours.astype(float)).any()
     else:

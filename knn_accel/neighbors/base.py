@@ -1,6 +1,7 @@
 """What the drop-ins share: scikit-learn's parameters, and the choice of who searches."""
 
 import contextlib
+import dataclasses
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -16,7 +17,7 @@ from ..engine.dispatch import check_backend
 from ..estimator import SearchEstimator, is_dask
 from ..inputs.parameters import check_count
 from ..inputs.tables import as_table, is_sparse
-from ..metrics import as_float
+from ..metrics import Metric, as_float, resolve_metric
 from . import handover
 
 ALGORITHMS = ("auto", "ball_tree", "brute", "kd_tree")
@@ -77,6 +78,11 @@ class DropIn(SearchEstimator):
 
     def _metric_parameters(self) -> tuple[Any, Any]:
         return self._engine_metric() or (None, None)
+
+    @staticmethod
+    def _resolve(name: Any, p: Any) -> Metric:
+        metric = resolve_metric(name, p)
+        return dataclasses.replace(metric, any_latitude=metric.on_sphere)
 
     def _handed_over(self) -> bool:
         return hasattr(self, "_peer_rows")

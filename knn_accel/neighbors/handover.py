@@ -15,7 +15,17 @@ from ..metrics import ALIASES
 
 # scikit-learn's name: the engine's.
 ENGINE_METRICS = {
-    name: name for name in ("euclidean", "manhattan", "chebyshev", "minkowski", "cosine", "hamming", "jaccard", "haversine")
+    name: name
+    for name in (
+        "euclidean",
+        "manhattan",
+        "chebyshev",
+        "minkowski",
+        "cosine",
+        "hamming",
+        "jaccard",
+        "haversine",
+    )
 } | ALIASES
 _NAMED_POWERS = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
 

@@ -88,7 +88,7 @@ def as_ragged(values: Array, offsets: Array) -> Array:
 
 class ByRadius(DropIn):
     def _lists(self, X: Any, radius: Any = None, sort: bool = True) -> tuple[Array, Array, Array]:
-        """Flat distances and indices, and each query's offset in them. Only the peer may not `sort`."""
+        """Flat distances and indices, and the queries' offsets. The engine's always are sorted."""
         check_is_fitted(self)
         radius, (index, queries) = self.radius if radius is None else radius, self._route(X)
         if isinstance(index, handover.PeerIndex):

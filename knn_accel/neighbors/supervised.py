@@ -61,7 +61,8 @@ class KNeighborsClassifier(_Supervised, Labelled, neighbors.KNeighborsClassifier
         These two matter only to searches that are handed over to scikit-learn.
     metric : str or callable, default="minkowski"
         Any that scikit-learn takes. The engine runs "euclidean", "manhattan", "chebyshev",
-        "minkowski", "cosine" and their aliases on dense rows, and hands over the rest.
+        "minkowski", "cosine", their aliases, "hamming", "jaccard" and "haversine" on dense rows,
+        and hands over the rest.
     p : float, default=2
         The power of "minkowski".
     metric_params : dict, optional
@@ -128,7 +129,8 @@ class KNeighborsRegressor(_Supervised, Targeted, neighbors.KNeighborsRegressor):
         These two matter only to searches that are handed over to scikit-learn.
     metric : str or callable, default="minkowski"
         Any that scikit-learn takes. The engine runs "euclidean", "manhattan", "chebyshev",
-        "minkowski", "cosine" and their aliases on dense rows, and hands over the rest.
+        "minkowski", "cosine", their aliases, "hamming", "jaccard" and "haversine" on dense rows,
+        and hands over the rest.
     p : float, default=2
         The power of "minkowski".
     metric_params : dict, optional

@@ -23,7 +23,8 @@ class NearestNeighbors(ByCount, ByRadius, neighbors.NearestNeighbors):
         These two matter only to searches that are handed over to scikit-learn.
     metric : str or callable, default="minkowski"
         Any that scikit-learn takes. The engine runs "euclidean", "manhattan", "chebyshev",
-        "minkowski", "cosine" and their aliases on dense rows, and hands over the rest.
+        "minkowski", "cosine", their aliases, "hamming", "jaccard" and "haversine" on dense rows,
+        and hands over the rest.
     p : float, default=2
         The power of "minkowski".
     metric_params : dict, optional
@@ -94,7 +95,8 @@ class KNeighborsTransformer(ByCount, neighbors.KNeighborsTransformer):
         These two matter only to searches that are handed over to scikit-learn.
     metric : str or callable, default="minkowski"
         Any that scikit-learn takes. The engine runs "euclidean", "manhattan", "chebyshev",
-        "minkowski", "cosine" and their aliases on dense rows, and hands over the rest.
+        "minkowski", "cosine", their aliases, "hamming", "jaccard" and "haversine" on dense rows,
+        and hands over the rest.
     p : float, default=2
         The power of "minkowski".
     metric_params : dict, optional

@@ -15,6 +15,7 @@ from distributed import as_completed, futures_of, get_worker
 from knn_accel import KNN
 
 from .. import hard_inputs, oracle
+from ..contract.test_metrics import table_for
 from ..helpers import assert_same, local_client, normal
 
 ROWS, QUERIES = hard_inputs.make("binary", 900, 70)  # full of ties, across shards too
@@ -158,6 +159,13 @@ class TestOnACluster:
         assert_same([model.get_rows([700, 2])], [ROWS[[700, 2]]])
         with pytest.raises(ValueError, match="only 0 eligible"):
             model.kneighbors(lazy, within=11)
+
+    @pytest.mark.parametrize("metric", ["hamming", "bit_jaccard", "haversine"])
+    def test_shards_take_bits_codes_and_places(self, client, metric):
+        rows = table_for(metric, 300)
+        local, model = (KNN(metric=metric).fit(X) for X in (rows, da.from_array(rows, (120, -1))))
+        assert_same(dask.compute(*model.kneighbors()), local.kneighbors())
+        assert_same(*(m.radius_neighbors(rows[:9], radius=0.4) for m in (model, local)))
 
     def test_an_update_reaches_the_workers_and_a_sharded_model_refuses_one(self, client):
         model, lazy = KNN(1).fit(ROWS[:5]), da.from_array(QUERIES, 40)

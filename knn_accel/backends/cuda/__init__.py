@@ -100,7 +100,7 @@ class CudaBackend:
         return search.least_memory(features, k)
 
     def prepare(self, rows: Array, metric: Metric, memory: int, threads: int) -> Searcher:
-        tile = self.tile if self._fused(metric) else None
+        tile = self.tile if not metric.primitive.counts and self._fused(metric) else None
         return search.CudaSearcher(self.gpu, rows, metric, memory, tile)
 
     def vote(self, codes: Array, weights: Array | None, classes: int) -> Array:

@@ -23,6 +23,8 @@ def heaped(k: int) -> float:
 
 def term(metric: Metric) -> float:
     """One feature of one pair, in the exact formula."""
+    if metric.primitive in (Primitive.BITS, Primitive.SETS):
+        return 0.4
     if metric.primitive is not Primitive.POWERS:
         return 0.1
     return 0.05 * (1 + metric.whole_power.bit_length()) if metric.whole_power else 10.0

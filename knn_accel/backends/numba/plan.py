@@ -15,6 +15,7 @@ from .exact.topk import points_of
 from .exhaustive import Exhaustive
 from .method import Method, Statistics
 from .prune.evidence import Evidence, Offer, Trial
+from .screen import planes
 from .screen.bounds import MOST_FEATURES
 from .screen.screened import Screened, screen_tiles
 from .screen.tiles import Cpu
@@ -59,6 +60,9 @@ class Plan:
             if size <= memory:
                 first.keep_packed(threads)
                 self._packed_bytes = size
+        elif metric.primitive.counts and (counted := planes.build(rows, metric, memory, threads)):
+            self._scans, first = [Stage(counted), *self._scans], counted
+            self._packed_bytes = planes.peak_bytes(rows, metric)
         self.stages = self._scans
         self._kind, self._query_cost, self._asked, self._looked = "", first.cost, 0, 0
         self._building = threading.Lock()

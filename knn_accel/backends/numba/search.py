@@ -8,7 +8,7 @@ import numpy as np
 from knn_accel.arrays import Array
 from knn_accel.inputs.foreign import to_host
 from knn_accel.inputs.tables import memory_owner
-from knn_accel.metrics import Metric
+from knn_accel.metrics import Metric, Primitive
 
 from ..neighbours import Neighbours, Request, Run
 from ..protocol import Searcher
@@ -40,6 +40,8 @@ def _widest_packed(rows: Array) -> int:
 
 class NumbaSearcher(Searcher):
     """Half of its memory is for what it keeps. A search has whatever is not kept."""
+
+    searches_among = True
 
     def __init__(self, cpu: Cpu, rows: Array, metric: Metric, memory: int, threads: int) -> None:
         self.cpu, self.metric, self.array, self.memory = cpu, metric, readable(rows), memory
@@ -111,7 +113,7 @@ class NumbaSearcher(Searcher):
             table = table.only(firsts)
         division = self._division(table, request.k, threads)
         pending = np.arange(table.rows)
-        if self.metric.unit_rows or not self.metric.primitive.of_gaps:
+        if self.metric.unit_rows or self.metric.primitive is Primitive.PRODUCTS:
             filled = np.asarray(queries.any(axis=1))
             pending = self._answer_zeros(division, filled if kinds is None else filled[firsts])
         self._run(division, pending)

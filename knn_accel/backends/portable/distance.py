@@ -10,11 +10,12 @@ from typing import Any, assert_never
 import numpy as np
 
 from knn_accel.arrays import Array, Namespace, spans
-from knn_accel.metrics import PARTIAL_SUMS, RESCALE, SAFE_SQUARED_NORM, Metric, Primitive
+from knn_accel.metrics import MOST_BITS, PARTIAL_SUMS, RESCALE, SAFE_SQUARED_NORM, Metric, Primitive
 
 # With so few partial sums, a Python step for each eight features would take all the time. NumPy
 # defines `accumulate` as one step after another, so there it can take a slab of features at once.
 FEW_SUMS, SLAB_FEATURES = 128, 1024
+BYTE_COUNTS = np.bitwise_count(np.arange(256)).astype(np.float64)
 
 
 def _reduce(terms: Callable[[slice], Array], features: int, combine: Any) -> Array:
@@ -47,6 +48,19 @@ def _power(xp: Namespace, gaps: Array, metric: Metric) -> Array:
     return result
 
 
+def _bit_terms(xp: Namespace, metric: Metric, queries: Array, rows: Array) -> Array:
+    counts = xp.asarray(BYTE_COUNTS)
+    left, right = (
+        (side if metric.packed else side != 0).astype(np.uint8) for side in (queries, rows)
+    )
+    either = counts[left | right]
+    return (
+        either
+        - counts[left & right]
+        + either * (MOST_BITS if metric.primitive is Primitive.SETS else 0)
+    )
+
+
 def _squared_norms(xp: Namespace, points: Array) -> Array:
     columns = points.T
     return _reduce(lambda block: columns[block] * columns[block], len(columns), xp.add)
@@ -72,6 +86,10 @@ def exact_ranks(xp: Namespace, metric: Metric, queries: Array, rows: Array) -> A
     def terms(block: slice) -> Array:
         if metric.primitive is Primitive.PRODUCTS:
             return queries[block] * rows[block]
+        if metric.primitive is Primitive.UNEQUAL:
+            return (queries[block] != rows[block]).astype(xp.float64)
+        if metric.primitive is Primitive.BITS or metric.primitive is Primitive.SETS:
+            return _bit_terms(xp, metric, queries[block], rows[block])
         gaps = queries[block] - rows[block]
         match metric.primitive:
             case Primitive.SQUARES:
@@ -87,4 +105,6 @@ def exact_ranks(xp: Namespace, metric: Metric, queries: Array, rows: Array) -> A
         total = _reduce(terms, len(queries), combine)
         if metric.unit_rows:
             return xp.where(xp.isnan(total), 1.0, xp.minimum(total * 0.5, 2.0))
+    if metric.primitive is Primitive.SETS:
+        return total % MOST_BITS / xp.maximum(total // MOST_BITS, 1.0)
     return 0.0 - total if metric.primitive is Primitive.PRODUCTS else total

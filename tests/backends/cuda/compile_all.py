@@ -13,7 +13,11 @@ PROGRAMS = {
     "wide": programs.WIDE_TILE.program,
     "narrow": programs.NARROW_TILE.program,
     "vote": programs.VOTE,
-} | {primitive.name: programs.metric_program(primitive) for primitive in Primitive}
+} | {
+    primitive.name: programs.metric_program(primitive)
+    for primitive in Primitive
+    if not primitive.counts
+}
 
 
 def report(program, architecture):

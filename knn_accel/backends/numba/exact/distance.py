@@ -4,9 +4,9 @@ import operator
 from collections.abc import Callable
 from typing import assert_never
 
-from knn_accel.metrics import PARTIAL_SUMS, RESCALE, SAFE_SQUARED_NORM, Metric, Primitive
+from knn_accel.metrics import MOST_BITS, PARTIAL_SUMS, RESCALE, SAFE_SQUARED_NORM, Metric, Primitive
 
-from ..jit.simd import F64, I64, Code, Pointer, Value, Variable
+from ..jit.simd import F64, I32, I64, Code, Pointer, Value, Variable
 
 # A point is cut into at most this many equal *sections*, one for each bit of a word.
 SECTIONS = 64
@@ -23,7 +23,22 @@ def term(metric: Metric, query: Value, row: Value) -> Value:
             return abs(gap)
         case Primitive.POWERS:
             return power(metric, abs(gap))
+        case Primitive.UNEQUAL:
+            return query.differs(row).convert("uitofp", F64)
+        case Primitive.BITS | Primitive.SETS:
+            return _bit_term(metric, query, row)
     assert_never(metric.primitive)
+
+
+def _bit_term(metric: Metric, query: Value, row: Value) -> Value:
+    left, right = (
+        side.convert("fptosi", I32) if metric.packed else side.differs(0).convert("zext", I32)
+        for side in (query, row)
+    )
+    count = (left ^ right).math("ctpop")
+    if metric.primitive is Primitive.SETS:
+        count += (left | right).math("ctpop") * MOST_BITS
+    return count.convert("sitofp", F64)
 
 
 def power(metric: Metric, gap: Value) -> Value:
@@ -43,6 +58,10 @@ def finish(metric: Metric, total: Value) -> Value:
     """The rank, from the combined terms."""
     if metric.unit_rows:
         return (total * 0.5).min(2.0).where(total.equals(total), 1.0)  # NaN: a zero vector
+    if metric.primitive is Primitive.SETS:
+        whole = total.convert("fptosi", I64)
+        either = (whole / MOST_BITS).max(1).convert("sitofp", F64)
+        return (whole & MOST_BITS - 1).convert("sitofp", F64) / either
     return total.like(0.0) - total if metric.primitive is Primitive.PRODUCTS else total
 
 

@@ -47,6 +47,7 @@ class Value:
     __add__, __sub__ = _operator("add", "fadd"), _operator("sub", "fsub")
     __mul__, __truediv__ = _operator("mul", "fmul"), _operator("sdiv", "fdiv")
     __and__, __or__ = _operator("and_", ""), _operator("or_", "")
+    __xor__ = _operator("xor", "")
     __lshift__, __rshift__ = _operator("shl", ""), _operator("ashr", "")
     __lt__, __le__, __gt__ = _comparison("<"), _comparison("<="), _comparison(">")
     equals, differs = _comparison("=="), _comparison("!=")

@@ -168,4 +168,6 @@ def screen_tiles(cpu: Cpu, metric: Metric) -> list[Tile]:
             return [cpu.floats.of_gaps("maximum")]
         case Primitive.POWERS:
             return [cpu.floats.of_powers(metric.p)] if metric.p <= MOST_POWER else []
+        case Primitive.UNEQUAL | Primitive.BITS | Primitive.SETS:
+            return []
     assert_never(metric.primitive)
