@@ -25,6 +25,13 @@ def _mask(where: Any, issued: int) -> Array:
     return mask
 
 
+def _is_one_label(given: Any, groups: Array) -> bool:
+    if isinstance(given, tuple):  # one label, if the groups are tuples and its parts are not
+        return isinstance(next(iter(groups), None), tuple) and not isinstance(given[0], tuple)
+    sized = hasattr(given, "__len__") and getattr(given, "ndim", 1) > 0
+    return isinstance(given, str | bytes) or not sized
+
+
 def resolve_filter(
     where: Any,
     within: Any,
@@ -46,16 +53,14 @@ def resolve_filter(
         raise ValueError(f"{name} needs groups. Call fit(X, y, groups=...).")
     if count != count:
         raise ValueError(f"{name} needs the number of queries. Call X.compute_chunk_sizes().")
+    given = bool(given) if isinstance(given, np.bool_) else given
     if given is True and own:
         keys = own_groups().codes
     elif isinstance(given, bool) and groups.classes.dtype != bool:
         raise ValueError(f"{name}={given} is not a group. True means a row's own, with X=None.")
-    elif (
-        isinstance(given, str | bytes)
-        or not hasattr(given, "__len__")
-        or getattr(given, "ndim", 1) == 0
-    ):
-        keys = np.repeat(codes_in(groups.classes, [np.asarray(to_host(given))[()]], 1, name), count)
+    elif _is_one_label(given, groups.classes):
+        label = np.asarray(to_host(given))[()] if hasattr(given, "ndim") else given
+        keys = np.repeat(codes_in(groups.classes, [label], 1, name), count)
     else:
         keys = codes_in(groups.classes, given, count, name)
     return only._replace(

@@ -11,7 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .answers.questions import Listing, Vote
-from .answers.scoring import resolve_scoring, score_grid
+from .answers.scoring import resolve_scoring, scorable, score_grid
 from .answers.sweep import Marks, resolve_grid, run_sweep
 from .answers.weights import resolve_class_weights
 from .arrays import Array
@@ -20,7 +20,7 @@ from .estimator import Filtering, unfiltered
 from .filtering import resolve_filter
 from .inputs.column import Column
 from .inputs.foreign import to_host
-from .inputs.labels import UNSEEN, as_labels, true_codes
+from .inputs.labels import true_codes
 from .inputs.parameters import check_count
 from .sweep_result import SweepResult
 from .updatable import Updatable
@@ -283,7 +283,7 @@ class KNN(ClassifierMixin, Updatable):
             raise ValueError("top applies to accuracy alone. Give top or scoring, not both.")
         scorer = resolve_scoring(scoring)
         found = tuple(np.asarray(to_host(each)) for each in ask(grid.ks[-1], Listing(True)))
-        truth = as_labels(y, len(truth)) if UNSEEN in truth.astype(int) else labels.classes[truth]
+        labels, truth = scorable(labels, truth, y, by_name=isinstance(scoring, str))
         return score_grid(scorer, grid, found, labels, class_weights, truth, sample_weight)
 
     def _filtering(self, where: Any, within: Any, outside: Any) -> Filtering:

@@ -40,6 +40,8 @@ def encode(label: Any) -> Any:
             return {name: [label.days, label.seconds, label.microseconds]}
         case decimal.Decimal() | uuid.UUID():
             return {name: [str(label)]}
+        case tuple():
+            return {"tuple": list(map(encode, label))}
         case bytes():
             return {"bytes": [label.hex()]}
     raise TypeError(f"A model with a {name} label cannot be saved. Use strings, or pickle it.")
@@ -64,6 +66,7 @@ _DECODERS: dict[str, Any] = {
     "timedelta": datetime.timedelta,
     "Decimal": decimal.Decimal,
     "UUID": uuid.UUID,
+    "tuple": lambda *parts: tuple(map(decode, parts)),
     "bytes": bytes.fromhex,
 }
 

@@ -31,7 +31,9 @@ _locks: dict[int, Any] = {}
 
 
 def _as_indices(indices: Any) -> Array:
-    given = np.asarray(list(indices) if isinstance(indices, set | frozenset) else to_host(indices))
+    given = np.asarray(to_host(indices))
+    if given.dtype == object and np.iterable(indices):  # a set, a generator, or boxed integers
+        given = np.array(list(indices))
     if given.size and given.dtype.kind not in "iu":
         hint = " For a mask, pass np.flatnonzero(mask)." if given.dtype == bool else ""
         raise TypeError(f"indices must be integers, but have dtype {given.dtype}.{hint}")
@@ -105,7 +107,7 @@ class Updatable(SearchEstimator):
         y : array-like of shape (rows,), optional
             Class labels. Without them the model can search but not predict.
         groups : array-like of shape (rows,), optional
-            A label of any type for each row, for the `within` and `outside` of queries.
+            A label of any sortable type for each row, for the `within` and `outside` of queries.
         """
         k = check_count(self.k, "k")
         self._weighting()
@@ -140,14 +142,15 @@ class Updatable(SearchEstimator):
             if draft.__sklearn_is_fitted__():
                 draft._append(X, y, groups)
             else:
-                draft.fit(X, y, groups)
+                draft.fit(X, y, **({} if groups is None else {"groups": groups}))
                 segments = draft._local_index("partial_fit").segments
                 own = Segments([], 0, draft.n_features_in_, segments.metric).appended(
                     segments.whole()
                 )
                 draft._index = index_of(own)
             if classes is not None and draft._class_column:
-                declared = encode_labels(classes, len(classes), "classes").classes
+                listed = list(classes) if isinstance(classes, set | frozenset) else classes
+                declared = encode_labels(listed, len(listed), "classes").classes
                 draft._class_column = draft._class_column.declaring(declared)
         return self
 

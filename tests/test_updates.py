@@ -1,5 +1,6 @@
 """Filters and updates at their edges: bad arguments, failures, threads, cost and stored models."""
 
+import datetime
 import pickle
 import sys
 import threading
@@ -159,3 +160,45 @@ def test_models_stored_in_format_2_still_open(load):
     assert model.kneighbors([[1]], within="q")[1].tolist() == [[3, 5]]
     assert model.predict_proba([[1]]).tolist() == [[0.75, 0.25, 0, 0]]
     assert model.partial_fit([[7]], model.classes_[:1], groups=["p"]).get_rows(6) == 7
+
+
+def test_numpys_true_is_true(model):
+    model.fit(X, Y, np.arange(80) % 4)
+    assert_same(model.kneighbors(outside=np.True_), model.kneighbors(outside=True))
+
+
+DAYS = np.datetime64("2020-01-01") + np.arange(4)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (np.arange(4, dtype="u8") + np.uint64(2**60), 7),
+        (np.arange(4, dtype="u8") + np.uint64(2**60), -7),
+        (np.arange(4) + 2**60, 0.5),
+        (np.arange(4, dtype="u1"), 300),
+        (DAYS, datetime.date(2019, 5, 5)),
+        (DAYS, datetime.datetime(2019, 5, 5, 12)),
+        (np.fromiter([(n, "a") for n in range(4)], object), (1, "b")),
+    ],
+)
+def test_a_new_group_of_another_type_stays_apart_from_the_old_ones(tmp_path, old, new):
+    model = KNN().fit(X, groups=old[np.arange(80) % 4]).partial_fit(X[:1], groups=[new])
+    model.save(tmp_path / "model")
+    for each in (model, KNN.load(tmp_path / "model")):
+        assert (each.kneighbors(X[:1], within=old[1])[1] % 4 == 1).all()
+        assert each.kneighbors(X[:2], 1, within=[new, new])[1].tolist() == [[80], [80]]
+
+
+def test_classes_keep_their_type_and_indices_come_in_any_collection(model):
+    model.partial_fit(X[:1], [5.0], classes={0.0, 9.0}, groups=["x"])
+    assert_same([model.classes_], [np.array([0, 1, 2, 5, 9])])
+    for indices in ({1}, iter([2]), np.array([3], object), {4: 0}.keys()):
+        model.remove(indices)
+    assert len(model.kneighbors()[1]) == 77
+
+
+def test_a_scorer_takes_labels_that_scikit_learn_does_not():
+    days, truth = DAYS.astype(object)[Y], DAYS[np.arange(80) % 4]
+    expected = KNN().fit(X, Y).sweep(X, np.arange(80) % 4, scoring="f1_macro").scores
+    assert KNN().fit(X, days).sweep(X, truth, scoring="f1_macro").scores == expected

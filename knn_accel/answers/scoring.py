@@ -10,7 +10,7 @@ from sklearn.metrics import get_scorer
 
 from ..arrays import Array
 from ..engine.batch import answer_on_host
-from ..inputs.labels import Labels
+from ..inputs.labels import UNSEEN, Labels, as_labels, encode_labels
 from ..sweep_result import SweepResult
 from .questions import Vote
 from .sweep import Grid
@@ -45,6 +45,20 @@ def resolve_scoring(scoring: Any) -> tuple[str, Scorer]:
         return repr(scoring), scoring
     name = getattr(getattr(scoring, "func", scoring), "__name__", type(scoring).__name__)
     return name, lambda model, X, truth, **weights: scoring(truth, model.predict(X), **weights)
+
+
+def scorable(labels: Labels, codes: Array, y: Any, by_name: bool) -> tuple[Labels, Array]:
+    """The classes and the truth, whose `codes` are given, as a scorer should see them.
+
+    scikit-learn's measures take only numbers and strings, so other labels are numbered for them.
+    """
+    classes, unseen = labels.classes, codes.astype(np.int64) == UNSEEN
+    if not by_name or classes.dtype.kind in "biuf" or isinstance(classes[0], str):
+        return labels, as_labels(y, len(codes)) if unseen.any() else classes[codes]
+    if unseen.any():
+        others = encode_labels(y, len(codes)).codes.astype(np.int64)
+        codes = np.where(unseen, len(classes) + others, codes)
+    return labels.numbered(), codes
 
 
 def score_grid(

@@ -106,7 +106,8 @@ def resolve_class_weights(class_weight: Any, classes: Array, counts: Array) -> A
     if not known.all() and known.sum() < len(classes):
         stray = list(class_weight)[known.argmin()]
         raise ValueError(
-            f"class_weight has {stray!r}, which is not a class, and leaves out some that are."
+            f"class_weight has {stray!r}, which is not a class, and leaves out some that are. "
+            "If its rows were removed, drop it, or keep the class with partial_fit(classes=...)."
         )
     weights[codes[known]] = np.array(list(class_weight.values()), float)[known]
     return weights

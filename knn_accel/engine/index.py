@@ -85,7 +85,7 @@ def progress_of(settings: Settings, queries: int) -> Iterator[Progress]:
 
 def check_k(request: Request, rows: int) -> None:
     leave_one_out = request.own_start is not None
-    if request.k > (available := rows - leave_one_out):
+    if request.k > (available := max(0, rows - leave_one_out)):
         note = " once a row is left out" if leave_one_out else ""
         raise ValueError(
             f"k={request.k} is larger than the number of training rows{note}: "

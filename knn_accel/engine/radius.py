@@ -58,8 +58,8 @@ def resolve_radius(radius: Any, metric: Metric, queries: float, listed: bool) ->
         raise ValueError("radius must be a number, or one for each query.") from None
     if radii.shape not in ((), (queries,)):
         raise ValueError(f"radius has shape {radii.shape}, but there are {queries} queries.")
-    if np.isnan(radii).any():
-        raise ValueError("radius must be a number, not NaN or None.")
+    if np.isnan(radii).any() or np.ma.is_masked(radius):
+        raise ValueError("radius must be a number, not NaN, None or masked.")
     if metric.primitive.is_distance and (radii < 0).any():
         raise ValueError(f"radius must not be negative under this metric, got {radii.min()}.")
     if metric.reports_ranks:

@@ -111,7 +111,7 @@ class SegmentedIndex:
         start: int = 0,
     ) -> tuple[Any, ...]:
         count = len(request.queries)
-        if only.is_open:
+        if only.is_open or not count:
             check_k(request, self.segments.shape[0])
         else:
             own_rows = None if request.own_start is None else self.segments.living_ids()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array, spans
-from .labels import CHUNK_LABELS, UNSEEN, Labels, positions_in
+from .labels import CHUNK_LABELS, UNSEEN, Labels, like, positions_in
 
 
 def _code_type(classes: Array) -> np.dtype:
@@ -64,13 +64,13 @@ class Column(NamedTuple):
         new, old = labels[found == UNSEEN], self.classes
         if not len(new):
             return self, found
-        if not len(old):
-            old = new[:0]
-        elif old.dtype.kind != new.dtype.kind and {old.dtype.kind, new.dtype.kind} & {"m", "M"}:
+        joined = np.concatenate([old, like(old, new, name)]) if len(old) else new
+        try:
+            classes, places = np.unique(joined, return_inverse=True)
+        except TypeError as error:
             raise TypeError(
-                f"{name} has new labels of dtype {new.dtype}. Convert them to {old.dtype}."
-            )
-        classes, places = np.unique(np.concatenate([old, new]), return_inverse=True)
+                f"The labels of {name} cannot be sorted among the model's: {error}."
+            ) from None
         return self._recoded(classes, places[: len(old)]), positions_in(classes, labels, name)
 
     def declaring(self, classes: Array) -> "Column":

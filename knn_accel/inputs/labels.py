@@ -58,7 +58,7 @@ def _from_objects(labels: Array, listed: bool, name: str) -> Array:
             raise TypeError(f"{name} mixes strings with other labels. Convert them to one type.")
     if any(issubclass(kind, complex) for kind in kinds):
         raise TypeError(f"{name} has complex numbers, which are not labels.")
-    if not listed and any(issubclass(kind, str) for kind in kinds):
+    if any(issubclass(kind, tuple if listed else str | tuple) for kind in kinds):
         return labels
     plain = np.array(values)
     dates = kinds in ({np.datetime64}, {np.timedelta64})  # whose `tolist` depends on the unit
@@ -84,6 +84,12 @@ def as_labels(y: Any, count: int, name: str = "y") -> Array:
         _refuse_first(np.ma.getmaskarray(y), 0, missing)
     # NumPy would turn a NaN or a number in a list of strings into text.
     labels = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
+    if name != "y" and isinstance(y, list | tuple) and y and isinstance(y[0], tuple):
+        labels = np.fromiter(y, object)  # groups with several parts
+    if name != "y" and labels.ndim != 1 and labels.shape != (count, 1):
+        raise ValueError(
+            f"{name} must be a sequence of {count} labels, but has shape {labels.shape}."
+        )
     if labels.ndim != 1 or labels.dtype.kind == "c":
         labels = column_or_1d(labels, warn=True)
     if len(labels) != count:
@@ -111,7 +117,10 @@ def encode_labels(y: Any, count: int, name: str = "y") -> Labels:
     chunks = list(spans(count, CHUNK_LABELS))
     found = [labels[:0]]
     for span in chunks:
-        found.append(np.unique(labels[span]))
+        try:
+            found.append(np.unique(labels[span]))
+        except TypeError as error:
+            raise TypeError(f"The labels of {name} cannot be sorted: {error}.") from None
         if sum(map(len, found)) > 2 * len(found[0]) or span is chunks[-1]:
             found = [np.unique(np.concatenate(found))]
     (classes,) = found
@@ -148,6 +157,22 @@ def _by_value(label: Any) -> tuple[str, Hashable]:
 
 def _keys(labels: Array) -> list[Hashable]:
     return labels.tolist() if labels.dtype.kind in "biufUST" else [_by_value(x)[1] for x in labels]
+
+
+def like(classes: Array, labels: Array, name: str) -> Array:
+    """New labels in a dtype that joins that of `classes`, and loses no value of either."""
+    kinds = classes.dtype.kind + labels.dtype.kind
+    if kinds[0] in "mM" and kinds[1] == "O":
+        scalar = np.datetime64 if kinds[0] == "M" else np.timedelta64
+        return np.array([scalar(getattr(label, "asm8", label)) for label in labels])
+    if set(kinds) <= set("biuf") and kinds[0] != kinds[1]:
+        with np.errstate(invalid="ignore"):
+            for dtype in (classes.dtype, np.result_type(classes, labels), np.dtype(object)):
+                if all(each.astype(dtype).tolist() == each.tolist() for each in (classes, labels)):
+                    return labels.astype(dtype)
+    if kinds[0] == "O" and kinds[1] in "mM":
+        raise TypeError(f"{name} has new labels. Give them as {type(classes[0]).__name__} objects.")
+    return labels
 
 
 def positions_in(classes: Array, labels: Array, name: str) -> Array:

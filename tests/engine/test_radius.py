@@ -94,3 +94,15 @@ def test_near_copies_among_noise_are_found_by_short_heads():
     assert indices.tolist() == [i + (1, -1)[i % 50] for i in np.flatnonzero(np.diff(offsets))]
     assert len(indices) == 800
     assert model._index.local._prepared.searcher.plan.stages[0].method.projection.length <= 96
+
+
+def test_queries_that_a_screen_gives_up_on_do_not_swell_its_log():
+    rows = normal(40_000, 32)
+    model = KNN(backend="numba", memory_limit="16MB").fit(rows)
+    assert (
+        scratch_bytes(lambda: [model.radius_neighbors(rows[:300], radius=12, count_only=True)])
+        <= 16e6
+    )
+    radii = np.where(np.arange(300) % 50, 5, 12)
+    expected = KNN(backend="numpy").fit(rows).radius_neighbors(rows[:300], radius=radii)
+    assert_same(model.radius_neighbors(rows[:300], radius=radii), expected)

@@ -1,11 +1,11 @@
-"""A small search by the fused path, compared with the portable path before the first is trusted."""
+"""A small search by the fused path, compared with the formula on the host before it is trusted."""
 
 import numpy as np
 
 from knn_accel.arrays import spans
 from knn_accel.metrics import Metric, Primitive
 
-from ..neighbours import Request
+from ..portable.distance import as_points, exact_ranks
 from ..portable.vote import tally
 from .gpu import Gpu
 from .programs import Tile
@@ -28,7 +28,7 @@ class SelfTestError(Exception):
 
 
 def check_search(gpu: Gpu, metric: Metric, tile: Tile) -> None:
-    """Raise unless the kernels for this metric compile and answer as the portable path does."""
+    """Raise unless the kernels for this metric compile and answer as the host does."""
     xp, rng = gpu.xp, np.random.default_rng(0)
     # Copies make ties, and distances of zero.
     table = rng.uniform(-0.5, 0.5, (ROWS + max(BATCHES), FEATURES)).astype(np.float32)
@@ -37,7 +37,10 @@ def check_search(gpu: Gpu, metric: Metric, tile: Tile) -> None:
         metric = Metric(Primitive.POWERS, p=3.0 if metric.whole_power else 1.5)
     slab = ResidentRows(gpu, table[:ROWS], metric, SCRATCH, tile)
     queries = upload(xp, table[ROWS:])
-    ranks, indices = map(xp.asnumpy, slab.portable.search(Request(queries, K), threads=1))
+    points = as_points(np, table, metric).T
+    ranks = exact_ranks(np, metric, points[:, ROWS:, None], points[:, None, :ROWS])
+    indices = np.argsort(ranks, axis=1, kind="stable")[:, :K]
+    ranks = np.take_along_axis(ranks, indices, axis=1)
     tolerance = 0 if metric.whole_power else POW_TOLERANCE
     assert slab.fused is not None
     for count in BATCHES:
@@ -45,15 +48,15 @@ def check_search(gpu: Gpu, metric: Metric, tile: Tile) -> None:
         if outcome.retried:
             raise SelfTestError("the screen let too many rows through")
         if not np.array_equal(xp.asnumpy(outcome.indices), indices[:count]):
-            raise SelfTestError("its neighbours differ from the portable path's")
+            raise SelfTestError("its neighbours differ from the host's")
         if not np.allclose(xp.asnumpy(outcome.ranks), ranks[:count], rtol=tolerance, atol=0):
-            raise SelfTestError("its distances differ from the portable path's")
+            raise SelfTestError("its distances differ from the host's")
 
 
 def check_vote(gpu: Gpu) -> None:
-    """Raise unless the vote kernel compiles and adds as the portable path does."""
+    """Raise unless the vote kernel compiles and adds as the host does."""
     xp, rng, classes = gpu.xp, np.random.default_rng(0), 3
     codes, weights = rng.integers(classes, size=(150, 9)), rng.random((150, 9))
     tallies = fused_tally(gpu, upload(xp, codes), upload(xp, weights), classes)
     if not np.array_equal(xp.asnumpy(tallies), tally(np, codes, weights, classes)):
-        raise SelfTestError("its votes differ from the portable path's")
+        raise SelfTestError("its votes differ from the host's")

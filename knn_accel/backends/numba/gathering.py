@@ -98,8 +98,12 @@ class Gathering(Division):
         expected = len(block) * (self._total / self._answered + 8 if self._answered else 64)
         room = max(0, min(int(HEADROOM * expected), (self.most - self._total) // self.threads))
         outcome = method.search(log := self._log(block, room), part, cancelled)
-        if room < log.length[0] and log.counts[~outcome.given_up].sum() <= self.most - self._total:
-            outcome = method.search(log := self._log(block, log.length[0]), part, cancelled)
+        free, length = self.most - self._total, log.length[0]
+        if room < length and 0 < log.counts[~outcome.given_up].sum() <= free:
+            if length <= free:
+                outcome = method.search(log := self._log(block, length), part, cancelled)
+            else:  # queries that gave up have filled the log, so the others go on with them
+                outcome = outcome._replace(given_up=outcome.given_up | (log.counts > 0))
         return log, outcome
 
     def _keep(self, block: Array, shares: Sequence[Log], given_up: Array) -> None:
@@ -112,6 +116,8 @@ class Gathering(Division):
         with self._keeping:
             self._total += int(counts.sum())
             self._answered += len(block)
+            if sum(len(pairs.owners) for pairs in kept) < counts.sum():  # a log was too short
+                self.most = -1
             self._pieces.append((block[~given_up], kept))
             if self._total > self.most:
                 self._pieces.clear()

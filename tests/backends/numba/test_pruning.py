@@ -102,3 +102,10 @@ def test_each_row_is_ordered_into_its_home_leaf(count):
     ids, splits = order.order_rows(values, 16, 3)
     assert sorted(ids) == list(range(count))
     assert order.home_leaves(splits, values[ids]).tolist() == [i // 16 for i in range(count)]
+
+
+def test_a_huge_fractional_power_leaves_floors_finite(monkeypatch):
+    FORCED["tree"](monkeypatch)
+    rows, p = np.repeat(normal(300, 6) > 0, 8, axis=1), 1e7 + 0.5
+    actual = KNN(20, metric="minkowski", p=p, backend="numba").fit(rows).kneighbors(rows[:9])
+    assert_same(actual[1:], oracle.kneighbors(rows, rows[:9], 20, "minkowski", p)[1:])

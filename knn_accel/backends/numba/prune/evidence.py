@@ -120,7 +120,8 @@ class Evidence:
             and rows.features <= MOST_PROJECTED
             and budget > analysis * (4 if crowds.mean() < 0.9 else 100)
         ):
-            with blas_threads(1):  # idle BLAS threads spin, and would slow the search
+            # Idle BLAS threads spin, and would slow the search.
+            with blas_threads(1), np.errstate(over="ignore", under="ignore"):
                 offers += self._heads(trial, crowds, size, longest)
         return offers
 

@@ -61,7 +61,7 @@ def _total(
     total = joined(range(variant.sums))
     if is_rough(metric):
         underflow = features.convert("sitofp", F64) * 2.0 ** (-1016 * min(metric.p, 1))
-        return total * 2.0 ** (-LOG_ERROR * (metric.p + 2)) - underflow
+        return total.min(sys.float_info.max) * 2.0 ** (-LOG_ERROR * (metric.p + 2)) - underflow
     return total
 
 
