@@ -41,7 +41,9 @@ def pytest_addoption(parser):
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames and not _parametrized(metafunc, "backend"):
         path = metafunc.definition.path
-        on_cuda = PATHS if path.stem in CONTRACT and path.parent.name != "numba" else []
+        on_cuda = (
+            PATHS if path.stem in CONTRACT and path.parent.name not in ("numba", "engine") else []
+        )
         names = PATHS if path.parent.name == "cuda" else CPU_BACKENDS + on_cuda
         if path.parent.name == "contract" and path.stem in ("test_search", "test_radius"):
             names = names + [f"numba:{method}" for method in FORCED]

@@ -18,7 +18,7 @@ from knn_accel.inputs.parameters import thread_count
 from .helpers import assert_same, normal, run_python
 
 
-@parametrize_with_checks([KNN(), KNN(3, backend="numba", weights="distance")])
+@parametrize_with_checks([KNN(), KNN(9, backend="numba", weights="distance")])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

@@ -171,11 +171,11 @@ class LocalIndex:
 
     def _check_found(self, backend: Backend, queries: Array, found: Neighbours) -> None:
         """Notice rows that became NaN unseen, and distances that all underflow."""
-        worst = backend.to_host(found.ranks[:, -1])
-        if not np.isfinite(worst).all():
+        worst = found.ranks[:, -1]
+        if not math.isfinite(float(worst.max())):
             raise ValueError(f"{EDITED} It now has NaN or infinity.")
-        if not worst.all():
-            zeros = np.flatnonzero(worst == 0)[:UNDERFLOW_SAMPLE].tolist()
+        if not float(backend.xp.abs(worst).min()):
+            zeros = np.flatnonzero(backend.to_host(worst) == 0)[:UNDERFLOW_SAMPLE].tolist()
             last = backend.to_host(found.indices[:, -1])[zeros].tolist()
             pairs = [
                 np.vstack([to_host(table[i : i + 1]) for i in chosen])

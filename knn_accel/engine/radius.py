@@ -36,12 +36,11 @@ def _greatest_ranks(metric: Metric, radii: Array) -> Array:
     with np.errstate(over="ignore", under="ignore"):
         guesses = np.minimum(metric.rank_of(radii), LARGEST).view(np.int64)
         # The root's exponent is rounded, which moves it by up to 709 ulps, and a root has p ranks.
-        doubt = int(min(2**12 + 8 * metric.p, 2**61))
-        top = np.float64(LARGEST).view(np.int64)
-        inside, outside = (
-            np.maximum(guesses - doubt, 0),
-            np.minimum(guesses, top - doubt) + doubt + 1,
-        )
+        # Below p = 1 the root may underflow, and then any number of ranks have the same one.
+        top = int(np.float64(LARGEST).view(np.int64))
+        doubt = int(min(2**12 + 8 * metric.p, top)) if metric.p >= 1 else top
+        inside = np.maximum(guesses - doubt, 0)
+        outside = np.minimum(guesses, top - doubt) + doubt + 1
         while (outside - inside > 1).any():
             middle = inside + (outside - inside) // 2
             within = metric.distances(np, middle.view(np.float64)) <= radii

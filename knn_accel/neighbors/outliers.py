@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..arrays import Array
 from ..metrics import as_float
-from .queries import ByCount, check_enough_rows
+from .queries import ByCount
 
 # These three are scikit-learn's, so that scores and warnings agree with it.
 LEAST_REACH, AUTO_OFFSET, DEGENERATE_FACTOR = 1e-10, -1.5, 1e7
@@ -78,7 +78,8 @@ class LocalOutlierFactor(ByCount, neighbors.LocalOutlierFactor):
         """Index the rows X, and score each among the others. y is ignored."""
         rows, count = self._training_rows(X)
         k = max(1, min(self.n_neighbors, count - 1))
-        check_enough_rows(k, count, leave_one_out=True)
+        if count == 1:
+            raise ValueError("X has only 1 sample, which has no neighbours to be compared with.")
         if self.n_neighbors > count:
             message = (
                 f"n_neighbors ({self.n_neighbors}) is greater than the total number of samples"

@@ -145,7 +145,7 @@ def test_leave_one_out_can_be_scored_against_other_labels(small):
         ({"X": [[1]]}, "needs y"),
         ({"X": [[1]], "y": ["low", "low"]}, "1 rows, 2 labels"),
         ({"X": [[1]], "y": [None]}, "missing label"),
-        ({"X": [[1]], "y": [7]}, "such as 7, but the model's are such as 'high'"),
+        ({"X": [[1]], "y": [7]}, "such as '7', but the model has strings"),
         ({"X": [[np.nan]], "y": ["low"]}, "NaN"),
         ({"X": np.empty((0, 1)), "y": []}, "no rows"),
     ],

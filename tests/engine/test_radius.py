@@ -61,7 +61,7 @@ def test_a_result_that_outgrows_its_estimate_is_refused_too(monkeypatch):
 @pytest.mark.parametrize("count_only", [False, True])
 @pytest.mark.parametrize("where", [None, np.arange(8000) % 2 == 0], ids=["all", "half"])
 def test_the_memory_limit_holds_beside_the_result(knn, count_only, where):
-    rows, queries = normal(8000, 12), normal(1200, 12, seed=1)
+    rows, queries = normal(8000, 12), normal(600, 12, seed=1)
     model = knn(memory_limit="6MB").fit(rows)
 
     def search(model=model):

@@ -311,7 +311,7 @@ def test_bad_queries_are_refused(metric):
     ]:
         with pytest.raises(ValueError, match=cause):
             model.kneighbors_graph(*arguments)
-    for changed in ("cosine", "canberra"):
+    for changed in ("cosine", "braycurtis"):
         model.set_params(metric=changed)
         for search in (model.kneighbors, model.radius_neighbors):
             with pytest.raises(ValueError, match="Call fit again"):

@@ -21,6 +21,8 @@ from .threads import run_tasks
 
 # A thread's blocks stop gaining from more scratch memory than this.
 THREAD_MEMORY = 2**25
+# NumPy's buffers and the pool's records, for each thread.
+SPARE_BYTES = 3 * 2**16
 # Fewer values than this are compared sooner than another thread wakes up.
 TASK_TERMS = 2**22
 
@@ -52,7 +54,7 @@ class Division(abc.ABC):
         fixed, each = _fixed_bytes(cpu, rows.features), _query_bytes(rows.features, k)
         height = cpu.floats.height
         self.threads = max(1, min(threads, memory // (fixed + height * each)))
-        room = min(THREAD_MEMORY, memory // self.threads - fixed)
+        room = min(THREAD_MEMORY, memory // self.threads - fixed - SPARE_BYTES)
         self.most_queries = max(height, room // each)
 
     @abc.abstractmethod
