@@ -163,9 +163,8 @@ def _read_labels(
     if manifest[name] is None:
         classes = _read_array(archive, f"{name}.npy")
     else:
-        classes = np.array(
-            list(map(stored_labels.decode, manifest[name])), manifest[f"{name}_dtype"]
-        )
+        listed = np.fromiter(map(stored_labels.decode, manifest[name]), object)
+        classes = listed.astype(manifest[f"{name}_dtype"])
     if classes.ndim != 1 or not (classes[1:] > classes[:-1]).all() or (classes != classes).any():
         raise ValueError(f"its {name} are not a sorted list of different labels")
     codes = _read_array(archive, f"{names[1]}.npy")

@@ -80,10 +80,10 @@ def test_progress_counts_the_queries(knn, capsys):
 def test_ctrl_c_stops_a_radius_search(knn):
     rows = normal(40_000, 64)
     model = knn(metric="minkowski", p=1.5).fit(rows)
-    model.radius_neighbors(rows[:30], radius=1)
+    model.radius_neighbors(rows[:30], radius=13)
     threading.Timer(0.3, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
-        model.radius_neighbors(radius=1)
+        model.radius_neighbors(radius=13)  # 10¹¹ powers: a minute or more
 
 
 def test_near_copies_among_noise_are_found_by_short_heads():
