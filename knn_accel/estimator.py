@@ -67,6 +67,8 @@ class SearchEstimator(BaseEstimator):
 
     _index: Index
     _fitted_metric: tuple[str, float]
+    _is_snapshot = False
+    """Whether this is a copy for one query, whose rows have just been checked for edits."""
 
     @property
     def backend_(self) -> str:
@@ -129,7 +131,7 @@ class SearchEstimator(BaseEstimator):
             raise ValueError(
                 f"metric or p changed after the model was fitted with {fitted}. Call fit again."
             )
-        if isinstance(self._index, SegmentedIndex):
+        if isinstance(self._index, SegmentedIndex) and not self._is_snapshot:
             self._index = self._index.current()
         if X is None:
             return None

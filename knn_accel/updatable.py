@@ -83,6 +83,7 @@ class Updatable(SearchEstimator):
             with self._changing() as draft:
                 draft._index = now if draft._index is index else draft._index
             view._index = now
+        view._is_snapshot = True
         return view
 
     @property
