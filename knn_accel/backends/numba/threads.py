@@ -4,12 +4,16 @@ Numba's own `parallel=True` aborts under concurrent Python threads or in a forke
 on its threading layer.
 """
 
+import collections
+import contextlib
 import functools
 import os
+import queue
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent import futures as pools
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 # On Windows, and for notebooks that interrupt without a signal, Ctrl-C does not end a wait.
@@ -34,20 +38,39 @@ def run_tasks(tasks: Sequence[Callable[[threading.Event], Result]], threads: int
     cancelled = threading.Event()
     if threads == 1 or len(tasks) == 1:
         return [task(cancelled) for task in tasks]
-    futures = []
+    # Ctrl-C inside `concurrent.futures.wait` leaves futures locked, and their workers stuck. So
+    # results come by a queue that has no Python code to interrupt.
+    waiting, running = collections.deque(enumerate(tasks)), set()
+    finished: queue.SimpleQueue[tuple[int, Any, BaseException | None]] = queue.SimpleQueue()
+
+    def work() -> None:
+        running.add(threading.get_ident())
+        with contextlib.suppress(IndexError):  # no task is left
+            while not cancelled.is_set():
+                number, task = waiting.popleft()
+                try:
+                    finished.put((number, task(cancelled), None))
+                except BaseException as error:
+                    finished.put((number, None, error))
+        running.discard(threading.get_ident())
+
+    results: dict[int, Result] = {}
     try:
         try:
-            for task in tasks:
-                futures.append(_pool(threads).submit(task, cancelled))
-        except RuntimeError as error:
-            # Once the main thread has ended, pools take no more work: this thread does the rest.
-            if "shutdown" not in str(error):
+            for _ in range(min(threads, len(tasks))):
+                _pool(threads).submit(work)
+        except RuntimeError as refusal:
+            if "shutdown" not in str(refusal):
                 raise
-        rest = [task(cancelled) for task in tasks[len(futures) :]]
-        while pools.wait(futures, POLL_SECONDS).not_done:
-            pass
-        return [future.result() for future in futures] + rest
+            work()  # once the main thread has ended, pools take no more
+        while len(results) < len(tasks):
+            with contextlib.suppress(queue.Empty):
+                number, results[number], failure = finished.get(timeout=POLL_SECONDS)
+                if failure:
+                    raise failure
     except BaseException:
         cancelled.set()
-        pools.wait([future for future in futures if not future.cancel()])
+        while running:
+            time.sleep(POLL_SECONDS / 100)
         raise
+    return [results[number] for number in range(len(tasks))]
