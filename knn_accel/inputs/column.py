@@ -46,7 +46,8 @@ class Column(NamedTuple):
     @property
     def labels(self) -> Labels:
         """A removed row's code means nothing."""
-        return Labels(self.classes, self.room[: self.length])
+        full = self.length == len(self.room)  # a GPU keeps its copy for as long as the array lives
+        return Labels(self.classes, self.room if full else self.room[: self.length])
 
     def _recoded(self, classes: Array, places: Array) -> "Column":
         """With other classes, among which each old one has a place, or else UNSEEN."""
