@@ -5,7 +5,7 @@ import itertools
 import math
 import uuid
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import dask
 import dask.array as da
@@ -16,9 +16,11 @@ from ..arrays import spans
 from ..backends.neighbours import Request
 from ..engine.batch import Question, answer_on_host
 from ..engine.filters import OPEN, Filter
+from ..engine.gather import placed_like
 from ..engine.index import Settings, check_k
 from ..engine.radius import Radius
 from ..engine.segmented import SegmentedIndex
+from ..inputs.foreign import to_host
 from ..metrics import Metric
 from . import placement, tasks
 
@@ -66,9 +68,13 @@ def _opaque(value: Any) -> Any:
 
 
 def _assemble(
-    answers: Sequence[Any], chunks: Sequence[_Chunk], k: int, question: Question
+    answers: Sequence[Any],
+    chunks: Sequence[_Chunk],
+    k: int,
+    question: Question,
+    like: object = None,
 ) -> tuple[Any, ...]:
-    """Dask arrays from each chunk's tuple of results."""
+    """Dask arrays from each chunk's tuple of results, which are the kind of array `like` is."""
     nothing = np.empty((0, k)), np.empty((0, k), np.int64)
     return tuple(
         da.concatenate(
@@ -77,7 +83,7 @@ def _assemble(
                 for answer, chunk in zip(answers, chunks, strict=True)
             ]
         )
-        for position, sample in enumerate(answer_on_host(question, *nothing))
+        for position, sample in enumerate(placed_like(answer_on_host(question, *nothing), like))
     )
 
 
@@ -149,7 +155,7 @@ class ReplicatedIndex:
             delayed(_answer_block)(*common, own, c.block, c.number, c.start)
             for c, own in zip(chunks, _filters(only, chunks), strict=True)
         ]
-        return _assemble(answers, chunks, request.k, question)
+        return _assemble(answers, chunks, request.k, question, cast(Any, request.queries)._meta)
 
     def ask_within(
         self, queries: Any, radius: Radius, settings: Settings, like: object, only: Filter = OPEN
@@ -166,7 +172,7 @@ class ReplicatedIndex:
 
 def _as_lazy(queries: Any, k: int) -> Any:
     size = max(1, CHUNK_BYTES // (8 * queries.shape[1] + 16 * k))
-    return da.from_array(queries, (size, -1), name=False)
+    return da.from_array(to_host(queries), (size, -1), name=False)
 
 
 class ShardedIndex:
@@ -213,7 +219,7 @@ class ShardedIndex:
         queries, k, own = request.queries, request.k, request.own_start is not None
         if not dask.is_dask_collection(queries):
             lazy = request._replace(queries=_as_lazy(queries, k))
-            return tuple(dask.compute(*self.ask(lazy, question, settings, like, only)))
+            return placed_like(dask.compute(*self.ask(lazy, question, settings, like, only)), like)
         if not only.is_open:
             count = rows if own else 1 if only.keys is None else len(only.keys)
             only.check(k, only.counts(count, rows), np.arange(rows) if own else None)
@@ -231,7 +237,7 @@ class ShardedIndex:
         placement.check_alive(self.shards)
         if queries is not None and not dask.is_dask_collection(queries):
             lazy = self.ask_within(_as_lazy(queries, 1), radius, settings, like, only)
-            return tuple(dask.compute(*lazy))
+            return placed_like(dask.compute(*lazy), like)
         chunks, lists = self.chunks if queries is None else _chunks(queries), []
         search, shared = delayed(tasks.search_shard_within), _opaque(settings)
         for c, each in zip(chunks, _filters(only, chunks), strict=True):

@@ -1,8 +1,11 @@
 """Fitting a drop-in on labels or numeric targets."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import is_regressor
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import check_array
 
 from ..answers.weights import Weighting
@@ -14,6 +17,12 @@ from .base import DropIn, check_option
 
 class _Weighted(DropIn):
     weights: Any
+    predict: Callable[[Any], Array]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² for a regressor, and accuracy for a classifier. The arrays may be on a GPU."""
+        measure, predicted = r2_score if is_regressor(self) else accuracy_score, self.predict(X)
+        return float(measure(to_host(y), to_host(predicted), sample_weight=to_host(sample_weight)))
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -72,7 +81,12 @@ class Labelled(_Weighted):
 def _as_targets(y: Any, count: int) -> Array:
     """A float64 copy of y, which has `count` rows of finite numbers."""
     targets = check_array(
-        y, dtype=np.float64, ensure_2d=False, ensure_all_finite=False, copy=True, input_name="y"
+        to_host(y),
+        dtype=np.float64,
+        ensure_2d=False,
+        ensure_all_finite=False,
+        copy=True,
+        input_name="y",
     )
     if len(targets) != count:
         raise ValueError(
