@@ -1,11 +1,20 @@
 import functools
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from knn_accel import KNN
 
-from .backends.cuda.fixtures import PATHS, cuda, cuda_portable, emulated, real_cupy, torch  # noqa: F401
+from .backends.cuda.fixtures import (  # noqa: F401
+    PATHS,
+    cuda,
+    cuda_portable,
+    emulated,
+    emulated_cuda,
+    real_cupy,
+    torch,
+)
 from .backends.numba.forcing import FORCED
 
 CPU_BACKENDS = ["numpy", "numba"]
@@ -18,6 +27,14 @@ CONTRACT = {
     "test_voting",
     "test_inputs",
     "test_estimator",
+}
+
+# A machine with a GPU need not have these libraries, and the modules that use them test no kernel.
+OPTIONAL = {
+    "test_sweep.py": ["matplotlib", "pandas"],
+    "distributed": ["distributed"],
+    "neighbors": ["imblearn", "pandas"],
+    "test_storage.py": ["pandas"],
 }
 
 settings.register_profile(
@@ -36,6 +53,11 @@ def pytest_addoption(parser):
     parser.addoption(
         "--require-tools", action="store_true", help="fail without g++, CuPy, NVRTC or PyTorch"
     )
+
+
+def pytest_ignore_collect(collection_path, config):
+    needs = OPTIONAL.get(collection_path.name, [])
+    return (config.getoption("--gpu") and not all(map(find_spec, needs))) or None
 
 
 def pytest_generate_tests(metafunc):

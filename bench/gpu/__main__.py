@@ -13,12 +13,14 @@ from .workloads import WORKLOADS
 
 CONTRACT = ["tests/contract", "tests/inputs/test_inputs.py", "tests/test_estimator.py"]
 ON_DEVICE = [
-    f"tests/backends/cuda/test_{name}.py" for name in ("fused", "bounds", "arrays", "memory")
+    f"tests/backends/cuda/test_{name}.py"
+    for name in ("fused", "bounds", "structure", "features", "arrays", "memory", "transfers")
 ]
 METHOD = (
     "Times are the best of up to three synchronised runs after a warm-up, on standard normal "
     "float32 data that is already on the card. In host-to-host, queries and results are NumPy "
-    "arrays. A wrong query has other neighbours than the oracle's, or another order."
+    "arrays. `others` has other data and queries, checked against the numpy backend. A wrong "
+    "query has other neighbours than the oracle's, or another order."
 )
 EMULATED = "**This run was emulated on a CPU, on tiny tables. Its times say nothing about a GPU.**"
 
@@ -52,6 +54,7 @@ def plan(output, emulate):
         sanitized("memcheck"),
         sanitized("racecheck"),
         *(Step(f"workload {name}", own("workload", name), 40) for name in WORKLOADS),
+        Step("others", own("others"), 60),
         Step("tiles dense", own("tiles", "dense"), 25),
         Step("tiles cosine-k20", own("tiles", "cosine-k20"), 35),
     ]

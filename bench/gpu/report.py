@@ -77,7 +77,7 @@ def _cell(value):
     return f"{value:.2f}" if isinstance(value, float) else str(value).replace("|", "/")
 
 
-def _table(rows):
+def table(rows):
     columns = list(dict.fromkeys(name for row in rows for name in row))
     body = [[_cell(row.get(name, "")) for name in columns] for row in rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in [columns, ["---"] * len(columns), *body])
@@ -85,9 +85,9 @@ def _table(rows):
 
 def markdown(preface, results):
     summary = [{"step": r.title, "status": r.status, "seconds": round(r.seconds)} for r in results]
-    parts = ["# The cuda backend of knn_accel", preface, _table(summary)]
+    parts = ["# The cuda backend of knn_accel", preface, table(summary)]
     for result in results:
         parts.append(f"## {result.title}: {result.status}")
-        parts += [_table(result.rows)] if result.rows else []
+        parts += [table(result.rows)] if result.rows else []
         parts += ["\n".join(["```", *result.log, "```"])] if result.log else []
     return "\n\n".join(parts) + "\n"

@@ -16,20 +16,22 @@ import numpy as np
 
 from knn_accel import KNN, __version__
 from knn_accel.backends.cuda.gpu import first_line
-from knn_accel.backends.cuda.programs import WIDE_TILE, Tile
+from knn_accel.backends.cuda.programs import COMPACT_TILE, WIDE_TILE, Tile
 from knn_accel.engine.dispatch import load_backend
 from knn_accel.errors import BackendUnavailableError
 from tests import oracle
 from tests.backends.cuda import mma_probe, stand_in
 
+from .others import JOBS, timed
 from .workloads import TOOLS, WORKLOADS, Ours, measure
 
 METRICS = ["euclidean", "cosine", "inner_product", "manhattan", "chebyshev", "minkowski"]
+METRICS += ["hamming", "jaccard", "bit_hamming", "bit_jaccard"]
 # A card with too little shared memory refuses the largest.
 TILES = [
     WIDE_TILE,
     Tile(2, 2, 4, 4, 2),
-    Tile(2, 2, 4, 4, 3),
+    COMPACT_TILE,
     Tile(2, 4, 4, 2, 4),
     Tile(4, 2, 2, 4, 4),
     Tile(2, 2, 2, 4, 4),
@@ -66,10 +68,13 @@ def mma(options):
 
 
 def kernels(options):
-    """Every kernel once, and little else, for the sanitizer to watch."""
-    rng = np.random.default_rng(0)
-    rows, queries = (rng.standard_normal((count, 130), np.float32) for count in (700, 35))
-    for metric in METRICS[:4] if options.emulate else METRICS:
+    """Every kernel, and little else, for the sanitizer to watch. The self-test runs most."""
+    if not options.emulate:
+        load_backend("cuda").xp.cuda.set_allocator(None)  # the pool's rounding hides small overruns
+    for metric in METRICS[::4] if options.emulate else METRICS:
+        table = np.random.default_rng(0).standard_normal((735, 130), np.float32)
+        table = np.packbits(table > 0, axis=1) if metric.startswith("bit_") else table
+        rows, queries = table[:700], table[700:]
         with warnings.catch_warnings(action="error", category=RuntimeWarning):
             model = KNN(3, metric=metric, p=3, backend="cuda").fit(rows, np.arange(700))
         indices = oracle.kneighbors(rows, queries, 3, metric, 3)[1]
@@ -107,21 +112,28 @@ def workload(options):
         _release_memory(options)
 
 
+def others(options):
+    for name, job in JOBS.items():
+        yield _checked({"job": name} | timed(job, small=options.emulate))
+        _release_memory(options)
+
+
 def tiles(options):
     backend, chosen = load_backend("cuda"), _workload(options.name, options)
     backend.describe()  # the self-test runs on the default tile
+    default = backend.tile
     for tile in TILES[:: len(TILES) - 1] if options.emulate else TILES:
         backend.tile, shape = tile, tile.shape
         row = {"tile": str(tuple(tile)), "block": f"{shape.queries} x {shape.rows}"}
         try:
             yield _checked(row | measure(chosen, Ours(chosen)))
         except Exception as error:
-            yield row | {"failed" if tile == WIDE_TILE else "not run": first_line(error)}
+            yield row | {"failed" if tile == default else "not run": first_line(error)}
         _release_memory(options)
 
 
 def main():
-    steps = {step.__name__: step for step in (device, mma, kernels, workload, tiles)}
+    steps = {step.__name__: step for step in (device, mma, kernels, workload, others, tiles)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("step", choices=steps)
     parser.add_argument("name", nargs="?", choices=WORKLOADS)

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..arrays import Array, Namespace
 from ..engine.batch import Batch
+from ..engine.gather import Coded, Part
 from ..inputs.foreign import is_portable
 from ..inputs.labels import Labels
 from .weights import Weighting, total_weight, vote_weights
@@ -44,7 +45,7 @@ class Vote:
         )
         return 24 * tallied + int(self.labels.classes.itemsize)
 
-    def answer(self, batch: Batch) -> tuple[Array, ...]:
+    def answer(self, batch: Batch) -> tuple[Part, ...]:
         backend, classes = batch.backend, self.labels.classes
         xp, (queries, k) = backend.xp, batch.indices.shape
         codes = batch.take(self.labels.codes).astype(xp.int64)
@@ -65,7 +66,7 @@ class Vote:
             )
         if is_portable(classes.dtype):
             return (batch.uploads.get(backend, classes)[winners],)
-        return (classes[backend.to_host(winners)],)
+        return (Coded(classes, winners),)
 
 
 def _classes_present(xp: Namespace, codes: Array) -> tuple[Array, Array]:
@@ -92,7 +93,8 @@ class Votes:
         return sum(vote.query_bytes for vote in self.votes)
 
     def answer(self, batch: Batch) -> tuple[Array, ...]:
-        answers = tuple(vote.answer(batch)[0] for vote in self.votes)
+        parts = (vote.answer(batch)[0] for vote in self.votes)
+        answers = tuple(part.decoded() if isinstance(part, Coded) else part for part in parts)
         return answers if self.votes[0].shares else (np.stack(answers, axis=1),)
 
 

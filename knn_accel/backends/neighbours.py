@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..arrays import Array, Namespace
+from ..inputs.foreign import to_host
 
 
 class Request(NamedTuple):
@@ -32,6 +33,17 @@ class Neighbours(NamedTuple):
 
     ranks: Array
     indices: Array
+
+
+class Found(NamedTuple):
+    """Neighbours on the device, and each query's last one on the host, where it can be checked."""
+
+    neighbours: Neighbours
+    last: Neighbours
+
+    @staticmethod
+    def of(neighbours: Neighbours) -> "Found":
+        return Found(neighbours, Neighbours(*(to_host(each[:, -1]) for each in neighbours)))
 
 
 def allocate(xp: Namespace, queries: int, k: int) -> Neighbours:

@@ -14,7 +14,6 @@ from .within import Ball, Within
 DEVICE = search.Device(
     xp=np,
     upload=np.asarray,
-    download=np.asarray,
     precisions=(screen.FLOAT32, screen.FLOAT64),
     slab_pairs=2**21,
     chunk_values=2**17,

@@ -1,14 +1,14 @@
 """What a backend provides. Validation, batching, weighting and labels are written once, above."""
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from ..arrays import Array, Namespace
 from ..errors import BackendUnavailableError
 from ..metrics import Metric
-from .neighbours import Neighbours, Request, Run
+from .neighbours import Found, Neighbours, Request, Run
 from .within import Ball, Within
 
 __all__ = ["Backend", "BackendUnavailableError", "Searcher"]
@@ -34,6 +34,10 @@ class Searcher(abc.ABC):
     @abc.abstractmethod
     def search(self, request: Request, threads: int) -> Neighbours:
         """The neighbours, on the device."""
+
+    def search_each(self, requests: Iterable[Request], threads: int) -> Iterator[Found]:
+        """`search` for one batch after another. It may read one request ahead."""
+        return (Found.of(self.search(request, threads)) for request in requests)
 
     @abc.abstractmethod
     def search_within(self, ball: Ball, most: int, threads: int) -> Within:

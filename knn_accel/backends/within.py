@@ -1,11 +1,12 @@
 """What a radius search is asked for and what it finds, on the host."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Array
+from ..inputs.foreign import take
 
 
 class Ball(NamedTuple):
@@ -16,6 +17,12 @@ class Ball(NamedTuple):
 
     def part(self, span: slice) -> "Ball":
         return Ball(self.queries[span], self.limits[span])
+
+    def at(self, chosen: Array) -> "Ball":
+        """The same for some queries in rising order, which are copied only if they have gaps."""
+        if chosen[-1] - chosen[0] == len(chosen) - 1:
+            return self.part(slice(int(chosen[0]), int(chosen[-1]) + 1))
+        return Ball(take(self.queries, chosen), self.limits[chosen])
 
 
 class Pairs(NamedTuple):
@@ -58,6 +65,17 @@ def as_lists(queries: int, parts: Sequence[Pairs], ordered: bool = False) -> Wit
     owners, indices, ranks = map(np.concatenate, zip(*parts, strict=True))
     order = slice(None) if ordered else np.lexsort((indices, ranks, owners))
     return Within(np.bincount(owners, minlength=queries), ranks[order], indices[order])
+
+
+def collect(limits: Array, most: int, candidates: Iterable[Pairs]) -> Within:
+    """The candidates that are within their owners' limits, listed if there are at most `most`."""
+    counts, parts = np.zeros(len(limits), np.int64), []
+    for pairs in candidates:
+        parts.append(pairs := pairs.only(pairs.ranks <= limits[pairs.owners]))
+        np.add.at(counts, pairs.owners, 1)
+        if (most := most - len(pairs.owners)) < 0:
+            parts.clear()
+    return unlisted(counts) if most < 0 else as_lists(len(counts), parts)
 
 
 def merge_within(parts: Sequence[Within]) -> Within:

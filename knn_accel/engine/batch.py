@@ -9,7 +9,7 @@ from typing import Protocol
 from ..arrays import Array, spans
 from ..backends.protocol import Backend
 from .dispatch import load_backend
-from .gather import gather
+from .gather import Part, gather
 
 # Larger batches are no faster.
 BATCH_MEMORY = 2**26
@@ -65,7 +65,7 @@ class Question(Protocol):
     def query_bytes(self) -> int:
         """What an answer allocates for each query, beyond arrays of k entries."""
 
-    def answer(self, batch: Batch) -> tuple[Array, ...]: ...
+    def answer(self, batch: Batch) -> tuple[Part, ...]: ...
 
 
 def batch_queries(memory: int, k: int, query_bytes: int) -> int:
@@ -79,7 +79,7 @@ def answer_on_host(
     """Answer from neighbours that are all in hand, for the queries from number `start` on."""
     count, k = indices.shape
 
-    def answer(span: slice) -> tuple[Array, ...]:
+    def answer(span: slice) -> tuple[Part, ...]:
         places = slice(start + span.start, start + span.stop)
         batch = Batch(load_backend("numpy"), places, indices[span], lambda: distances[span])
         return question.answer(batch)

@@ -1,11 +1,13 @@
 """Joining batches of results into the arrays that the caller gets."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ..arrays import Array
+from ..backends.download import Download
 from ..inputs.foreign import (
     device_of,
     is_portable,
@@ -17,8 +19,52 @@ from ..inputs.foreign import (
 )
 
 
-def _placed(part: Array, device: int | None) -> Array:
+class Coded(NamedTuple):
+    """A result that a GPU cannot hold, such as strings: the host's `values` at its `codes`."""
+
+    values: Array
+    codes: Array
+
+    def decoded(self) -> Array:
+        return self.values[to_host(self.codes)]
+
+
+Part: TypeAlias = Array | Coded
+
+
+def _placed(part: Part, device: int | None) -> Array:
+    if isinstance(part, Coded):
+        return part.decoded()
     return to_host(part) if device is None or not is_portable(part.dtype) else to_gpu(part, device)
+
+
+def _fetching(part: Part, device: int | None) -> Callable[[], Array] | None:
+    """Start the download that placing `part` needs, if any. Calling the result ends it."""
+    if isinstance(part, Coded):
+        codes = _fetching(part.codes, None)
+        return codes and (lambda: part.values[codes()])
+    wanted = device is None and device_of(part) is not None
+    return Download(part, aside=True).result if wanted else None
+
+
+def _arrivals(
+    batches: Iterable[tuple[Part, ...]], total: int, device: int | None
+) -> Iterator[tuple[Array, ...]]:
+    """The batches on `device`. One that leaves a GPU travels while the next is being found."""
+    travelling: list[Callable[[], Array]] = []
+    for batch in batches:
+        first = batch[0].codes if isinstance(batch[0], Coded) else batch[0]
+        started = [_fetching(part, device) for part in batch] if len(first) < total else []
+        if travelling:
+            yield tuple(arrive() for arrive in travelling)
+            travelling = []
+        if any(started):
+            pairs = zip(started, batch, strict=True)
+            travelling = [each or partial(_placed, part, device) for each, part in pairs]
+        else:
+            yield tuple(_placed(part, device) for part in batch)
+    if travelling:
+        yield tuple(arrive() for arrive in travelling)
 
 
 def _with_rows(part: Array, total: int) -> Array:
@@ -27,7 +73,7 @@ def _with_rows(part: Array, total: int) -> Array:
         return np.empty_like(part, shape=(total, *part.shape[1:]), order="C")
 
 
-def gather(batches: Iterable[tuple[Array, ...]], total: int, like: Any) -> tuple[Any, ...]:
+def gather(batches: Iterable[tuple[Part, ...]], total: int, like: Any) -> tuple[Any, ...]:
     """Join batches of results, `total` rows in all, as the kind of array that `like` is.
 
     That is a tensor or a CuPy array on the same device, or else NumPy's, as strings always are.
@@ -35,8 +81,7 @@ def gather(batches: Iterable[tuple[Array, ...]], total: int, like: Any) -> tuple
     """
     outputs: tuple[Array, ...] = ()
     done, device = 0, device_of(like)
-    for batch in batches:
-        batch = tuple(_placed(part, device) for part in batch)
+    for batch in _arrivals(batches, total, device):
         if len(batch[0]) == total and all(part.flags.c_contiguous for part in batch):
             outputs = batch
             continue

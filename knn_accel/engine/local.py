@@ -12,14 +12,15 @@ import humanfriendly
 import numpy as np
 
 from ..arrays import Array, spans
-from ..backends.neighbours import Neighbours, Request, allocate, without_own
+from ..backends.neighbours import Found, Neighbours, Request, allocate, without_own
 from ..backends.protocol import Backend, Searcher
 from ..backends.within import Ball, Within
 from ..inputs.edits import glimpse, may_change
-from ..inputs.foreign import device_of, on_device_of, to_gpu, to_host
+from ..inputs.foreign import device_of, take, to_host
 from ..inputs.magnitudes import (
     check_suits,
     finite_magnitude,
+    may_underflow,
     refuse_overflow,
     row_chunks,
     warn_of_underflow,
@@ -29,12 +30,12 @@ from ..metrics import Metric
 from . import sphere
 from .batch import NEIGHBOUR_BYTES, Batch, Question, Uploads, batch_queries
 from .dispatch import choose_backend, load_backend, outgrows_numpy
-from .gather import gather
+from .gather import Part, gather
 from .index import Settings, check_k, progress_of
 
 # Of the memory limit, one part in this many is for a batch's results and the rest for the searcher.
 BATCH_SHARE = 4
-# How many of a batch's queries, of those with all neighbours at 0, are examined for underflow.
+# How many queries, of those with all neighbours at 0, are examined for underflow.
 UNDERFLOW_SAMPLE = 4
 EDITED = "The array that the model was fitted on has been changed since: fit again."
 
@@ -169,19 +170,14 @@ class LocalIndex:
             check_suits(self.metric, queries)
             refuse_overflow(self.metric, queries, self.rows, magnitude)
 
-    def _check_found(self, backend: Backend, queries: Array, found: Neighbours) -> None:
-        """Notice rows that became NaN unseen, and distances that all underflow."""
-        worst = found.ranks[:, -1]
-        if not math.isfinite(float(worst.max())):
-            raise ValueError(f"{EDITED} It now has NaN or infinity.")
-        if not float(backend.xp.abs(worst).min()):
-            zeros = np.flatnonzero(backend.to_host(worst) == 0)[:UNDERFLOW_SAMPLE].tolist()
-            last = backend.to_host(found.indices[:, -1])[zeros].tolist()
-            pairs = [
-                np.vstack([to_host(table[i : i + 1]) for i in chosen])
-                for table, chosen in ((queries, zeros), (self.rows, last))
-            ]
-            warn_of_underflow(self.metric, *pairs)
+    def _check_underflow(self, queries: Array, zeros: list[tuple[int, int]]) -> None:
+        """Examine a few of the queries whose last neighbours, given by index, are at 0."""
+        numbers, indices = np.array(zeros[:: -(-len(zeros) // UNDERFLOW_SAMPLE)]).T
+        if isinstance(queries, StoredTable):
+            queries = np.vstack([queries[i : i + 1] for i in numbers.tolist()])
+            numbers = np.arange(len(queries))
+        pairs = take(queries, numbers), take(self.rows, indices)
+        warn_of_underflow(self.metric, *map(to_host, pairs))
 
     def search(
         self, request: Request, settings: Settings, query_bytes: int = 0
@@ -207,26 +203,37 @@ class LocalIndex:
             size, whole = min(room, searcher.expect(wider, threads)), None
             if same_table(request.queries, self.rows):
                 whole = searcher.search_own(wider.k, threads, progress.advance)
-            for span in spans(count, size):
-                part = wider.part(span)
-                if whole:
-                    found = Neighbours(whole.ranks[span], whole.indices[span])
-                else:
-                    part = part._replace(queries=_readable(backend, part.queries))
-                    found = searcher.search(part, threads)
-                self._check_found(backend, part.queries, found)
-                if part.own_start is not None:
-                    own_rows = backend.xp.arange(part.own_start, part.own_start + len(found.ranks))
+            parts = (wider.part(span) for span in spans(count, size))
+            requests = (part._replace(queries=_readable(backend, part.queries)) for part in parts)
+            batches = (
+                (
+                    Found.of(Neighbours(*(each[span] for each in whole)))
+                    for span in spans(count, size)
+                )
+                if whole
+                else searcher.search_each(requests, threads)
+            )
+            zeros: list[tuple[int, int]] = []
+            for span, (found, last) in zip(spans(count, size), batches, strict=True):
+                if not math.isfinite(last.ranks.max()):
+                    raise ValueError(f"{EDITED} It now has NaN or infinity.")
+                if not last.ranks.all() and may_underflow(self.metric, request.queries, self.rows):
+                    some = np.flatnonzero(last.ranks == 0)[:UNDERFLOW_SAMPLE]
+                    zeros += zip(some + span.start, last.indices[some], strict=True)
+                if (own := request.own_start) is not None:
+                    own_rows = backend.xp.arange(own + span.start, own + span.stop)
                     found = without_own(backend.xp, found, own_rows)
                 yield prepared, span, found
                 progress.reach(span.stop)
+            if zeros:
+                self._check_underflow(request.queries, zeros)
 
     def ask(
         self, request: Request, question: Question, settings: Settings, like: object, start: int = 0
     ) -> tuple[Any, ...]:
         """As `Index.ask`, with no filter. These are the call's queries from number `start` on."""
 
-        def answer(prepared: _Prepared, span: slice, found: Neighbours) -> tuple[Array, ...]:
+        def answer(prepared: _Prepared, span: slice, found: Neighbours) -> tuple[Part, ...]:
             backend, places = prepared.backend, slice(start + span.start, start + span.stop)
             measure = functools.partial(self.metric.distances, backend.xp, found.ranks)
             return question.answer(Batch(backend, places, found.indices, measure, prepared.uploads))
@@ -259,10 +266,7 @@ class LocalIndex:
 
     def take(self, positions: Array) -> Array:
         """A copy of some rows, where they are."""
-        if (device := device_of(self.rows)) is None:
-            return self.rows[positions]
-        with on_device_of(self.rows):
-            return self.rows[to_gpu(positions, device)]
+        return take(self.rows, positions)
 
     def subset(self, positions: Array) -> "LocalIndex":
         """An index of a copy of some rows, which "auto" leaves on a backend that is loaded."""

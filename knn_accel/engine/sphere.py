@@ -9,6 +9,7 @@ Past a pole the formula's terms cancel, leaving 8u of error under a root. And a 
 coordinates is rounded by u of their size. `_chord_error` adds both.
 """
 
+import itertools
 from typing import cast
 
 import numpy as np
@@ -16,7 +17,7 @@ import numpy as np
 from ..arrays import Array, spans
 from ..backends.neighbours import Neighbours, Request, allocate
 from ..backends.protocol import Backend, Searcher
-from ..backends.within import Ball, Pairs, Within, as_lists, unlisted
+from ..backends.within import Ball, Pairs, Within, collect
 from ..inputs.foreign import to_host
 from ..inputs.magnitudes import row_chunks
 from ..inputs.tables import StoredTable
@@ -118,17 +119,15 @@ class SphereSearcher(Searcher):
 
     def search_within(self, ball: Ball, most: int, threads: int) -> Within:
         places = to_host(ball.queries).astype(np.float64)
-        wider, counts, parts = self._ball(places, ball.limits), np.zeros(len(places), np.int64), []
+        wider = self._ball(places, ball.limits)
 
         def search(span: slice, room: int) -> Within:
             return self.chords.search_within(wider.part(span), room, threads)
 
-        for span, found in in_batches(search, len(places), len(places), self.most):
+        def ranked(span: slice, found: Within) -> Pairs:
             owners, indices, _ = found.pairs()
             owners += span.start
-            ranks = angles(places[owners], self.rows[indices].astype(np.float64))
-            parts.append(pairs := Pairs(owners, indices, ranks).only(ranks <= ball.limits[owners]))
-            counts += np.bincount(pairs.owners, minlength=len(counts))
-            if (most := most - len(pairs.owners)) < 0:
-                parts.clear()
-        return unlisted(counts) if most < 0 else as_lists(len(counts), parts)
+            return Pairs(owners, indices, angles(places[owners], self.rows[indices].astype(float)))
+
+        batches = in_batches(search, len(places), len(places), self.most)
+        return collect(ball.limits, most, itertools.starmap(ranked, batches))

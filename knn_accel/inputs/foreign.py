@@ -75,6 +75,14 @@ def to_gpu(array: Any, device: int) -> Any:
         return cupy.asarray(to_host(array), blocking=True)
 
 
+def take(table: Any, positions: Any) -> Any:
+    """A copy of some rows of a NumPy or CuPy array, where it is. `positions` is on the host."""
+    if (device := device_of(table)) is None:
+        return table[positions]
+    with on_device_of(table):
+        return table[to_gpu(positions, device)]
+
+
 def is_portable(dtype: np.dtype) -> bool:
     """Whether CuPy and PyTorch have this dtype. Strings and dates stay in NumPy."""
     return dtype.kind in "biuf" and dtype.isnative and dtype.itemsize <= 8

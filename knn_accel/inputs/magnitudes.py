@@ -126,10 +126,14 @@ def refuse_overflow(metric: Metric, queries: Array, rows: Array, magnitude: floa
             )
 
 
+def may_underflow(metric: Metric, queries: Array, rows: Array) -> bool:
+    """Whether a term could be lost. No gap between float32 values or integers is below 2⁻¹⁴⁹."""
+    wide = any(table.dtype.kind == "f" and table.dtype.itemsize > 4 for table in (queries, rows))
+    return not (metric.primitive.counts or metric.on_sphere) and (wide or metric.p * 149 > 1074)
+
+
 def warn_of_underflow(metric: Metric, queries: Array, neighbours: Array) -> None:
     """Warn if pairs of host rows, all of rank 0, have that only because their terms underflow."""
-    if metric.primitive.counts or metric.on_sphere:
-        return
     if metric.primitive.of_gaps:
         lost = not metric.unit_rows and (queries.astype(float) != neighbours.astype(float)).any()
     else:

@@ -1,8 +1,6 @@
 """The contract for predictions, on every backend."""
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_iris
@@ -68,9 +66,6 @@ def test_a_callable_gets_host_distances(knn):
         np.array([3, 5_000_000, 3]),
         np.array([7, 7, 7]),
         np.array(["2020-01-01", "2021-01-01", "1999-01-01"], "M8[D]"),
-        pd.Series(["b", "a", "c"], dtype="category"),
-        pd.Series([5, 2**60 + 1, 2**60], dtype="Int64"),
-        pl.Series(["b", "a", "c"], dtype=pl.Categorical),
     ],
     ids=lambda labels: str(labels.dtype),
 )

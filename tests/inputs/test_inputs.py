@@ -3,8 +3,6 @@
 from decimal import Decimal
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 import scipy.sparse
 
@@ -31,9 +29,6 @@ LAYOUTS = {
     "list": np.ndarray.tolist,
     "objects": lambda table: table.astype(object),
     "masked": np.ma.array,
-    "pandas": pd.DataFrame,
-    "pandas nullable": lambda table: pd.DataFrame(table).astype({0: "Float64", 1: "float64"}),
-    "polars": pl.DataFrame,
 }
 
 
@@ -60,12 +55,6 @@ def test_every_layout_gives_the_same_result(knn, layout, metric):
     actual = knn(metric=metric).fit(LAYOUTS[layout](rows)).kneighbors(LAYOUTS[layout](queries))
     assert_same(actual, oracle.kneighbors(before, queries, 10, metric))
     assert_same([rows], [before])
-
-
-@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
-def test_mixed_columns_lose_no_precision(frame):
-    columns = {"id": np.int32([2**24, 2**24 + 1]), "x": np.float32([0, 0]), "on": [True, True]}
-    assert KNN(1).fit(frame(columns)).kneighbors()[0].tolist() == [[1], [1]]
 
 
 def test_float64_queries_on_a_float32_model_keep_their_precision(knn):
@@ -142,10 +131,6 @@ def test_a_root_that_overflows_is_refused():
         (np.array([0, 1, np.nan, 1]), "missing label.*row 2"),
         (["a", "b", np.nan, "a"], "missing label.*row 2"),
         (["a", None, "b", "a"], "missing label.*row 1"),
-        (pd.Series([1, 2, 3, None], dtype="Int64"), "missing label.*row 3"),
-        (pd.Series(["a", None, "b", "a"], dtype="string"), "missing label.*row 1"),
-        (pd.Series(["a", None, "b", "a"], dtype="category"), "missing label.*row 1"),
-        (pl.Series([1, None, 2, 3]), "missing label.*row 1"),
         (np.ma.masked_equal([1, 2, 3, 4], 3), "missing label.*row 2"),
         ([0, 1, 1.5, 1], "fractional label, first in row 2"),
         ([2**70, 0.5, 1, 1], "fractional label, first in row 1"),
@@ -208,11 +193,3 @@ def test_too_large_a_k_is_refused_at_query_time(fitted):
 def test_a_wrong_number_of_features_is_refused(fitted):
     with pytest.raises(ValueError, match="X has 4 features, but KNN is expecting 3"):
         fitted.predict(normal(2, 4))
-
-
-@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
-@pytest.mark.parametrize("columns", ["ba", "ac"])
-def test_other_column_names_or_order_are_refused(frame, columns):
-    model = KNN(1).fit(frame({"a": [1, 2], "b": [3, 4]}))
-    with pytest.raises(ValueError, match="feature names should match"):
-        model.kneighbors(frame({name: [1] for name in columns}))

@@ -3,8 +3,7 @@
 The *portable* path is the numpy backend's code on CuPy arrays. The *fused* path (`fused`) runs the
 kernels in `kernels/`: a screen lists each query's candidates without storing a distance matrix
 (`screens`), and a second kernel rechecks and sorts them. It is used once it has passed a self-test
-on the card (`selftest`), and hands the queries that it cannot settle to the portable path
-(`resident`). `search` fits either path into device memory.
+on the card (`selftest`). `resident` chooses the path, and `search` fits it into device memory.
 """
 
 import threading
@@ -20,7 +19,7 @@ from ..portable.vote import tally
 from ..protocol import Searcher
 from . import search, selftest
 from .gpu import Gpu, first_line
-from .programs import WIDE_TILE, Tile
+from .programs import Tile, tile_for
 from .transfer import upload
 from .vote import fused_tally
 
@@ -34,7 +33,7 @@ class CudaBackend:
         self.xp: Namespace = self.gpu.xp
         self.device: int | None = device
         self.name = f"cuda:{device}" if device else "cuda"
-        self.tile: Tile = WIDE_TILE
+        self.tile: Tile = tile_for(self.gpu.architecture)
         self.portable_because: str | None = None
         """Why the fused path is not in use, if it is not."""
         self._tested: set[Metric] = set()
@@ -100,7 +99,7 @@ class CudaBackend:
         return search.least_memory(features, k)
 
     def prepare(self, rows: Array, metric: Metric, memory: int, threads: int) -> Searcher:
-        tile = self.tile if not metric.primitive.counts and self._fused(metric) else None
+        tile = self.tile if self._fused(metric) else None
         return search.CudaSearcher(self.gpu, rows, metric, memory, tile)
 
     def vote(self, codes: Array, weights: Array | None, classes: int) -> Array:

@@ -1,43 +1,49 @@
-"""The fused search of device rows: sample, screen, finish, and retry what overflowed."""
+"""The fused search of device rows: a quick attempt, and surer ones for the lists that overflow."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from knn_accel.arrays import Array, spans
 
-from .programs import Shape
-from .records import Results, Shortlists
-from .screens import Block, DirectScreen
+from ..download import Download
+from ..neighbours import Neighbours, allocate
+from ..within import Ball, Pairs
+from . import screens
+from .passes import Passes, slots_for
+from .records import NO_ROW, OVERFLOWED, REPORT, Results
+from .screens import Screen
+from .transfer import upload
 
 # Twice k slots of 12 bytes must fit the 48 kB of shared memory that needs no special request.
 LARGEST_K = 1024
 # The sample is one row in this many, so about this many times k rows pass the limit that it sets.
 SAMPLE_SHARE = 16
-# With this many sampled groups for each neighbour, few of the sample's best k share a group.
-GROUPS_PER_NEIGHBOUR = 4
-# Thread blocks for each multiprocessor: enough that a last, partial wave costs little.
-BLOCKS_PER_PROCESSOR = 16
-# A second try has longer lists, as well as a tighter limit.
+# Later attempts have lists up to this many times as long.
 RETRY_GROWTH = 16
-# As in finish.cu.
-FINISH_THREADS = 128
-COUNTERS_BYTES = 1040
-SLOT_BYTES = 12
+# But a recheck costs about as much as the direct screen does for this many pairs.
+RECHECK_COST = 32
 CANDIDATE_BYTES = 8
+# A radius search has the lists of a search for this k, and a block of them at most so many entries.
+RADIUS_K, RADIUS_ENTRIES = 16, 2**23
+
+
+class Attempt(NamedTuple):
+    screen: Screen
+    capacity: int
+    share: int | None
+    """The sample is one row in this many. None stands for the exact formula on every row."""
 
 
 class Outcome(NamedTuple):
     """The answers of a batch, and how they were reached."""
 
-    ranks: Array
-    indices: Array
-    rechecks: Array
-    """For each query, the pairs that took the exact formula in its last pass."""
-    retried: int
-    unsettled: Array
-    """The queries whose lists overflowed to the last. Their answers are not to be used."""
+    found: Neighbours
+    reports: Array
+    """A `REPORT` for each query, on the host."""
+    retried: tuple[int, ...]
+    """How many queries each attempt after the first was given."""
 
 
 def list_capacity(k: int) -> int:
@@ -46,100 +52,103 @@ def list_capacity(k: int) -> int:
 
 
 class FusedSearch:
-    """Searches with `screen`. A query takes `query_bytes` beside its list, within `memory`."""
+    """Searches with `screens`, quickest first, within `memory`.
 
-    def __init__(self, screen: DirectScreen, query_bytes: int, memory: int) -> None:
-        self.screen, self.gpu, self.xp = screen, screen.gpu, screen.gpu.xp
+    A query takes `query_bytes` beside its list.
+    """
+
+    def __init__(self, screens: list[Screen], query_bytes: int, memory: int) -> None:
+        self.screens, self.xp = screens, screens[0].gpu.xp
         self.query_bytes, self.memory = query_bytes, memory
 
-    def block_size(self, k: int, capacity: int | None = None) -> int:
-        """How many queries fit in memory at a time."""
-        each = (capacity or list_capacity(k)) * CANDIDATE_BYTES + 16 * k + self.query_bytes
-        return max(1, self.memory // each)
+    def attempts(self, k: int) -> list[Attempt]:
+        """Each mends a cause of overflow that the one before cannot.
 
-    def search(self, queries: Array, blocks: Iterable[slice], k: int) -> Outcome:
-        """Search `queries` a block at a time. Nothing waits for the card until all are queued."""
-        xp, count = self.xp, len(queries)
-        results, capacity = self._results(count, k), min(list_capacity(k), self.screen.rows.points)
-        lengths = xp.empty(count, np.uint32)
-        for span in blocks:
-            ranks, indices, rechecks = (array[span] for array in results[:3])
-            part = Results(ranks, indices, rechecks, k, results.slots)
-            block, lists = self.screen.block(queries[span]), self._lists(lengths[span], capacity)
-            sampled = capacity < self.screen.rows.points
-            if sampled:
-                self._sample(block, lists, part)
-            self._scan(block, lists, part, limited=sampled)
-            del block, lists  # before the next are allocated
-        overflowed = xp.flatnonzero(lengths > capacity)
-        unsettled = self._retry(queries, overflowed, results) if len(overflowed) else overflowed
-        return Outcome(results.ranks, results.indices, results.rechecks, len(overflowed), unsettled)
-
-    def _retry(self, queries: Array, chosen: Array, results: Results) -> Array:
-        """The k-th best of a list that overflowed is still a limit, and mostly a tighter one."""
-        xp, k = self.xp, results.k
-        longest = min(RETRY_GROWTH * list_capacity(k), self.memory // 2 // CANDIDATE_BYTES)
-        capacity = min(max(longest, list_capacity(k)), self.screen.rows.points)
-        lengths = xp.empty(len(chosen), np.uint32)
-        for span in spans(len(chosen), self.block_size(k, capacity)):
-            some = chosen[span]
-            part = self._results(len(some), k)._replace(ranks=results.ranks[some])
-            block = self.screen.block(queries[some])
-            self._scan(block, self._lists(lengths[span], capacity), part, limited=True)
-            results.ranks[some], results.indices[some] = part.ranks, part.indices
-            results.rechecks[some] = part.rechecks
-            del block, part
-        return chosen[xp.flatnonzero(lengths > capacity)]
-
-    def _results(self, count: int, k: int) -> Results:
-        xp, slots = self.xp, 1 << (k + FINISH_THREADS - 1).bit_length()
-        ranks, indices = xp.empty((count, k), np.float64), xp.empty((count, k), np.int64)
-        return Results(ranks, indices, xp.empty(count, np.uint32), k, slots)
-
-    def _lists(self, lengths: Array, capacity: int) -> Shortlists:
-        count = len(lengths)
-        entries = self.xp.empty((count, capacity), np.uint64)
-        return Shortlists(entries, lengths, self.xp.empty(count, np.uint32), count, capacity)
-
-    def _splits(self, shape: Shape, queries: int) -> int:
-        """Ways to split the rows so that even one query fills the card."""
-        return -(-BLOCKS_PER_PROCESSOR * self.gpu.processors // -(-queries // shape.queries))
-
-    def _sample(self, block: Block, lists: Shortlists, results: Results) -> None:
-        """Put the exact k best of a sample in `results`.
-
-        There are more rows than `list_capacity`, and so whole tiles for at least k groups.
+        A sample of all rows finds a limit inside a mass of ties that only a few rows beat. The
+        direct screen parts close rows far from the centre, and ties among whole numbers.
         """
-        shape = block.shape
-        whole_tiles = self.screen.rows.points // shape.rows
-        least = min(whole_tiles, -(-GROUPS_PER_NEIGHBOUR * results.k // shape.groups))
-        tiles = max(least, whole_tiles // SAMPLE_SHARE)
-        wanted = max(least, self._splits(shape, lists.queries))
-        splits = min(tiles, wanted, lists.capacity // shape.groups)
-        self._restart(block, lists, None, results.k)
-        self.screen.run("sample_pass", block, lists, tiles * shape.rows, splits)
-        self._finish(block, lists, results)
+        first, *others = self.screens
+        short, room = list_capacity(k), self.memory // 4 // CANDIDATE_BYTES
+        long = max(short, min(RETRY_GROWTH * short, first.rows.points // RECHECK_COST, room))
+        return [
+            Attempt(first, short, SAMPLE_SHARE),
+            Attempt(first, long, 1),
+            *(Attempt(screen, long, SAMPLE_SHARE) for screen in others),
+            Attempt(self.screens[-1], long, None),
+        ]
 
-    def _scan(self, block: Block, lists: Shortlists, results: Results, *, limited: bool) -> None:
-        """Search all rows. If `limited`, only for those as near as the k-th now in `results`."""
-        count = self.screen.rows.points
-        self._restart(block, lists, results.ranks if limited else None, results.k)
-        splits = min(-(-count // block.shape.rows), self._splits(block.shape, lists.queries))
-        self.screen.run("full_pass", block, lists, count, splits)
-        self._finish(block, lists, results)
+    def block_size(self, capacity: int) -> int:
+        """How many queries with such lists fit in memory at a time."""
+        return max(1, self.memory // (capacity * CANDIDATE_BYTES + self.query_bytes))
 
-    def _restart(self, block: Block, lists: Shortlists, ranks: Array | None, k: int) -> None:
-        screen = self.screen
-        arguments = (screen.geometry, screen.rows, block.packed, lists, ranks, k)
-        self.gpu.launch_threads(screen.program, "restart_lists", lists.queries, *arguments)
+    def begin(
+        self, queries: Array, blocks: Iterable[slice], k: int, attempts: list[Attempt]
+    ) -> Callable[[], Outcome]:
+        """Queue the first attempt, a block at a time. Call the result to wait and make the rest."""
+        found = allocate(self.xp, len(queries), k)
+        first = self._queue(attempts[0], queries, blocks, found, None)
 
-    def _finish(self, block: Block, lists: Shortlists, results: Results) -> None:
-        screen = self.screen
-        self.gpu.launch(
-            screen.program,
-            "finish",
-            (lists.queries,),
-            FINISH_THREADS,
-            *(screen.geometry, block.table, screen.rows, block.packed, lists, results),
-            shared_bytes=COUNTERS_BYTES + SLOT_BYTES * results.slots,
-        )
+        def settle() -> Outcome:
+            reports, retried = first.result().view(REPORT)[:, 0].copy(), []
+            for attempt in attempts[1:]:
+                if not len(chosen := np.flatnonzero(reports["index"] == OVERFLOWED)):
+                    break
+                retried.append(len(chosen))
+                for some in (chosen[span] for span in spans(len(chosen), self._size(attempt))):
+                    places, rechecks = self.xp.asarray(some), reports["rechecks"][some]
+                    again = self._queue(attempt, queries[places], [slice(None)], found, places)
+                    reports[some] = again.result().view(REPORT)[:, 0]
+                    reports["rechecks"][some] += rechecks
+            return Outcome(found, reports, tuple(retried))
+
+        return settle
+
+    def _size(self, attempt: Attempt) -> int:
+        screen, size = attempt.screen, self.block_size(attempt.capacity)
+        if attempt.share is None:
+            return max(1, min(size, screens.FLOAT64_TERMS // screen.rows.values.size))
+        return min(size, screen.prompt_queries)
+
+    def _queue(
+        self,
+        attempt: Attempt,
+        queries: Array,
+        blocks: Iterable[slice],
+        found: Neighbours,
+        places: Array | None,
+    ) -> Download:
+        """Write to `found`, at `places` if there is one block, and start to fetch the reports."""
+        k, reports = found.ranks.shape[1], self.xp.empty((len(queries), 2), np.uint64)
+        for span in blocks:
+            passes = Passes(attempt.screen, queries[span], attempt.capacity, k)
+            lines = (found.ranks[span], found.indices[span])
+            results = Results(*lines, places, reports[span], k, slots_for(k))
+            if attempt.share is None:
+                passes.nearest_unscreened(results)
+            else:
+                passes.nearest(results, attempt.share)
+            del passes  # before the next lists are allocated
+        return Download(reports, aside=False)
+
+    def candidates(self, ball: Ball, settled: Array) -> Iterator[Pairs]:
+        """Host pairs that include all those within the ball, for each query marked as `settled`."""
+        for attempt in self.attempts(RADIUS_K)[:-1]:
+            chosen = np.flatnonzero(~settled)
+            # Each candidate comes back as a rank and an index.
+            size = min(self.block_size(3 * attempt.capacity), attempt.screen.prompt_queries)
+            for span in spans(len(chosen), min(size, RADIUS_ENTRIES // attempt.capacity)):
+                pairs, settled[chosen[span]] = self._listed(attempt, ball.at(chosen[span]))
+                yield pairs._replace(owners=chosen[span][pairs.owners])
+
+    def _listed(self, attempt: Attempt, ball: Ball) -> tuple[Pairs, Array]:
+        """The candidates of the queries whose lists hold them all, and a mask of those queries."""
+        xp, reports = self.xp, np.zeros((len(ball.limits), 1), REPORT)
+        reports["rank"][:, 0], reports["index"] = ball.limits, NO_ROW
+        passes = Passes(attempt.screen, upload(xp, ball.queries), attempt.capacity, NO_ROW)
+        passes.restart(xp.asarray(reports.view(np.uint64)), limited=True)
+        passes.scan()
+        counts = xp.asnumpy(passes.lists.counts).astype(np.int64)
+        whole = counts <= passes.lists.capacity
+        offsets = np.concatenate([[0], np.cumsum(counts * whole)])
+        ranks, indices = map(xp.asnumpy, passes.ranked(xp.asarray(offsets), int(offsets[-1])))
+        return Pairs(np.repeat(np.arange(len(counts)), counts * whole), indices, ranks), whole

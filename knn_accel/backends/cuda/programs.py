@@ -3,13 +3,17 @@
 from importlib import resources
 from typing import NamedTuple
 
-from knn_accel.metrics import Primitive
+from knn_accel.metrics import Metric, Primitive
 
 WARP = 32
 PANEL = 16
 FRAGMENT_BYTES = 512
 # Fragments of a panel in one stage of the ring. Features are padded to this many fragments.
 STAGE_STEPS = 2
+# Each thread of the tensor-core screen has a slot in shared memory for one hit.
+HIT_BYTES = 8
+# Above this, float32 lacks the range for a gap's power, and the largest gap is a close bound.
+LARGEST_POWER = 16
 OPTIONS = ("--std=c++17",)
 
 
@@ -56,27 +60,49 @@ class Tile(NamedTuple):
     @property
     def shape(self) -> Shape:
         queries, rows = self.query_warps * self.query_panels, self.row_warps * self.row_panels
+        threads = self.query_warps * self.row_warps * WARP
+        ring_bytes = self.stages * (queries + rows) * STAGE_STEPS * FRAGMENT_BYTES
         return Shape(
             queries=queries * PANEL,
             rows=rows * PANEL,
-            threads=self.query_warps * self.row_warps * WARP,
-            shared_bytes=self.stages * (queries + rows) * STAGE_STEPS * FRAGMENT_BYTES,
+            threads=threads,
+            shared_bytes=ring_bytes + threads * HIT_BYTES,
             groups=4 * self.row_warps,
         )
 
 
 # 64 by 64 scores a warp are the most that fit its registers, and so read shared memory least. Four
-# stages take the 64 kB that every supported card has, and keep queries of 128 features in place.
+# stages keep queries of 128 features in place.
 WIDE_TILE = Tile(query_warps=2, row_warps=2, query_panels=4, row_panels=4, stages=4)
+# Two of these, with the 1 kB that the driver adds to each, fill a consumer card's 100 kB exactly.
+COMPACT_TILE = WIDE_TILE._replace(stages=3)
 # A few queries are bound by reading the rows, so they should not pay for 128.
 NARROW_TILE = Tile(query_warps=1, row_warps=4, query_panels=1, row_panels=2, stages=4)
 
-# As in direct.cu: 16 by 16 threads, and two slabs of 16 by 65 doubles.
-DIRECT_SHAPE = Shape(queries=64, rows=64, threads=256, shared_bytes=2 * 16 * 65 * 8, groups=16)
+# As in direct.cu: 16 by 16 threads, and two slabs of 16 by 132 words and 128 indices.
+DIRECT_SHAPE = Shape(128, 128, threads=256, shared_bytes=2 * 4 * (16 * 132 + 128), groups=16)
 VOTE = Program(("vote.cu",))
 
 
-def metric_program(primitive: Primitive) -> Program:
-    """All the kernels that depend on the metric."""
-    screen = "pack.cu" if primitive.has_product_form else "direct.cu"
-    return Program(("formula.cuh", screen, "finish.cu"), (("PRIMITIVE", int(primitive)),))
+def tile_for(architecture: int) -> Tile:
+    """The tile for many queries. Only data-centre chips have shared memory for two wide ones."""
+    return WIDE_TILE if architecture in (80, 87) or 90 <= architecture < 120 else COMPACT_TILE
+
+
+def _constants(metric: Metric) -> tuple[tuple[str, int], ...]:
+    """gaps.cu explains the last two."""
+    by_maximum = metric.primitive is Primitive.MAXIMUM or metric.p > LARGEST_POWER
+    power = 2 if metric.primitive is Primitive.SQUARES else 1 if by_maximum else metric.whole_power
+    names = ("PRIMITIVE", "PACKED", "POWER", "BY_MAXIMUM")
+    values = map(int, (metric.primitive, metric.packed, power, by_maximum))
+    return tuple(zip(names, values, strict=True))
+
+
+def metric_program(metric: Metric) -> Program:
+    """The kernels before and after a screen."""
+    before, after = ("survey.cu", "pack.cu", "gaps.cu"), ("best.cuh", "finish.cu", "exhaustive.cu")
+    return Program(("formula.cuh", *before, *after), _constants(metric))
+
+
+def direct_program(metric: Metric) -> Program:
+    return Program(("formula.cuh", "direct.cu"), _constants(metric))

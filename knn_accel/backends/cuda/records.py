@@ -13,17 +13,22 @@ KINDS = {name: i for i, name in enumerate(["f4", "f8", "f2", "u1", "i1", "u2", "
 KINDS |= {"u8": 9, "i8": 10, "b1": KINDS["u1"]}
 # Multiples of this fraction are the most evenly spread at every length.
 GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
+# `struct Report`, which a device array holds as two uint64.
+REPORT = np.dtype([("rank", np.float64), ("index", np.int32), ("rechecks", np.uint32)])
+OVERFLOWED, NO_ROW = -2, 2**31 - 1
 
 
 class Table(NamedTuple):
     values: Array
     units: Array | None
+    repeats: Array | None
     kind: int
     points: int
     features: int
     point_bytes: int
     feature_bytes: int
     shuffle: int
+    whole: int = 0
 
 
 class Geometry(NamedTuple):
@@ -48,12 +53,14 @@ class Shortlists(NamedTuple):
     limits: Array
     queries: int
     capacity: int
+    k: int
 
 
 class Results(NamedTuple):
     ranks: Array
     indices: Array
-    rechecks: Array
+    places: Array | None
+    reports: Array
     k: int
     slots: int
 
@@ -66,7 +73,7 @@ def table_of(values: Array, *, shuffled: bool) -> Table:
         shuffle += 1
     kind = KINDS[f"{values.dtype.kind}{values.dtype.itemsize}"]
     point_bytes, feature_bytes = values.strides
-    return Table(values, None, kind, points, features, point_bytes, feature_bytes, shuffle)
+    return Table(values, None, None, kind, points, features, point_bytes, feature_bytes, shuffle)
 
 
 @functools.cache

@@ -1,19 +1,27 @@
-"""Training rows that are all on the card, and the choice of path for each query."""
+"""Training rows that are all on the card, and the choice of path for each search."""
 
 import functools
+from collections.abc import Callable, Iterator
+
+import numpy as np
 
 from knn_accel.arrays import Array, spans
-from knn_accel.metrics import Metric
+from knn_accel.metrics import Metric, Primitive
 
-from ..neighbours import Neighbours, Request
+from ..neighbours import Found, Neighbours, Request
 from ..portable import screen
-from ..portable.search import Device, PortableSearcher
+from ..portable.search import Device, PortableSearcher, frame_of
+from ..within import Ball, Pairs, Within, collect
+from . import screens
 from .fused import LARGEST_K, FusedSearch
 from .gpu import Gpu
 from .programs import Tile
-from .screens import MOST_FEATURES, DirectScreen, TensorScreen, packed_bytes
+from .screens import DirectScreen, Screen, TensorScreen, can_screen, packed_bytes
+from .survey import row_table
 from .transfer import arriving, upload, upload_widened
 
+# Fewer queries than this would leave most of a thread block idle.
+LEAST_BATCH = 128
 # Host queries travel in blocks of this many: enough to fill the card, and few enough that a batch
 # has several, of which only the first is not hidden behind a search.
 HOST_BLOCK_QUERIES = 8192
@@ -25,7 +33,6 @@ def portable_device(gpu: Gpu) -> Device:
     return Device(
         xp=gpu.xp,
         upload=functools.partial(upload_widened, gpu.xp),
-        download=gpu.xp.asnumpy,
         precisions=(screen.TF32, screen.FLOAT64),
         slab_pairs=2**26,
         chunk_values=2**25,
@@ -41,32 +48,62 @@ class ResidentRows:
     def __init__(
         self, gpu: Gpu, rows: Array, metric: Metric, scratch: int, tile: Tile | None
     ) -> None:
-        self.xp, rows, features = gpu.xp, upload(gpu.xp, rows), rows.shape[1]
-        self.portable = PortableSearcher(portable_device(gpu), rows, metric, scratch)
+        self.gpu, self.rows, self.metric, self.scratch = gpu, upload(gpu.xp, rows), metric, scratch
         self.fused: FusedSearch | None = None
-        if tile is None or features > MOST_FEATURES:
+        features, primitive = rows.shape[1], metric.primitive
+        if tile is None or not can_screen(metric, features):
             return
-        chosen = (
-            TensorScreen(gpu, rows, metric, self.portable.screens[0].frame, tile)
-            if metric.primitive.has_product_form
-            else DirectScreen(gpu, rows, metric)
-        )
+        table = row_table(gpu, self.rows, metric)
+        frame = None if primitive.counts else frame_of(rows, metric, scratch)
+        chosen: list[Screen] = []
+        if frame and primitive.has_product_form:
+            chosen.append(TensorScreen(gpu, table, metric, frame, tile))
+        if primitive is not Primitive.PRODUCTS:
+            chosen.append(DirectScreen(gpu, table, metric, frame))
         # A retry copies its queries. Half the scratch is left for padding them to whole blocks.
-        self.fused = FusedSearch(
-            chosen, packed_bytes(metric, features) + 8 * features, scratch // 2
+        query_bytes = packed_bytes(metric, features) + 8 * features + 64
+        self.fused = FusedSearch(chosen, query_bytes, scratch // 2)
+
+    @functools.cached_property
+    def portable(self) -> PortableSearcher:
+        return PortableSearcher(portable_device(self.gpu), self.rows, self.metric, self.scratch)
+
+    def prompt_queries(self) -> int:
+        """The most queries to queue before waiting for the card."""
+        if self.fused is None:  # whose slabs wait for it anyway
+            return max(LEAST_BATCH, screens.FLOAT32_TERMS // self.rows.size)
+        return max(LEAST_BATCH, self.fused.screens[0].prompt_queries)
+
+    def begin(self, request: Request) -> Callable[[], Found]:
+        """Queue what needs no waiting, for queries on the host or the device. Call for the rest."""
+        if self.fused is None or request.k > LARGEST_K:
+            return lambda: Found.of(self.portable.search(request, threads=1))
+        attempts = self.fused.attempts(request.k)
+        size = self.fused.block_size(attempts[0].capacity)
+        if isinstance(request.queries, np.ndarray):
+            size = min(size, HOST_BLOCK_QUERIES)
+        settle = self.fused.begin(
+            *arriving(self.gpu.xp, request.queries, size), request.k, attempts
         )
 
+        def finish() -> Found:
+            found, reports, _ = settle()
+            return Found(found, Neighbours(reports["rank"], reports["index"]))
+
+        return finish
+
     def search(self, request: Request) -> Neighbours:
-        """As `Searcher.search`, for queries on the host or the device."""
-        queries, k = request.queries, request.k
-        if self.fused is None or k > LARGEST_K:
-            return self.portable.search(request, threads=1)
-        size = self.fused.block_size(k)
-        if not isinstance(queries, self.xp.ndarray):
-            size = min(size, HOST_BLOCK_QUERIES)
-        queries, blocks = arriving(self.xp, queries, size)
-        ranks, indices, _, _, unsettled = self.fused.search(queries, blocks, k)
-        for span in spans(len(unsettled), self.fused.block_size(k) // 4 + 1):
-            some = unsettled[span]
-            ranks[some], indices[some] = self.portable.search(Request(queries[some], k), threads=1)
-        return Neighbours(ranks, indices)
+        return self.begin(request)().neighbours
+
+    def search_within(self, ball: Ball, most: int) -> Within:
+        return collect(ball.limits, most, self._candidates(ball))
+
+    def _candidates(self, ball: Ball) -> Iterator[Pairs]:
+        """Queries with too many rows for a list take the portable path, which suits them."""
+        settled = np.zeros(len(ball.limits), bool)
+        if self.fused:
+            yield from self.fused.candidates(ball, settled)
+        left = np.flatnonzero(~settled)
+        for span in spans(len(left), max(1, self.scratch // 64 // self.rows.shape[1])):
+            for pairs in self.portable.candidates(ball.at(left[span])):
+                yield pairs._replace(owners=left[span][pairs.owners])

@@ -1,11 +1,12 @@
-"""The two screens behind one interface: tensor cores where there is a product, else direct."""
+"""The two screens behind one interface: tensor cores on fp16, and every term in float32."""
 
+import abc
 from typing import NamedTuple
 
 import numpy as np
 
 from knn_accel.arrays import Array
-from knn_accel.metrics import PARTIAL_SUMS, Metric
+from knn_accel.metrics import PARTIAL_SUMS, Metric, Primitive
 
 from ..frame import Frame
 from .gpu import Gpu
@@ -18,24 +19,38 @@ from .programs import (
     Program,
     Shape,
     Tile,
+    direct_program,
     metric_program,
 )
-from .records import Geometry, Packed, Shortlists, Table, table_of
+from .records import Geometry, Packed, Shortlists, Table
+from .survey import query_table
+from .transfer import upload
 
-# The bound in pack.cu holds up to here.
+# The bounds in pack.cu and gaps.cu hold up to here.
 MOST_FEATURES = 2**19
-# A point's terms, sizes and units.
-POINT_BYTES = 40
+# direct.cu counts the bits of two sets in 16 bits.
+MOST_SET_BITS = 2**16 - 1
+# A point's terms, sizes, units and repeats, or before those what it takes to sort its hash.
+POINT_BYTES = 48
+# Ctrl-C waits for what is queued, so that is kept to this many terms: a fraction of a second at the
+# nominal rate of a small card's tensor cores, float32 units and float64 units.
+TENSOR_TERMS, FLOAT32_TERMS, FLOAT64_TERMS = 2**43, 2**39, 2**34
 
 
 def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
+def can_screen(metric: Metric, features: int) -> bool:
+    if metric.primitive is Primitive.SETS:
+        return features * (8 if metric.packed else 1) <= MOST_SET_BITS
+    return features <= MOST_FEATURES
+
+
 def packed_bytes(metric: Metric, features: int) -> int:
-    """What a screen keeps for each point."""
+    """What the screens keep for each point."""
     padded = round_up(features, STAGE_STEPS * PANEL)
-    return 2 * padded + POINT_BYTES if metric.primitive.has_product_form else 0
+    return POINT_BYTES + 2 * padded * metric.primitive.has_product_form
 
 
 class Block(NamedTuple):
@@ -47,19 +62,20 @@ class Block(NamedTuple):
     shape: Shape
 
 
-class DirectScreen:
-    """Launches direct.cu on device rows."""
+class Screen(abc.ABC):
+    """Lists the candidates among `rows` for a block of queries."""
 
-    def __init__(self, gpu: Gpu, rows: Array, metric: Metric) -> None:
-        self.gpu, self.program = gpu, metric_program(metric.primitive)
+    def __init__(self, gpu: Gpu, rows: Table, metric: Metric, terms: int) -> None:
+        self.gpu, self.rows, self.metric, self.program = gpu, rows, metric, metric_program(metric)
         self.geometry = Geometry(metric.p, metric.whole_power)
-        self.rows = table_of(rows, shuffled=True)
+        self.prompt_queries = max(1, terms // (rows.points * rows.features))
+        """The most queries to queue before waiting for the card."""
 
-    def block(self, queries: Array) -> Block:
-        return Block(table_of(queries, shuffled=False), Packed(), self.program, DIRECT_SHAPE)
+    @abc.abstractmethod
+    def block(self, queries: Array) -> Block: ...
 
-    def _operands(self, block: Block) -> tuple[tuple, ...]:
-        return self.geometry, block.table, self.rows
+    @abc.abstractmethod
+    def _operands(self, block: Block) -> tuple[tuple, ...]: ...
 
     def run(self, kernel: str, block: Block, lists: Shortlists, count: int, splits: int) -> None:
         """Screen the first `count` positions, shared among `splits` thread blocks a query."""
@@ -71,35 +87,52 @@ class DirectScreen:
         )
 
 
-class TensorScreen(DirectScreen):
-    """Launches screen.cu on an fp16 copy of device rows."""
+class DirectScreen(Screen):
+    """Launches direct.cu on the rows as they are. A metric that counts has no frame."""
 
-    def __init__(self, gpu: Gpu, rows: Array, metric: Metric, frame: Frame, tile: Tile) -> None:
-        super().__init__(gpu, rows, metric)
-        self.unit_rows, self.tile = metric.unit_rows, tile
-        self.geometry = Geometry(
-            metric.p, metric.whole_power, frame.centre, frame.scale, frame.underflow
+    def __init__(self, gpu: Gpu, rows: Table, metric: Metric, frame: Frame | None) -> None:
+        super().__init__(gpu, rows, metric, FLOAT32_TERMS)
+        if frame is None:
+            return
+        self.geometry = self.geometry._replace(scale=frame.scale)
+        # Centring would only round values that float32 holds. Whole numbers must stay whole.
+        if metric.unit_rows or not np.can_cast(rows.values.dtype, np.float32):
+            centre = np.rint(frame.centre) if rows.whole else frame.centre
+            self.geometry = self.geometry._replace(centre=upload(gpu.xp, centre))
+
+    def block(self, queries: Array) -> Block:
+        table = query_table(self.gpu, queries, self.metric)
+        sizes = self.gpu.xp.empty((table.points, 2), np.float64)
+        if not self.metric.primitive.counts:
+            arguments = (self.geometry, table, self.rows, sizes)
+            threads = table.points * PARTIAL_SUMS
+            self.gpu.launch_threads(self.program, "measure_gaps", threads, *arguments)
+        return Block(table, Packed(sizes=sizes), direct_program(self.metric), DIRECT_SHAPE)
+
+    def _operands(self, block: Block) -> tuple[tuple, ...]:
+        return self.geometry, block.table, self.rows
+
+
+class TensorScreen(Screen):
+    """Launches screen.cu on an fp16 copy of the rows."""
+
+    def __init__(self, gpu: Gpu, rows: Table, metric: Metric, frame: Frame, tile: Tile) -> None:
+        super().__init__(gpu, rows, metric, TENSOR_TERMS)
+        self.tile = tile
+        self.geometry = self.geometry._replace(
+            centre=upload(gpu.xp, frame.centre), scale=frame.scale, underflow=frame.underflow
         )
-        self.rows = self._with_units(self.rows)
         padding = int(np.lcm(tile.shape.rows, NARROW_TILE.shape.rows))
         self.packed = self._pack(self.rows, padding, queries=False)
 
     def block(self, queries: Array) -> Block:
         tile = NARROW_TILE if len(queries) <= 2 * NARROW_TILE.shape.queries else self.tile
-        table = self._with_units(table_of(queries, shuffled=False))
+        table = query_table(self.gpu, queries, self.metric)
         packed = self._pack(table, tile.shape.queries, queries=True)
         return Block(table, packed, tile.program, tile.shape)
 
     def _operands(self, block: Block) -> tuple[tuple, ...]:
         return block.packed, self.packed
-
-    def _with_units(self, table: Table) -> Table:
-        if not self.unit_rows:
-            return table
-        units = self.gpu.xp.empty((table.points, 2), np.float64)
-        threads = table.points * PARTIAL_SUMS
-        self.gpu.launch_threads(self.program, "measure_units", threads, table, units)
-        return table._replace(units=units)
 
     def _pack(self, table: Table, padding: int, *, queries: bool) -> Packed:
         xp, points = self.gpu.xp, round_up(table.points, padding)

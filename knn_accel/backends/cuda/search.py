@@ -1,8 +1,10 @@
 """Fitting a search into device memory: rows stay on the card, or stream through it in slabs."""
 
+import contextlib
 import sys
 import threading
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -11,7 +13,7 @@ import numpy as np
 from knn_accel.arrays import Array, spans
 from knn_accel.metrics import PARTIAL_SUMS, Metric
 
-from ..neighbours import Neighbours, Request, allocate, merge
+from ..neighbours import Found, Neighbours, Request, allocate, merge
 from ..portable.search import PAIR_BYTES, VALUE_BYTES
 from ..protocol import Searcher
 from ..within import Ball, Within, merge_within
@@ -32,12 +34,6 @@ PADDING_ROWS = 256
 ROW_QUARTERS = 3
 # For each neighbour: two results side by side, and what the merge's sorts allocate for both.
 MERGE_BYTES = 192
-# Ctrl-C waits for a batch, so one holds at most this many terms: a fraction of a second at the
-# nominal rate of a small card's tensor cores, or of its other units.
-TENSOR_BATCH_TERMS = 2**43
-PLAIN_BATCH_TERMS = 2**37
-# Fewer queries than this would leave most of a thread block idle.
-LEAST_BATCH = 128
 
 
 def least_memory(features: int, k: int) -> int:
@@ -99,36 +95,54 @@ class CudaSearcher(Searcher):
 
     def expect(self, request: Request | Ball, threads: int) -> int:
         plan = self._plan
-        # Streamed rows are uploaded again for every batch, so no batch is too large.
-        return self._prompt_size(plan) if plan and plan.resident else sys.maxsize
+        if not plan or not plan.resident:  # streamed rows are uploaded again for every batch
+            return sys.maxsize
+        room = self._room(plan, request) // 2 if isinstance(request, Request) else sys.maxsize
+        return max(1, min(plan.resident.prompt_queries(), room))
 
-    def _prompt_size(self, plan: _Plan) -> int:
-        """The most queries to queue on a slab before waiting for the card."""
-        fast = self.tile and self.metric.primitive.has_product_form
-        terms = TENSOR_BATCH_TERMS if fast else PLAIN_BATCH_TERMS
-        return max(LEAST_BATCH, terms // (plan.slab_rows * self.rows.shape[1]))
+    def _room(self, plan: _Plan, request: Request) -> int:
+        """How many such queries and their results fit on the card at a time."""
+        row_bytes = request.queries.shape[1] * device_dtype(request.queries.dtype).itemsize
+        return max(1, plan.scratch // (row_bytes + MERGE_BYTES * request.k))
 
     def search(self, request: Request, threads: int) -> Neighbours:
-        queries, k = request.queries, request.k
-        row_bytes = queries.shape[1] * device_dtype(queries.dtype).itemsize
-
         def work(plan: _Plan) -> Neighbours:
-            size = max(1, plan.scratch // (row_bytes + MERGE_BYTES * k))
             search = plan.resident.search if plan.resident else partial(self._stream, plan)
-            return self._in_parts(search, request, size)
+            return self._in_parts(search, request, self._room(plan, request))
 
-        return self._shrinking(work, k)
+        return self._shrinking(work, request.k)
+
+    def search_each(self, requests: Iterable[Request], threads: int) -> Iterator[Found]:
+        """A batch is queued before the one ahead of it is waited for, so the card never idles."""
+        waiting: deque[tuple[Request, Callable[[], Found] | None]] = deque()
+
+        def begin(request: Request, plan: _Plan) -> Callable[[], Found] | None:
+            fits = len(request.queries) <= self._room(plan, request) // 2
+            return plan.resident.begin(request) if plan.resident and fits else None
+
+        def finish() -> Found:
+            request, rest = waiting.popleft()
+            if rest:
+                with contextlib.suppress(MemoryError):
+                    return rest()
+            del rest  # and with it the rows, in case they must make room
+            return Found.of(self.search(request, threads))
+
+        for request in requests:
+            waiting.append((request, self._shrinking(partial(begin, request), request.k)))
+            if len(waiting) > 1:
+                yield finish()
+        if waiting:
+            yield finish()
 
     def search_within(self, ball: Ball, most: int, threads: int) -> Within:
-        """This takes the portable path, as the fused one has lists of a fixed length."""
-
         def work(plan: _Plan) -> Within:
             if plan.resident:
-                return plan.resident.portable.search_within(ball, most, threads)
+                return plan.resident.search_within(ball, most)
             parts, left = [], most
             for span in spans(len(self.rows), plan.slab_rows):
-                slab = ResidentRows(self.gpu, self.rows[span], self.metric, plan.scratch, None)
-                part = slab.portable.search_within(ball, left, threads)
+                slab = ResidentRows(self.gpu, self.rows[span], self.metric, plan.scratch, self.tile)
+                part = slab.search_within(ball, left)
                 del slab  # before the next is allocated
                 parts.append(part._replace(indices=part.indices + span.start))
                 left -= int(part.counts.sum())
@@ -151,7 +165,7 @@ class CudaSearcher(Searcher):
         for span in spans(len(self.rows), plan.slab_rows):
             slab = ResidentRows(self.gpu, self.rows[span], self.metric, plan.scratch, self.tile)
             within = Request(queries, min(request.k, span.stop - span.start))
-            ranks, indices = self._in_parts(slab.search, within, self._prompt_size(plan))
+            ranks, indices = self._in_parts(slab.search, within, slab.prompt_queries())
             del slab  # before the next is allocated
             found = merge(xp, request.k, [found, Neighbours(ranks, indices + span.start)])
         return found

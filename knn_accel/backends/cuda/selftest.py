@@ -1,14 +1,19 @@
 """A small search by the fused path, compared with the formula on the host before it is trusted."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from knn_accel.arrays import spans
-from knn_accel.metrics import Metric, Primitive
+from knn_accel.arrays import Array, spans
+from knn_accel.metrics import Metric
 
+from ..neighbours import Neighbours
 from ..portable.distance import as_points, exact_ranks
 from ..portable.vote import tally
+from ..within import Ball
 from .gpu import Gpu
-from .programs import Tile
+from .programs import LARGEST_POWER, Tile
+from .records import OVERFLOWED
 from .resident import ResidentRows
 from .transfer import upload
 from .vote import fused_tally
@@ -27,30 +32,49 @@ class SelfTestError(Exception):
     """The fused path gave a wrong answer."""
 
 
+def _problem(metric: Metric) -> tuple[Metric, Array]:
+    """A metric with the same kernels, and rows followed by queries."""
+    table = np.random.default_rng(0).uniform(-0.5, 0.5, (ROWS + max(BATCHES), FEATURES))
+    if metric.primitive.counts:
+        table = (table + 0.5) * (256 if metric.packed else 2)
+    # Copies make ties, distances of zero, and rows that need not be listed.
+    table[1:40:2] = table[ROWS : ROWS + 20] = table[:40:2]
+    table[100 : 100 + 2 * K] = table[0]
+    if metric.p > LARGEST_POWER or metric.p < 0.5:  # an extreme p would make every row tie
+        metric = replace(metric, p=0.5 if metric.p < 1 else 17.0 if metric.whole_power else 17.5)
+    return metric, table.astype(np.uint8 if metric.primitive.counts else np.float32)
+
+
 def check_search(gpu: Gpu, metric: Metric, tile: Tile) -> None:
     """Raise unless the kernels for this metric compile and answer as the host does."""
-    xp, rng = gpu.xp, np.random.default_rng(0)
-    # Copies make ties, and distances of zero.
-    table = rng.uniform(-0.5, 0.5, (ROWS + max(BATCHES), FEATURES)).astype(np.float32)
-    table[1:40:2] = table[ROWS : ROWS + 20] = table[:40:2]
-    if metric.primitive is Primitive.POWERS:  # an extreme p would make every row tie
-        metric = Metric(Primitive.POWERS, p=3.0 if metric.whole_power else 1.5)
+    xp, (metric, table) = gpu.xp, _problem(metric)
     slab = ResidentRows(gpu, table[:ROWS], metric, SCRATCH, tile)
-    queries = upload(xp, table[ROWS:])
-    points = as_points(np, table, metric).T
+    queries, points = upload(xp, table[ROWS:]), as_points(np, table, metric).T
     ranks = exact_ranks(np, metric, points[:, ROWS:, None], points[:, None, :ROWS])
-    indices = np.argsort(ranks, axis=1, kind="stable")[:, :K]
+    indices = np.argsort(ranks, axis=1, kind="stable")
     ranks = np.take_along_axis(ranks, indices, axis=1)
-    tolerance = 0 if metric.whole_power else POW_TOLERANCE
-    assert slab.fused is not None
-    for count in BATCHES:
-        outcome = slab.fused.search(queries[:count], spans(count, count), K)
-        if outcome.retried:
-            raise SelfTestError("the screen let too many rows through")
-        if not np.array_equal(xp.asnumpy(outcome.indices), indices[:count]):
+
+    def compare(found: Neighbours, count: int) -> None:
+        if not np.array_equal(found.indices, indices[:count, :K]):
             raise SelfTestError("its neighbours differ from the host's")
-        if not np.allclose(xp.asnumpy(outcome.ranks), ranks[:count], rtol=tolerance, atol=0):
+        tolerance = 0 if metric.whole_power else POW_TOLERANCE
+        if not np.allclose(found.ranks, ranks[:count, :K], rtol=tolerance, atol=0):
             raise SelfTestError("its distances differ from the host's")
+
+    assert slab.fused is not None
+    first, _, *others = slab.fused.attempts(K)
+    trials = [(first, count) for count in BATCHES] + [(each, min(BATCHES)) for each in others]
+    for attempt, count in trials:
+        found, reports, _ = slab.fused.begin(queries[:count], spans(count, count), K, [attempt])()
+        if (reports["index"] == OVERFLOWED).any():
+            raise SelfTestError("the screen let too many rows through")
+        compare(Neighbours(*map(xp.asnumpy, found)), count)
+    count = min(BATCHES)
+    within = slab.search_within(Ball(queries[:count], ranks[:count, 4 * K]), count * ROWS)
+    if (within.counts < K).any():
+        raise SelfTestError("its radius search misses rows")
+    firsts = (np.cumsum(within.counts) - within.counts)[:, None] + np.arange(K)
+    compare(Neighbours(within.ranks[firsts], within.indices[firsts]), count)
 
 
 def check_vote(gpu: Gpu) -> None:

@@ -6,6 +6,8 @@ import numpy as np
 
 from knn_accel.arrays import Array, Namespace, spans
 
+from ..download import pinned
+
 # Large enough to run the bus at full speed. CuPy's own upload would pin the whole table.
 STAGING_BYTES = 2**24
 # Up to here, a plain copy takes less time than setting up a second stream.
@@ -17,17 +19,19 @@ def device_dtype(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float64) if dtype.itemsize > 8 else dtype.newbyteorder("=")
 
 
-def arriving(xp: Namespace, table: Array, size: int) -> tuple[Array, Iterator[slice]]:
+def arriving(
+    xp: Namespace, table: Array, size: int, *, blocking: bool = False
+) -> tuple[Array, Iterator[slice]]:
     """`table` on the device, and its spans of `size` rows, each usable once it has been yielded.
 
     A host table is copied on a stream of its own, so a span travels while the current stream
-    works on the span before.
+    works on the span before. Unless `blocking`, only the current stream may use it.
     """
     if not isinstance(table, np.ndarray):
         return table, spans(len(table), size)
     dtype = device_dtype(table.dtype)
     if table.nbytes <= SMALL_BYTES:
-        return xp.asarray(np.ascontiguousarray(table, dtype), blocking=True), spans(
+        return xp.asarray(np.ascontiguousarray(table, dtype), blocking=blocking), spans(
             len(table), size
         )
     target = xp.empty(table.shape, dtype)
@@ -38,7 +42,7 @@ def _copy(xp: Namespace, table: Array, target: Array, size: int) -> Iterator[sli
     row_bytes = target.nbytes // len(table)
     shape = (max(1, min(len(table), size, STAGING_BYTES // row_bytes)), *table.shape[1:])
     # One buffer is filled while the other is read. Each has the event of its last copy.
-    buffers = [(_pinned(xp, shape, target.dtype), None) for _ in range(2)]
+    buffers = [(pinned(xp, shape, target.dtype), None) for _ in range(2)]
     working, copying = xp.cuda.get_current_stream(), xp.cuda.Stream(non_blocking=True)
     copying.wait_event(working.record())  # queued work may still use the memory of `target`
     try:
@@ -54,18 +58,12 @@ def _copy(xp: Namespace, table: Array, target: Array, size: int) -> Iterator[sli
             working.wait_event(buffers[-1][1])
             yield span
     finally:
-        copying.synchronize()  # the buffers are about to return to CuPy's pool
-
-
-def _pinned(xp: Namespace, shape: tuple[int, ...], dtype: np.dtype) -> Array:
-    count = int(np.prod(shape))
-    memory = xp.cuda.alloc_pinned_memory(count * dtype.itemsize)
-    return np.frombuffer(memory, dtype, count).reshape(shape)
+        copying.record().synchronize()  # the buffers are about to return to CuPy's pool
 
 
 def upload(xp: Namespace, table: Array) -> Array:
     """`table` on the device, copied only if it is on the host."""
-    target, parts = arriving(xp, table, max(1, len(table)))
+    target, parts = arriving(xp, table, max(1, len(table)), blocking=True)
     for _ in parts:
         pass
     return target

@@ -87,9 +87,12 @@ class Screen:
             framed = xp.where(zero[:, None], -frame.centre, framed)
             lift = zero * frame.scale**2
         framed *= frame.scale
-        squared_norms = xp.einsum("ij,ij->i", framed, framed) + lift
+        # CuPy's einsum is a matrix product for each row, and asking of a mask waits for the card.
+        squares = np.einsum("ij,ij->i", framed, framed) if xp is np else (framed * framed).sum(1)
+        squared_norms = squares + lift
         wild = ~(squared_norms < WILD_SQUARED_NORM)
-        framed[wild] = 0
+        if xp is not np or wild.any():
+            xp.copyto(framed, 0.0, where=wild[:, None])
         matrix = xp.empty((len(points), points.shape[1] + 1), self.dtype)
         matrix[:, :-1] = framed
         return Operand(matrix, xp.where(wild, 0.0, squared_norms), wild)

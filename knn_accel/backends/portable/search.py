@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_accel.arrays import Array, Namespace, spans
+from knn_accel.inputs.foreign import to_host
 from knn_accel.metrics import PARTIAL_SUMS, Metric
 
-from ..frame import choose_frame, sample_rows
+from ..frame import Frame, choose_frame, sample_rows
 from ..neighbours import Neighbours, Request, allocate
 from ..protocol import Searcher
-from ..within import Ball, Pairs, Within, as_lists, unlisted
+from ..within import Ball, Pairs, Within, collect
 from .distance import as_points, exact_ranks
 from .screen import Operand, Precision, Screen
 from .topk import Limits, TopK, smallest
@@ -35,7 +36,6 @@ class Device(NamedTuple):
     xp: Namespace
     upload: Callable[[Array], Array]
     """Move a slice of a caller's table to the device, in a dtype that converts to float64."""
-    download: Callable[[Array], Array]
     precisions: tuple[Precision, ...]
     """The screens to try, cheapest first."""
     slab_pairs: int
@@ -48,6 +48,11 @@ def least_memory(features: int, k: int) -> int:
     return max(2**21, 32 * VALUE_BYTES * (features + PARTIAL_SUMS), 8 * PAIR_BYTES * k)
 
 
+def frame_of(rows: Array, metric: Metric, memory: int) -> Frame:
+    """A frame for host or device rows, worked out on the host."""
+    return choose_frame(as_points(np, to_host(sample_rows(rows, memory)), metric), metric)
+
+
 class PortableSearcher(Searcher):
     """Searches `rows`, which may be on the host or the device, within `memory` bytes."""
 
@@ -55,7 +60,7 @@ class PortableSearcher(Searcher):
         self.device, self.rows, self.metric, self.memory = device, rows, metric, memory
         self.screens: list[Screen] = []
         if metric.primitive.has_product_form:
-            frame = choose_frame(device.download(self._points(sample_rows(rows, memory))), metric)
+            frame = frame_of(rows, metric, memory)
             frame = frame._replace(centre=device.upload(frame.centre))
             screens = (Screen(device.xp, metric, frame, each) for each in device.precisions)
             self.screens = [screen for screen in screens if screen.slack < 1 / 4]
@@ -78,19 +83,20 @@ class PortableSearcher(Searcher):
         return found
 
     def search_within(self, ball: Ball, most: int, threads: int) -> Within:
-        device, counts, parts = self.device, np.zeros(len(ball.queries), np.int64), []
-        block_size, slab_size = self._slab_shape(len(counts), 1)
-        for block in spans(len(counts), block_size):
-            limits = Limits(device.upload(ball.limits[block]), len(self.rows))
-            with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-                for found in self._candidates(self._points(ball.queries[block]), limits, slab_size):
-                    pairs = Pairs(*map(device.download, found))
-                    pairs = pairs.only(pairs.ranks <= ball.limits[block][pairs.owners])
-                    counts[block] += np.bincount(pairs.owners, minlength=block.stop - block.start)
-                    parts.append(pairs._replace(owners=pairs.owners + block.start))
-                    if (most := most - len(pairs.owners)) < 0:
-                        parts.clear()
-        return unlisted(counts) if most < 0 else as_lists(len(counts), parts)
+        return collect(ball.limits, most, self.candidates(ball))
+
+    def candidates(self, ball: Ball) -> Iterator[Pairs]:
+        """Host pairs that include all those within the ball."""
+        block_size, slab_size = self._slab_shape(len(ball.queries), 1)
+        for block in spans(len(ball.queries), block_size):
+            limits = Limits(self.device.upload(ball.limits[block]), len(self.rows))
+            slabs = self._candidates(self._points(ball.queries[block]), limits, slab_size)
+            while True:
+                with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+                    if (found := next(slabs, None)) is None:
+                        break
+                owners, indices, ranks = map(to_host, found)
+                yield Pairs(owners + block.start, indices, ranks)
 
     def _points(self, rows: Array) -> Array:
         return as_points(self.device.xp, self.device.upload(rows), self.metric)

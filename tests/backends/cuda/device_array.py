@@ -33,6 +33,8 @@ class Machine:
         self.edit_source = lambda source: source
         self.used = self.peak = self.downloaded = 0
         self.launches = []
+        self.drains = 0
+        """How often the host has waited for all that is queued."""
         self.owners = weakref.WeakValueDictionary()
         self.guarded = weakref.WeakValueDictionary()
         self.pointers = {}
@@ -162,8 +164,8 @@ class ndarray:
 
     def __array_function__(self, function, kinds, arguments, keywords):
         """CuPy answers for NumPy's functions of the same name."""
-        if function is np.stack:
-            return wrap(np.stack(*unwrap(arguments), **keywords))
+        if function in (np.stack, np.concatenate):
+            return wrap(function(*unwrap(arguments), **keywords))
         if function is not np.empty_like:
             return NotImplemented
         return allocate(keywords["shape"], unwrap(self).dtype)
@@ -171,14 +173,18 @@ class ndarray:
     def __len__(self):
         return len(self._values)
 
+    def _read(self):
+        machine.drains += 1
+        return self._values
+
     def __bool__(self):
-        return bool(self._values)
+        return bool(self._read())
 
     def __int__(self):
-        return int(self._values)
+        return int(self._read())
 
     def __float__(self):
-        return float(self._values)
+        return float(self._read())
 
     def __getitem__(self, key):
         parts = key if isinstance(key, tuple) else (key,)
@@ -208,6 +214,21 @@ class ndarray:
     def view(self, dtype):
         return wrap(unwrap(self).view(dtype))
 
+    def get(self, stream=None, out=None, blocking=True):
+        if blocking or (out.dtype, out.shape) != (self.dtype, self.shape):
+            raise TypeError("get is for copies that do not block, to an array like this one")
+        source = weakref.ref(self._owner)  # CuPy does not keep it alive either
+        address = unwrap(self).__array_interface__
+        out.view(np.uint8)[...] = POISON
+        machine.downloaded += self.nbytes
+
+        def copy():
+            if source() is None:
+                raise KernelFault("an array was freed while it was being copied")
+            out[...] = np.asarray(types.SimpleNamespace(__array_interface__=address))
+
+        stream.enqueue(copy)
+
     def set(self, arr, stream=None):
         if type(arr) is not np.ndarray or (arr.dtype, arr.shape) != (self.dtype, self.shape):
             raise TypeError("set needs a NumPy array of the same dtype and shape")
@@ -215,6 +236,10 @@ class ndarray:
             raise RuntimeError("Cannot set to non-contiguous array")
         target = unwrap(self)
         stream.enqueue(lambda: np.copyto(target, arr))
+
+
+def _sum(self, axis):
+    return arithmetic(lambda values: np.flip(values, axis).sum(axis))(self)  # not NumPy's order
 
 
 def _reduction(name):
@@ -237,3 +262,4 @@ for _name in ("any", "argmax", "max", "min"):
 for _name in (*ARITHMETIC, "floordiv", "mod", "neg", "invert", "lt", "le", "gt", "ge", "eq", "ne"):
     _define_operator(_name, getattr(operator, f"__{_name}__"))
 _define_operator("matmul", _matmul)
+ndarray.sum = _sum

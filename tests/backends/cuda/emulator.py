@@ -12,9 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
-HEADER = Path(__file__).with_name("emulator.h")
+HERE = Path(__file__).parent
+# Libraries are kept by the hash of all that makes them, for other processes and later runs.
+BUILT = HERE.parents[2] / "build" / "emulator"
 # Fortified long jumps refuse to change stacks. Contraction is on, as it is in NVRTC.
-FLAGS = "-std=c++17 -O3 -march=native -ffp-contract=fast -fno-strict-aliasing -U_FORTIFY_SOURCE"
+FLAGS = "-std=c++17 -march=native -ffp-contract=fast -fno-strict-aliasing -U_FORTIFY_SOURCE"
 FLAGS += " -fcf-protection=none" if platform.machine() == "x86_64" else ""
 # What a pointer to each type may point at. None is any array.
 ELEMENTS = {
@@ -24,6 +26,7 @@ ELEMENTS = {
     "unsigned": np.uint32,
     "uint4": np.uint32,
     "Candidate": np.uint64,
+    "Report": np.uint64,
     "char": None,
 }
 # CuPy passes a Python int as a long long and a float as a double, whatever the kernel expects.
@@ -32,8 +35,7 @@ KERNEL = re.compile(
     r'extern "C" __global__ void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\((.*?)\)', re.S
 )
 
-_folder = functools.cache(tempfile.TemporaryDirectory)
-_running = threading.Lock()  # a library has one set of fibers
+_running = threading.Lock()  # there is one set of fibers
 
 
 class KernelFault(BaseException):
@@ -46,27 +48,41 @@ def _declarations(text, separator):
     return [tuple(part.rsplit(" ", 1)) for part in parts if part]
 
 
+def _built(text, optimisation):
+    command = ["g++", *FLAGS.split(), optimisation, "-shared", "-fPIC", "-Wl,-Bsymbolic"]
+    ingredients = (text, (HERE / "emulator.h").read_bytes(), command, platform.uname())
+    path = BUILT / f"{hashlib.sha256(repr(ingredients).encode()).hexdigest()}.so"
+    if not path.exists():
+        BUILT.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=BUILT) as folder:
+            command += ["-fno-gnu-unique", "-I", HERE, "-xc++", "-", "-o", Path(folder, "new")]
+            done = subprocess.run(command, input=text.encode(), capture_output=True)
+            if done.returncode:
+                raise SyntaxError(done.stderr.decode(errors="replace"))
+            Path(folder, "new").replace(path)
+    return str(path)
+
+
+@functools.cache
+def _scheduler():
+    source = (HERE / "scheduler.cpp").read_text(encoding="utf-8")
+    return ctypes.CDLL(_built(source, "-O3"), ctypes.RTLD_GLOBAL)
+
+
 class Library:
     def __init__(self, source, architecture):
         source = re.sub(r'#line 1 "ptx.cuh".*?(?=#line)', "", source, count=1, flags=re.S)
         self.plain = re.sub(r"//.*", "", source)
         self.kernels = {name: _declarations(text, ",") for name, text in KERNEL.findall(self.plain)}
-        lines = [f"#define __CUDA_ARCH__ {architecture}0", f'#include "{HEADER}"', source]
+        lines = [f"#define __CUDA_ARCH__ {architecture}0", '#include "emulator.h"', source]
         for name, parameters in self.kernels.items():
-            values = ", ".join(f"*({kind}*)values[{i}]" for i, (kind, _) in enumerate(parameters))
+            values = ", ".join(f"*({kind}*)own[{i}]" for i, (kind, _) in enumerate(parameters))
             lines.append(
-                f'extern "C" const char* launch_{name}(const long long* shape, void** values) '
-                f"{{ return emulator::launch(shape, [=] {{ {name}({values}); }}); }}"
+                f'extern "C" const char* launch_{name}(const long long* shape, void** all) {{ '
+                f"return emulator::launch(shape, [](void** own) {{ {name}({values}); }}, all); }}"
             )
-        text = "\n".join(lines)
-        path = Path(_folder().name, hashlib.sha256(text.encode()).hexdigest() + ".so")
-        command = ["g++", *FLAGS.split(), "-shared", "-fPIC", "-fno-gnu-unique", "-Wl,-Bsymbolic"]
-        done = subprocess.run(
-            [*command, "-xc++", "-", "-o", path], input=text, capture_output=True, text=True
-        )
-        if done.returncode:
-            raise SyntaxError(done.stderr)
-        self.binary = ctypes.CDLL(str(path))
+        _scheduler()
+        self.binary = ctypes.CDLL(_built("\n".join(lines), "-O2"))
 
     def _check_pointer(self, kind, dtype, where):
         wanted = ELEMENTS[kind.rstrip("*")]

@@ -30,13 +30,18 @@ def emulated(request):
 
 
 @pytest.fixture
-def cuda(request, monkeypatch):
+def emulated_cuda(emulated, monkeypatch):
+    """The same with no self-test, whose fallback would hide a fault. It has tests of its own."""
+    monkeypatch.setattr(selftest, "check_search", lambda *arguments: None)
+    return emulated
+
+
+@pytest.fixture
+def cuda(request):
     """The backend on its fused path. An unusable device, or a failed self-test, is an error."""
     if not request.config.getoption("--gpu"):
-        machine = request.getfixturevalue("emulated")
+        machine = request.getfixturevalue("emulated_cuda")
         machine.tf32 = os.environ.get("CUPY_TF32", "1") == "1"
-        # A fallback would hide a fault, and the self-test has tests of its own.
-        monkeypatch.setattr(selftest, "check_search", lambda *arguments: None)
     backend = dispatch.load_backend("cuda")
     assert backend.portable_because is None
     yield backend

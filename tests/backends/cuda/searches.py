@@ -3,7 +3,6 @@
 import numpy as np
 
 from knn_accel.arrays import spans
-from knn_accel.backends.cuda.fused import Outcome
 from knn_accel.backends.cuda.resident import ResidentRows
 from knn_accel.metrics import resolve_metric
 from tests import oracle
@@ -14,16 +13,19 @@ def resident_rows(cuda, rows, metric="euclidean", p=2):
     return ResidentRows(cuda.gpu, rows, resolve_metric(metric, p), 2**26, cuda.tile)
 
 
-def fused_search(cuda, rows, queries, k, metric="euclidean", p=2):
-    """The outcome, on the host."""
-    search = resident_rows(cuda, rows, metric, p).fused.search
-    outcome = search(cuda.to_device(queries), spans(len(queries), 200), k)
-    return Outcome(*map(cuda.to_host, outcome))
-
-
-def assert_fused_is_exact(cuda, rows, queries, k, metric="euclidean", p=2):
-    outcome = fused_search(cuda, rows, queries, k, metric, p)
-    assert not len(outcome.unsettled)
-    distances = resolve_metric(metric, p).distances(np, outcome.ranks)
-    assert_same((distances, outcome.indices), oracle.kneighbors(rows, queries, k, metric, p))
+def assert_fused_is_exact(cuda, rows, queries, k, metric="euclidean", p=2, only=slice(None)):
+    """Search with all the attempts or `only` some, and return the outcome."""
+    fused = resident_rows(cuda, rows, metric, p).fused
+    blocks = spans(len(queries), 200)
+    outcome = fused.begin(cuda.to_device(queries), blocks, k, fused.attempts(k)[only])()
+    ranks, indices = map(cuda.to_host, outcome.found)
+    distances = resolve_metric(metric, p).over(rows.shape[1]).distances(np, ranks)
+    expected = oracle.kneighbors(rows, queries, k, metric, p)
+    assert_same([indices], expected[1:])
+    np.testing.assert_allclose(distances, expected[0], rtol=0 if p == int(p) else 1e-12)
     return outcome
+
+
+def rechecks(outcome):
+    """For each query. An ordinary one has k for its sample, and a little over k for its list."""
+    return outcome.reports["rechecks"]

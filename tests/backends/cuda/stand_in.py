@@ -44,6 +44,7 @@ class Stream:
         return Event(self)
 
     def synchronize(self):
+        machine.drains += self is CURRENT_STREAM
         self.record().synchronize()
 
     def wait_event(self, event):
@@ -101,6 +102,7 @@ def arange(start, stop=None):
 def asarray(a, *, blocking=False):
     if isinstance(a, ndarray):
         return a
+    machine.drains += blocking
     array = allocate(a.shape, a.dtype)
     unwrap(array)[...] = a
     return array
@@ -108,6 +110,7 @@ def asarray(a, *, blocking=False):
 
 def asnumpy(a):
     machine.downloaded += a.nbytes
+    machine.drains += 1
     return np.array(unwrap(a), order="C")
 
 
@@ -150,14 +153,8 @@ def cumsum(a, axis=None):
     return wrap(np.cumsum(unwrap(a), axis))
 
 
-def einsum(*operands):
-    subscripts, left, right = unwrap(operands)
-    assert subscripts == "ij,ij->i"
-    with np.errstate(all="ignore"):
-        return wrap(unwrap(wrap(left * right))[:, ::-1].sum(axis=1))  # CuPy stores the products
-
-
 def flatnonzero(a):
+    machine.drains += 1
     return wrap(np.flatnonzero(unwrap(a)))
 
 
@@ -206,7 +203,7 @@ def build():
     members = _namespace(
         *(ndarray, RawKernel, RawModule, empty, full, zeros, arange, asarray, asnumpy, from_dlpack),
         *(ascontiguousarray, argpartition, argsort, bincount, concatenate, copyto, count_nonzero),
-        *(cumsum, einsum, flatnonzero, frexp, repeat, take_along_axis, where, np.float64, np.int64),
+        *(cumsum, flatnonzero, frexp, repeat, take_along_axis, where, np.float64, np.int64),
         abs=arithmetic(np.abs),
         exp=arithmetic(_last_bit_off(np.exp)),
         power=arithmetic(_last_bit_off(np.power)),

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from knn_accel import KNN
-from knn_accel.backends.cuda import search
+from knn_accel.backends.cuda import resident, screens
+from knn_accel.backends.cuda.records import REPORT
 from knn_accel.engine import dispatch
 from tests import hard_inputs, oracle
 from tests.helpers import assert_same, normal, run_python
@@ -48,8 +49,8 @@ def test_float32_subnormals_on_the_device_are_not_flushed(cuda, knn):
 
 
 def test_the_queries_decide_where_results_go(cuda, monkeypatch):
-    monkeypatch.setattr(search, "TENSOR_BATCH_TERMS", 0)
-    monkeypatch.setattr(search, "LEAST_BATCH", 7)
+    monkeypatch.setattr(screens, "TENSOR_TERMS", 0)
+    monkeypatch.setattr(resident, "LEAST_BATCH", 7)
     xp, expected = cuda.xp, [REFERENCE.predict(QUERIES), REFERENCE.predict_proba(QUERIES)]
     for backend in ("cuda", "numpy"):
         model = KNN(backend=backend).fit(xp.asarray(ROWS), xp.asarray(LABELS))
@@ -70,7 +71,7 @@ def test_device_queries_and_results_never_visit_the_host(emulated):
     emulated.downloaded = 0
     for method in (model.kneighbors, model.predict, model.predict_proba):
         method(xp.asarray(QUERIES))
-    assert emulated.downloaded == 0
+    assert emulated.downloaded == 3 * len(QUERIES) * REPORT.itemsize
 
 
 def spoiled(value):
@@ -167,7 +168,7 @@ def test_gpu_tensors_cross_by_dlpack_on_their_own_device(emulated, monkeypatch):
     model = KNN().fit(rows)
     emulated.downloaded = 0
     results = model.kneighbors(queries)
-    assert emulated.downloaded == 0
+    assert emulated.downloaded == len(QUERIES) * REPORT.itemsize
     assert [(each.device.index, each.owned) for each in results] == [(1, True)] * 2
     with xp.cuda.Device(1):
         assert_same(on_host(xp, [each.array for each in results]), EXPECTED)

@@ -11,10 +11,10 @@ from tests import oracle
 
 
 def test_a_rehearsal_writes_a_report(emulated, tmp_path):
-    only = ["mma", "memcheck", "workload host-to-host", "tiles dense"]
+    only = ["mma", "memcheck", "workload host-to-host", "others", "tiles dense"]
     code = main(["--emulate", "--output", str(tmp_path), "--only", *only])
     text = (tmp_path / "report.md").read_text(encoding="utf-8")
-    for title in ("device", "mma", "workload host-to-host", "tiles dense"):
+    for title in ("device", "mma", "workload host-to-host", "others", "tiles dense"):
         assert f"## {title}: passed" in text
     assert "say nothing about a GPU" in text
     assert "| knn_accel portable |" in text

@@ -3,41 +3,56 @@
 import numpy as np
 import pytest
 from hypothesis import given
+from hypothesis import strategies as st
 
-from knn_accel.backends.cuda.records import Shortlists
+from knn_accel.backends.cuda.passes import Passes
+from knn_accel.backends.cuda.records import NO_ROW, REPORT
 from knn_accel.backends.cuda.resident import portable_device
 from knn_accel.backends.portable import screen as portable
 from knn_accel.backends.portable.distance import as_points
 from knn_accel.backends.portable.search import PortableSearcher
 from knn_accel.metrics import resolve_metric
 from tests import oracle
-from tests.helpers import METRICS, awkward_tables
+from tests.helpers import METRICS, awkward_tables, normal
 
 from .searches import resident_rows
 
-CANDIDATE = np.dtype([("key", np.uint32), ("position", np.int32)])
+# A metric, its p, and which of its screens.
+TENSOR = [(name, 2, 0) for name in ("euclidean", "cosine", "inner_product")]
+DIRECT = [(name, p, -1) for name, p in METRICS if name != "inner_product"]
+DIRECT += [("minkowski", p, -1) for p in (0.5, 1.5)] + [("hamming", 2, -1), ("jaccard", 2, -1)]
 
 
-def keys_and_limits(cuda, rows, queries, metric, p=2):
-    """Each pair's key, and the limit that its own exact rank sets."""
-    xp, screen = cuda.xp, resident_rows(cuda, rows, metric, p).fused.screen
-    count, block = len(queries), screen.block(cuda.to_device(queries))
-    counts, limits = xp.empty(count, np.uint32), xp.empty(count, np.uint32)
-    lists = Shortlists(xp.empty((count, len(rows)), np.uint64), counts, limits, count, len(rows))
-
-    def limits_of(ranks):
-        arguments = (screen.geometry, screen.rows, block.packed, lists, ranks, 1)
-        cuda.gpu.launch_threads(screen.program, "restart_lists", count, *arguments)
-        return cuda.to_host(limits)
-
-    limits_of(None)
-    screen.run("full_pass", block, lists, len(rows), 1)
-    assert (cuda.to_host(counts) == len(rows)).all()
-    entries = cuda.to_host(lists.entries).view(CANDIDATE)
-    indices = entries["position"].astype(np.int64) * screen.rows.shuffle % len(rows)
+def excluded(cuda, rows, queries, metric, p=2, screen=0):
+    """How often a row's limit shuts out that row or a better one. It never may."""
+    passes = Passes(
+        resident_rows(cuda, rows, metric, p).fused.screens[screen],
+        cuda.to_device(queries),
+        len(rows),
+        NO_ROW,
+    )
+    lists, reports = passes.lists, np.zeros((len(queries), 1), REPORT)
+    passes.restart(cuda.to_device(reports.view(np.uint64)), limited=False)
+    passes.scan()
+    assert (cuda.to_host(lists.counts) == len(rows)).all()
+    keys, indices = np.divmod(cuda.to_host(lists.entries), np.uint64(2**32))
+    if passes.block.packed.fragments is not None:
+        indices = indices * np.uint64(passes.screen.rows.shuffle) % np.uint64(len(rows))
     assert (np.sort(indices) == np.arange(len(rows))).all()
-    ranks = oracle.ranks(queries[:, None], rows[indices], metric, p)
-    return entries["key"], np.column_stack([limits_of(cuda.to_device(each)) for each in ranks.T])
+    with np.errstate(over="ignore", under="ignore"):
+        ranks = oracle.ranks(queries[:, None], rows[indices], metric, p)
+    ranks = np.rint(ranks * rows.shape[1]) if metric == "hamming" else ranks
+    order = np.lexsort((indices, ranks))
+    candidates, ranks, indices = (
+        np.take_along_axis(each, order, 1)
+        for each in (keys << np.uint64(32) | indices, ranks, indices)
+    )
+    failures = 0
+    for place, worst in enumerate(np.maximum.accumulate(candidates, axis=1).T):
+        reports["rank"][:, 0], reports["index"][:, 0] = ranks[:, place], indices[:, place]
+        passes.restart(cuda.to_device(reports.view(np.uint64)), limited=True)
+        failures += (worst > cuda.to_host(lists.limits)).sum()
+    return failures
 
 
 def truncating_rows(features=256):
@@ -47,17 +62,25 @@ def truncating_rows(features=256):
     return np.array([row, -row])
 
 
-@pytest.mark.parametrize(("metric", "p"), METRICS)
-@given(tables=awkward_tables(most_rows=24))
-def test_a_pairs_key_is_within_the_limit_of_its_rank(cuda, metric, p, tables):
-    keys, limits = keys_and_limits(cuda, *tables, metric, p)
-    assert (keys <= limits).all()
+@pytest.mark.parametrize(("metric", "p", "screen"), TENSOR + DIRECT)
+@given(tables=awkward_tables(most_rows=24), form=st.sampled_from(["as it is", "float32", "whole"]))
+def test_a_limit_admits_every_row_that_is_as_good(cuda, metric, p, screen, tables, form):
+    if form == "float32":
+        tables = [table.clip(-3e38, 3e38).astype(np.float32) for table in tables]
+    elif form == "whole":
+        tables = [np.rint(table) for table in tables]
+    assert not excluded(cuda, *tables, metric, p, screen)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "inner_product"])
 def test_the_bound_holds_where_truncation_is_the_only_error(cuda, metric):
-    keys, limits = keys_and_limits(cuda, truncating_rows(), truncating_rows(), metric)
-    assert (keys <= limits).all()
+    assert not excluded(cuda, truncating_rows(), truncating_rows(), metric)
+
+
+@pytest.mark.parametrize("p", [16, 40])
+def test_the_bound_holds_on_both_sides_of_the_largest_power(cuda, p):
+    rows = normal(40, 3) * np.logspace(-6, 3, 40)[:, None]
+    assert not excluded(cuda, rows, rows[::3] * 1.0001, "minkowski", p)
 
 
 def portable_bounds(cuda, rows, queries, name, precision):

@@ -11,11 +11,11 @@ from tests import oracle
 from tests.helpers import assert_same, normal
 
 from .emulator import KernelFault
-from .searches import assert_fused_is_exact
-from .test_bounds import keys_and_limits, portable_bounds, truncating_rows
+from .searches import assert_fused_is_exact, rechecks
+from .test_bounds import excluded, portable_bounds, truncating_rows
 
 BARRIER = "__syncthreads();  // this stage has arrived"
-FRAGMENT = "left[i], right.x, right.z"
+FRAGMENT = "left[i], right.x, right.y"
 
 
 @pytest.fixture
@@ -38,16 +38,18 @@ def backend_with(emulated):
     [
         ("euclidean", BARRIER, "//"),
         ("euclidean", "await_copies<STAGES - 2>", "await_copies<STAGES - 1>"),
-        ("euclidean", FRAGMENT, "left[i], right.y, right.z"),
+        ("euclidean", FRAGMENT, "left[i], right.x, right.z"),
         ("euclidean", "__syncthreads();  // this round's exchanges", "//"),
+        ("euclidean", "__syncwarp();  // the slots are free", "//"),
         ("manhattan", "__syncthreads();  // the slabs are free", "//"),
     ],
-    ids=["barrier", "wait", "fragment", "sort barrier", "direct barrier"],
+    ids=["barrier", "wait", "fragment", "sort barrier", "hit barrier", "direct barrier"],
 )
 def test_a_broken_kernel_is_caught(backend_with, metric, old, new):
     def check(cuda):
         outcome = assert_fused_is_exact(cuda, normal(600, 200), normal(40, 200, seed=1), 70, metric)
-        assert outcome.rechecks.mean() < 90  # garbage may also let every row through
+        assert rechecks(outcome).mean() < 90  # garbage may also let every row through
+        assert_fused_is_exact(cuda, normal(2000, 8), normal(40, 8, seed=1), 30, metric)
 
     check(backend_with(old, old))
     dispatch.load_backend.cache_clear()
@@ -55,20 +57,60 @@ def test_a_broken_kernel_is_caught(backend_with, metric, old, new):
         check(backend_with(old, new))
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "tables"),
-    [
-        ("sqrt(loss) * (1", "0.25 * sqrt(loss) * (1", (normal(99, 1), normal(99, 1) * 1.0001)),
-        ("FEATURE = 0x1p-22", "FEATURE = 0x1p-30", (truncating_rows(),) * 2),
-    ],
-    ids=["rounding", "accumulation"],
-)
-def test_a_bound_made_too_tight_is_broken(backend_with, old, new, tables):
-    keys, limits = keys_and_limits(backend_with(old, old), *tables, "euclidean")
-    assert (keys <= limits).all()
+def far_from_the_centre():
+    rows = normal(40, 1).astype(float) * 1e-4 + np.resize([-1, 1], (40, 1))
+    return rows, rows[:9] + 1e-5
+
+
+def sums_that_round_up():
+    """Each small gap is just over half a unit in the last place of the sum."""
+    row = np.r_[1, np.full(200, 1.01 * 2.0**-24)].astype(np.float32)
+    return np.array([row, -row]), np.zeros((1, 201), np.float32)
+
+
+def values_lost_to_underflow():
+    """The last row and the query round to either side of float32's least value."""
+    return np.r_[np.ones(9), -np.ones(9), 2.0**-148 * 0.51, 0][:, None], np.full(
+        (1, 1), 2.0**-148 * 0.49
+    )
+
+
+def whole_numbers_that_round():
+    return np.array([[2**25 + 1], [2**25], [-(2**25)], [-(2**25) - 1]]), np.zeros((1, 1), int)
+
+
+def close_quotients():
+    return np.arange(20_004) <= np.array([[20_003], [20_002], [20_001]]), np.eye(1, 20_004) > 0
+
+
+# A metric, its p, the tables, and the edit that makes its bound too tight.
+TOO_TIGHT = {
+    "rounding": (
+        *("euclidean", 2, (normal(99, 1), normal(99, 1) * 1.0001)),
+        *("sqrt(loss) * (1", "0.25 * sqrt(loss) * (1"),
+    ),
+    "accumulation": (
+        *("euclidean", 2, (truncating_rows(),) * 2),
+        *("FEATURE = 0x1p-22", "FEATURE = 0x1p-30"),
+    ),
+    "gaps": ("manhattan", 2, far_from_the_centre(), "= 3 * 0x1p-24", "= 0x1p-27"),
+    "sums": ("manhattan", 2, sums_that_round_up(), "SUM_ERROR = 0x1p-23", "SUM_ERROR = 0x1p-25"),
+    "underflow": ("manhattan", 2, values_lost_to_underflow(), "SLACK = 0x1p-60", "SLACK = 0"),
+    "logarithms": (
+        *("minkowski", 1.5, (normal(99, 1), normal(99, 1) * np.float32(1 + 1e-6))),
+        *("ERROR = 0x1p-13", "ERROR = 0"),
+    ),
+    "whole ties": ("manhattan", 2, whole_numbers_that_round(), "= 0x1p24", "= 0x1p26"),
+    "quotient ties": ("jaccard", 2, close_quotients(), "BITS = 1 << 12", "BITS = 1 << 15"),
+}
+
+
+@pytest.mark.parametrize("name", TOO_TIGHT)
+def test_a_bound_made_too_tight_is_broken(backend_with, name):
+    metric, p, tables, old, new = TOO_TIGHT[name]
+    assert not excluded(backend_with(old, old), *tables, metric, p)
     dispatch.load_backend.cache_clear()
-    keys, limits = keys_and_limits(backend_with(old, new), *tables, "euclidean")
-    assert (keys > limits).any()
+    assert excluded(backend_with(old, new), *tables, metric, p)
 
 
 def test_the_float32_bound_does_not_survive_tf32(emulated):
@@ -81,7 +123,7 @@ def test_the_float32_bound_does_not_survive_tf32(emulated):
 
 @pytest.mark.parametrize(
     ("old", "new", "reason"),
-    [(FRAGMENT, "left[i], right.y, right.z", "(differ|too many rows)"), (BARRIER, "?", "failed")],
+    [(FRAGMENT, "left[i], right.x, right.z", "(differ|too many rows)"), (BARRIER, "?", "failed")],
     ids=["wrong answer", "compile error"],
 )
 def test_a_failed_self_test_warns_once_and_takes_the_portable_path(

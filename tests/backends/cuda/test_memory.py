@@ -1,14 +1,11 @@
-"""Device memory: the limit, slabs, a card that fills up, and uploads that overlap the search."""
+"""Device memory: the limit, slabs, and a card that fills up."""
 
 import numpy as np
 import pytest
 
-from knn_accel import KNN
-from knn_accel.backends.cuda import resident, search, transfer
+from knn_accel.backends.cuda import search
 from tests import hard_inputs, oracle
 from tests.helpers import assert_same, normal
-
-from . import stand_in
 
 
 @pytest.fixture
@@ -72,34 +69,3 @@ def test_the_search_shrinks_when_the_card_fills_after_the_fit(machine, knn):
         model.kneighbors(queries)
     machine.capacity = 2**30
     assert_same(model.kneighbors(queries[:3]), oracle.kneighbors(rows, queries[:3], 10))
-
-
-def test_a_block_is_queued_for_search_before_the_next_is_uploaded(emulated, cuda, monkeypatch):
-    rows, queries = normal(300, 8), normal(100, 8, seed=1)
-    model = KNN(backend="cuda").fit(rows)
-    monkeypatch.setattr(resident, "HOST_BLOCK_QUERIES", 40)
-    monkeypatch.setattr(transfer, "STAGING_BYTES", 8 * 4 * 9)  # the buffers are reused in a block
-    monkeypatch.setattr(transfer, "SMALL_BYTES", 0)
-    log = emulated.launches
-    monkeypatch.setattr(stand_in.CURRENT_STREAM, "synchronize", lambda: log.append("wait"))
-    copy = stand_in.ndarray.set
-    monkeypatch.setattr(
-        stand_in.ndarray, "set", lambda *a, **k: (log.append("copy"), copy(*a, **k))
-    )
-    log.clear()
-    assert_same(model.kneighbors(queries), oracle.kneighbors(rows, queries, 10))
-    events = "".join(name[0] for name in log if name in ("copy", "finish", "wait"))
-    assert events == "cccccf" * 2 + "cccf"
-
-
-def test_ctrl_c_ends_a_search_at_the_next_batch_and_restores_the_device(emulated, monkeypatch):
-    monkeypatch.setattr(search, "TENSOR_BATCH_TERMS", 0)
-
-    def interrupt(distances):
-        raise KeyboardInterrupt
-
-    model = KNN(weights=interrupt, backend="cuda:1").fit(normal(50, 4), np.arange(50))
-    emulated.launches.clear()
-    with pytest.raises(KeyboardInterrupt):
-        model.predict(normal(10 * search.LEAST_BATCH, 4))
-    assert (emulated.launches.count("full_pass"), emulated.current) == (1, 0)

@@ -4,6 +4,7 @@ import re
 import sys
 import warnings
 
+import numpy as np
 import pytest
 
 from knn_accel import KNN, available_backends
@@ -14,6 +15,8 @@ from tests.helpers import METRICS, ROOT, normal, run_python
 
 from .stand_in import CUDARuntimeError
 
+COUNTING = ["hamming", "jaccard", "bit_hamming", "bit_jaccard"]
+
 
 def refusal(backend="cuda"):
     with pytest.raises(RuntimeError, match="cuda backend cannot run") as caught:
@@ -23,13 +26,20 @@ def refusal(backend="cuda"):
     return str(caught.value)
 
 
-@pytest.mark.parametrize(("metric", "p"), [*METRICS, ("minkowski", 1.5), ("minkowski", 500)])
+@pytest.mark.parametrize(
+    ("metric", "p"),
+    [
+        *METRICS,
+        *[("minkowski", p) for p in (0.01, 1.5, 16, 500)],
+        *[(name, 2) for name in COUNTING],
+    ],
+)
 def test_the_self_test_passes(request, metric, p):
     if not request.config.getoption("--gpu"):
         request.getfixturevalue("emulated")
     backend = dispatch.load_backend("cuda")
     with warnings.catch_warnings(action="error"):
-        assert backend.prepare(normal(9, 2), resolve_metric(metric, p), 2**22, 1).tile
+        assert backend.prepare(np.eye(9, dtype=np.uint8), resolve_metric(metric, p), 2**22, 1).tile
 
 
 def test_the_self_check_shows_the_path(emulated, capsys):

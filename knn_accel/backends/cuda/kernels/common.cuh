@@ -10,8 +10,9 @@ constexpr unsigned WHOLE_WARP = 0xFFFFFFFFu;
 //   x: point g,     features 2t, 2t+1      z: point g,     features 2t+8, 2t+9
 //   y: point g + 8, features 2t, 2t+1      w: point g + 8, features 2t+8, 2t+9
 //
-// That is the A operand of mma.m16n8k16 as it stands, and (x, z) and (y, w) are two B operands. The
-// four sums that the lane gets are A's points g, g, g+8, g+8 with B's points 2t, 2t+1, 2t, 2t+1.
+// That is the A operand of mma.m16n8k16 as it stands, and queries are stored so. A B operand must be
+// two adjacent registers, so rows are stored with y and z exchanged: (x, y) and (z, w) are then two
+// of them. A lane's four sums are A's points g, g, g+8, g+8 with B's points 2t, 2t+1, 2t, 2t+1.
 constexpr int PANEL = 16;
 constexpr int QUAD = 4;
 
@@ -19,12 +20,14 @@ constexpr int QUAD = 4;
 struct Table {
   const char* values;
   const double* units;  // under cosine, each point's rescaling factor and then its norm
+  const unsigned* repeats;  // how many earlier rows are the same point, if any row has a copy
   long long kind;
   long long points;
   long long features;
   long long point_bytes;
   long long feature_bytes;
   long long shuffle;  // see index_at
+  long long whole;    // whether every value is known to be a whole number
 };
 
 // Screens visit rows in a scattered order, so that any run of positions is a fair sample even of
@@ -33,22 +36,35 @@ __device__ inline int index_at(const Table& table, long long position) {
   return static_cast<int>(position * table.shuffle % table.points);
 }
 
-// A screen gives each pair a key. Nearer pairs tend to have smaller keys, and a pair whose rank is
-// at most r is certain to have a key of at most key_limit(r).
-constexpr unsigned UNSCREENED_KEY = 0;  // passes every limit, and says nothing of the distance
+// A row that has k earlier copies is never among the k nearest, as ties go to the lower index.
+__device__ inline bool is_surplus(const Table& rows, int row, long long k) {
+  return rows.repeats && rows.repeats[row] >= k;
+}
 
-struct alignas(8) Candidate {
-  unsigned key;
-  int position;
-};
+// A screen gives each pair a key, and nearer pairs tend to have smaller keys. A candidate is a key
+// and then a row, so candidates compare as neighbours do. Each screen turns a neighbour's rank and
+// index into a *limit*, which the candidate of no better neighbour exceeds.
+using Candidate = unsigned long long;
+
+constexpr unsigned UNSCREENED_KEY = 0;  // passes every limit, and says nothing of the distance
+constexpr Candidate NO_LIMIT = ~0ull;
+constexpr int NO_ROW = 0x7FFFFFFF;
+
+__device__ inline Candidate candidate_of(unsigned key, int row) {
+  return static_cast<Candidate>(key) << 32 | static_cast<unsigned>(row);
+}
+
+__device__ inline unsigned key_of(Candidate candidate) { return candidate >> 32; }
+__device__ inline int row_of(Candidate candidate) { return static_cast<int>(candidate); }
 
 // A list of candidates for each query.
 struct Shortlists {
   Candidate* entries;
   unsigned* counts;  // above `capacity` once a list has lost a candidate
-  unsigned* limits;
+  Candidate* limits;
   long long queries;
   long long capacity;
+  long long k;  // how many copies of a row are worth listing
 };
 
 // Returns false if the list is full.
@@ -73,11 +89,18 @@ __device__ inline unsigned key_of_score(float score) {
 
 __device__ inline float score_of_key(unsigned key) { return __uint_as_float(flip(key)); }
 
+// The direct screen works with sums that are not negative, whose bits rise with them.
+__device__ inline unsigned key_of_sum(float sum) { return __float_as_uint(sum) + 1; }
+
 // Points rounded to fp16. A pair's score is its product + query's slope · row's spread + row's base.
+// Queries for the direct screen have only sizes.
 struct Packed {
   uint4* fragments;
   float* terms;   // a query's slope, or a row's base and then its spread
-  double* sizes;  // a query's squared norm and then its residual; rows have none
+  double* sizes;  // two numbers for each query, which the screen's bound defines; rows have none
   long long points;
   long long steps;  // fragments in a panel
 };
+
+// A spread may be rounded up, so its last bits hold the row's repeats and spare the screen a load.
+constexpr unsigned MOST_REPEATS = 0x7FF;

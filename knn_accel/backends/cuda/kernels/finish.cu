@@ -1,138 +1,140 @@
 // From a shortlist to its exact k nearest, sorted by (rank, index), so that the order in which
-// atomics filled the list cannot matter. `key_limit` comes from the screen's own file.
+// atomics filled the list cannot matter. A block takes each query.
 
-constexpr int FINISH_THREADS = 128;
-constexpr int DIGIT_BITS = 8;
-constexpr int DIGITS = 1 << DIGIT_BITS;
-constexpr int NO_ROW = 0x7FFFFFFF;
+// `queries` shows which screen made the lists, if any did.
+__device__ inline Candidate limit_of(const Geometry& geometry, const Table& rows,
+                                     const Packed& queries, int query, double rank, int index) {
+  if (HAS_PRODUCT_FORM && queries.fragments) return tensor_limit(geometry, rows, queries, query, rank);
+  if (PRIMITIVE == PRODUCTS || !queries.sizes) return NO_LIMIT;
+  return direct_limit(geometry, rows, queries, query, rank, index);
+}
 
-struct Results {
-  double* ranks;
-  long long* indices;
-  unsigned* rechecks;  // how many pairs of each query took the exact formula
-  long long k;
-  long long slots;  // a power of two, at least k + FINISH_THREADS
-};
+// The same candidate with its row's index. The tensor-core screen lists positions.
+__device__ inline Candidate indexed(const Table& rows, const Packed& queries, Candidate listed) {
+  if (!HAS_PRODUCT_FORM || !queries.fragments) return listed;
+  return candidate_of(key_of(listed), index_at(rows, row_of(listed)));
+}
 
-// In shared memory, followed by `slots` ranks and `slots` indices.
-struct alignas(16) Counters {
-  unsigned histogram[DIGITS];
-  unsigned digit, passed, filled;
-};
+// Orders candidates by promise: UNSCREENED_KEY wraps round to last.
+__device__ inline Candidate promise(Candidate candidate) { return candidate - candidate_of(1, 0); }
 
-// Orders keys by promise: UNSCREENED_KEY wraps round to last.
-__device__ inline unsigned promise(unsigned key) { return key - 1; }
-
-// The k-th smallest promise, found a digit at a time.
-__device__ inline unsigned kth_promise(Counters& counters, const Candidate* list, int count,
-                                       unsigned k) {
-  unsigned found = 0, known = 0;
-  for (int shift = 32 - DIGIT_BITS; shift >= 0; shift -= DIGIT_BITS) {
+// A promise that exactly k of the candidates are within, found a digit at a time.
+__device__ inline Candidate kth_promise(Counters& counters, const Candidate* list, int count,
+                                        int k) {
+  Candidate found = 0, known = 0;
+  for (int shift = 64 - DIGIT_BITS; shift >= 0 && k < count; shift -= DIGIT_BITS) {
     for (int i = threadIdx.x; i < DIGITS; i += FINISH_THREADS) counters.histogram[i] = 0;
     __syncthreads();
     for (int i = threadIdx.x; i < count; i += FINISH_THREADS) {
-      const unsigned bits = promise(list[i].key);
+      const Candidate bits = promise(list[i]);
       if ((bits & known) == found) atomicAdd(&counters.histogram[(bits >> shift) % DIGITS], 1u);
     }
     __syncthreads();
     if (threadIdx.x == 0) {
-      unsigned digit = 0, passed = 0;
-      while (digit < DIGITS - 1 && passed + counters.histogram[digit] < k) {
+      int digit = 0, passed = 0;
+      while (digit < DIGITS - 1 && passed + static_cast<int>(counters.histogram[digit]) < k) {
         passed += counters.histogram[digit++];
       }
       counters.digit = digit, counters.passed = passed;
     }
     __syncthreads();
-    found |= counters.digit << shift;
-    known |= (DIGITS - 1u) << shift;
+    found |= static_cast<Candidate>(counters.digit) << shift;
+    known |= (DIGITS - 1ull) << shift;
     k -= counters.passed;
+    const bool all_wanted = static_cast<int>(counters.histogram[counters.digit]) == k;
+    __syncthreads();  // all have read the histogram
+    if (all_wanted) break;
   }
-  return found;
+  return found | ~known;
 }
 
-// A bitonic sort of the first `count` pairs.
-__device__ inline void sort_pairs(double* ranks, int* indices, int count) {
-  int size = 1;
-  while (size < count) size *= 2;
-  for (int i = count + threadIdx.x; i < size; i += FINISH_THREADS) {
-    ranks[i] = infinity(), indices[i] = NO_ROW;
-  }
-  __syncthreads();
-  for (int run = 2; run <= size; run *= 2) {
-    for (int gap = run / 2; gap > 0; gap /= 2) {
-      for (int pair = threadIdx.x; pair < size / 2; pair += FINISH_THREADS) {
-        const int low = 2 * pair - (pair & (gap - 1)), high = low + gap;
-        const double rank = ranks[low];
-        const int index = indices[low];
-        const bool falling = rank > ranks[high] || (rank == ranks[high] && index > indices[high]);
-        if (falling == ((low & run) == 0)) {
-          ranks[low] = ranks[high], indices[low] = indices[high];
-          ranks[high] = rank, indices[high] = index;
-        }
-      }
-      __syncthreads();  // this round's exchanges are done
-    }
-  }
+// Under cosine and inner product, every row ties for a query that is all zeros.
+__device__ inline bool is_blank(const Table& queries, int query) {
+  bool blank = PRIMITIVE == PRODUCTS || queries.units;
+  for (long long j = 0; blank && j < queries.features; ++j) blank = !stored_value(queries, query, j);
+  return blank;
 }
 
-// A block for each query. It rechecks the k most promising candidates, and then those others whose
-// keys allow them to do better. Whenever the slots fill, they are sorted and cut back to k.
+// The first round rechecks the k most promising candidates, which is all that a sample needs. The
+// second rechecks those others that may do better. Whenever the slots fill, they are cut back to k.
 extern "C" __global__ void __launch_bounds__(FINISH_THREADS, 1)
 finish(Geometry geometry, Table queries, Table rows, Packed packed, Shortlists lists,
-       Results results) {
-  Counters& counters = *reinterpret_cast<Counters*>(shared_memory());
-  double* const ranks = reinterpret_cast<double*>(&counters + 1);
-  int* const indices = reinterpret_cast<int*>(ranks + results.slots);
+       Results results, long long rounds) {
   const int query = blockIdx.x, k = static_cast<int>(results.k);
-  const Candidate* const list = lists.entries + query * lists.capacity;
-  const int count = min(lists.counts[query], static_cast<unsigned>(lists.capacity));
+  Report& report = results.reports[query];
+  Candidate* const list = lists.entries + query * lists.capacity;
+  const bool overflowed = lists.counts[query] > lists.capacity;
+  if (overflowed && !is_blank(queries, query)) {
+    if (threadIdx.x == 0) report.index = OVERFLOWED;
+    return;
+  }
+  const int count = overflowed ? k : lists.counts[query];
+  for (int i = threadIdx.x; i < count; i += FINISH_THREADS) {
+    list[i] = overflowed ? candidate_of(UNSCREENED_KEY, i) : indexed(rows, packed, list[i]);
+  }
 
-  if (threadIdx.x == 0) counters.filled = 0;
-  const unsigned promising = kth_promise(counters, list, count, k);
-  unsigned limit = ~0u, rechecks = 0;
-  int kept = 0;
-  for (int round = 0; round < 2; ++round) {
+  Best best(results);
+  const Candidate promising = kth_promise(best.counters, list, count, k);
+  Candidate limit = NO_LIMIT;
+  unsigned rechecks = 0;
+  for (int round = 0; round < rounds; ++round) {
     for (int start = 0; start < count; start += FINISH_THREADS) {
       if (start + static_cast<int>(threadIdx.x) < count) {
         const Candidate candidate = list[start + threadIdx.x];
-        if ((promise(candidate.key) > promising) == round && candidate.key <= limit) {
-          indices[atomicAdd(&counters.filled, 1u)] = index_at(rows, candidate.position);
+        if ((promise(candidate) > promising) == round && candidate <= limit) {
+          best.indices[best.claim()] = row_of(candidate);
         }
       }
-      __syncthreads();
-      const int filled = counters.filled;
-      __syncthreads();  // all have read the same count
-      const bool room = filled + FINISH_THREADS <= results.slots;
-      if (filled == kept || (room && start + FINISH_THREADS < count)) continue;
+      const int filled = best.filled();
+      if (filled == best.kept || (best.has_room(filled) && start + FINISH_THREADS < count)) continue;
 
-      for (int first = kept; first < filled; first += FINISH_THREADS / PARTIAL_SUMS) {
+      for (int first = best.kept; first < filled; first += PAIRS_AT_ONCE) {
         const int slot = first + threadIdx.x / PARTIAL_SUMS;
-        const int row = slot < filled ? indices[slot] : -1;
+        const int row = slot < filled ? best.indices[slot] : -1;
         const double rank = exact_rank(geometry, queries, query, rows, row);
-        if (row >= 0 && threadIdx.x % PARTIAL_SUMS == 0) ranks[slot] = rank;
+        if (row >= 0 && threadIdx.x % PARTIAL_SUMS == 0) best.ranks[slot] = rank;
       }
-      sort_pairs(ranks, indices, filled);
-      rechecks += filled - kept;
-      kept = min(filled, k);
-      if (kept == k) limit = key_limit(geometry, rows, packed, query, ranks[k - 1]);
-      if (threadIdx.x == 0) counters.filled = kept;
-      __syncthreads();
+      rechecks += filled - best.kept;
+      best.cut(filled);
+      if (best.kept == k) {
+        limit = limit_of(geometry, rows, packed, query, best.ranks[k - 1], best.indices[k - 1]);
+      }
     }
   }
 
+  const long long line = results.places ? results.places[query] : query;
   for (int i = threadIdx.x; i < k; i += FINISH_THREADS) {
-    results.ranks[query * results.k + i] = i < kept ? ranks[i] : infinity();
-    results.indices[query * results.k + i] = i < kept ? indices[i] : -1;
+    const double rank = i < best.kept ? best.ranks[i] : infinity();
+    const int index = i < best.kept ? best.indices[i] : -1;
+    results.ranks[line * k + i] = rank, results.indices[line * k + i] = index;
+    if (i == k - 1) report = {rank, index, report.rechecks + rechecks};
   }
-  if (threadIdx.x == 0) results.rechecks[query] = rechecks;
 }
 
-// Empty each list, and limit it to the pairs that may rank as well as the k-th of `ranks`.
+// Empty each list. If `limited`, only the pairs that may be as good as its report's may enter it.
 extern "C" __global__ void restart_lists(Geometry geometry, Table rows, Packed packed,
-                                         Shortlists lists, const double* ranks, long long k) {
+                                         Shortlists lists, Report* reports, long long limited) {
   const int query = blockIdx.x * blockDim.x + threadIdx.x;
   if (query >= lists.queries) return;
-  const double rank = ranks ? ranks[query * k + k - 1] : infinity();
-  lists.limits[query] = key_limit(geometry, rows, packed, query, rank);
+  if (!limited) reports[query] = {infinity(), NO_ROW, 0};
+  const Report report = reports[query];
+  lists.limits[query] = limit_of(geometry, rows, packed, query, report.rank, report.index);
   lists.counts[query] = 0;
+}
+
+// For a radius search: the rank and index of each query's first so many candidates, end to end.
+extern "C" __global__ void __launch_bounds__(FINISH_THREADS, 1)
+rank_lists(Geometry geometry, Table queries, Table rows, Packed packed, Shortlists lists,
+           const long long* offsets, double* ranks, long long* indices) {
+  const int query = blockIdx.x;
+  const long long start = offsets[query], count = offsets[query + 1] - start;
+  for (long long first = 0; first < count; first += PAIRS_AT_ONCE) {
+    const long long slot = first + threadIdx.x / PARTIAL_SUMS;
+    const Candidate* const listed = lists.entries + query * lists.capacity + slot;
+    const int row = slot < count ? row_of(indexed(rows, packed, *listed)) : -1;
+    const double rank = exact_rank(geometry, queries, query, rows, row);
+    if (row >= 0 && threadIdx.x % PARTIAL_SUMS == 0) {
+      ranks[start + slot] = rank, indices[start + slot] = row;
+    }
+  }
 }

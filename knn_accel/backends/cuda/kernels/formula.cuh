@@ -1,13 +1,21 @@
 // The contract's float64 formula for the metric's PRIMITIVE. The compiler may fuse a * b + c, but
 // never the __d*_rn functions.
 
-enum Primitive { SQUARES, ABSOLUTES, MAXIMUM, PRODUCTS, POWERS };  // as in metrics.py
-static_assert(PRIMITIVE >= SQUARES && PRIMITIVE <= POWERS, "`term` lacks this primitive");
+// As in metrics.py.
+enum Primitive { SQUARES, ABSOLUTES, MAXIMUM, PRODUCTS, POWERS, UNEQUAL, BITS, SETS };
+static_assert(PRIMITIVE >= SQUARES && PRIMITIVE <= SETS, "`term` lacks this primitive");
+constexpr long long MOST_BITS = 1 << 26;
+constexpr bool HAS_PRODUCT_FORM = PRIMITIVE == SQUARES || PRIMITIVE == PRODUCTS;
+constexpr bool OF_BITS = PRIMITIVE == BITS || PRIMITIVE == SETS;
+constexpr bool COUNTS = OF_BITS || PRIMITIVE == UNEQUAL;
+
 enum Kind { F32, F64, F16, U8, I8, U16, I16, U32, I32, U64, I64 };  // as in records.py
 
 constexpr int PARTIAL_SUMS = 8;
+// Exceeds the relative error of any float64 sum of 2¹⁹ terms, the exact formula's included.
+constexpr double FLOAT64_SLACK = 0x1p-30;
 
-// The metric's parameters, and the frame in which the tensor cores screen (see frame.py).
+// The metric's parameters, and the frame in which a screen works (see frame.py).
 struct Geometry {
   double p;
   long long whole_power;
@@ -23,8 +31,12 @@ __device__ inline Value load(const char* address) {
   return *reinterpret_cast<const Value*>(address);
 }
 
+__device__ inline const char* address_of(const Table& table, long long point, long long feature) {
+  return table.values + point * table.point_bytes + feature * table.feature_bytes;
+}
+
 __device__ inline double stored_value(const Table& table, long long point, long long feature) {
-  const char* address = table.values + point * table.point_bytes + feature * table.feature_bytes;
+  const char* address = address_of(table, point, feature);
   if (table.kind == F32) return widen(load<float>(address));
   switch (table.kind) {
     case F64: return load<double>(address);
@@ -43,11 +55,17 @@ __device__ inline double stored_value(const Table& table, long long point, long 
 // The value that the formula sees. Under cosine, a zero vector's values are NaN.
 __device__ inline double value(const Table& table, long long point, long long feature) {
   const double stored = stored_value(table, point, feature);
+  if (PRIMITIVE == SETS && !PACKED) return stored != 0;
   if (PRIMITIVE != SQUARES || !table.units) return stored;
   return __ddiv_rn(__dmul_rn(stored, table.units[2 * point]), table.units[2 * point + 1]);
 }
 
-// Not inlined: the direct screen would hold sixteen copies of pow.
+// To the direct screen, a zero vector under cosine is the origin, which is nearer to every point.
+__device__ inline double centred(const Geometry& geometry, double number, long long feature) {
+  return (number == number ? number : 0) - (geometry.centre ? geometry.centre[feature] : 0);
+}
+
+// Not inlined, as pow is long.
 __device__ __noinline__ double power(double gap, double p, long long whole_power) {
   if (!whole_power) return pow(gap, p);
   double result = gap;
@@ -60,13 +78,19 @@ __device__ __noinline__ double power(double gap, double p, long long whole_power
 
 __device__ inline double term(const Geometry& geometry, double query, double row) {
   if (PRIMITIVE == PRODUCTS) return __dmul_rn(query, row);
+  if (PRIMITIVE == UNEQUAL) return query != row;
+  if (OF_BITS) {
+    const int left = static_cast<int>(query), right = static_cast<int>(row);
+    return __popc(left ^ right) + (PRIMITIVE == SETS ? __popc(left | right) * MOST_BITS : 0);
+  }
   const double gap = fabs(__dsub_rn(query, row));
   if (PRIMITIVE == SQUARES) return __dmul_rn(gap, gap);
   return PRIMITIVE == POWERS ? power(gap, geometry.p, geometry.whole_power) : gap;
 }
 
 __device__ inline double combine(double left, double right) {
-  return PRIMITIVE == MAXIMUM ? fmax(left, right) : __dadd_rn(left, right);
+  // fmax, with its care for NaN, takes half as many instructions again.
+  return PRIMITIVE == MAXIMUM ? (left > right ? left : right) : __dadd_rn(left, right);
 }
 
 // Eight adjacent lanes each hold one partial sum. All get ((s0+s1)+(s2+s3))+((s4+s5)+(s6+s7)).
@@ -87,6 +111,10 @@ __device__ inline double exact_rank(const Geometry& geometry, const Table& queri
   }
   const double total = combine_lanes(partial);
   if (PRIMITIVE == PRODUCTS) return __dsub_rn(0.0, total);
+  if (PRIMITIVE == SETS) {
+    const long long both = static_cast<long long>(total);
+    return both ? __ddiv_rn(both % MOST_BITS, both / MOST_BITS) : 0;
+  }
   if (!rows.units) return total;
   return total != total ? 1.0 : fmin(__dmul_rn(total, 0.5), 2.0);
 }

@@ -32,16 +32,13 @@
 constexpr double ERROR_PER_FEATURE = 0x1p-22;  // γ for one feature
 constexpr double TRADE = 0x1p-9;  // η, best where r_b/W is near it: in tight, far-apart clusters
 constexpr double USUAL_RESIDUAL = 0x1p-12;  // ρ, about what rounding to fp16 takes from a norm
-// Exceeds the relative error of any float64 sum of 2¹⁹ terms, the exact formula's included.
-constexpr double FLOAT64_SLACK = 0x1p-30;
 // Exceeds whatever float32 flushes to zero.
 constexpr double FLOOR = 0x1p-100;
 
 constexpr double LARGEST_HALF = 65504;
 constexpr double SMALLEST_NORMAL_HALF = 0x1p-14;  // subnormals would void the model of alignment
 
-constexpr double SAFE_SQUARED_NORM = 0x1p500, RESCALE = 0x1p600;  // as in metrics.py
-
+// A query's two sizes.
 struct Size {
   double squared_norm;
   double residual;  // infinite for a wild point
@@ -51,8 +48,8 @@ __device__ inline double accumulation_error(const Packed& packed) {
   return packed.steps * PANEL * ERROR_PER_FEATURE;
 }
 
-__device__ inline unsigned key_limit(const Geometry& geometry, const Table& rows,
-                                     const Packed& queries, int query, double rank) {
+__device__ inline Candidate tensor_limit(const Geometry& geometry, const Table& rows,
+                                         const Packed& queries, int query, double rank) {
   const Size size = {queries.sizes[2 * query], queries.sizes[2 * query + 1]};
   const double level =
       rank * (geometry.scale * geometry.scale) * (rows.units ? 2 : 1) + 2 * geometry.underflow;
@@ -64,7 +61,7 @@ __device__ inline unsigned key_limit(const Geometry& geometry, const Table& rows
   }
   if (size.residual == infinity()) cutoff = -infinity();
   // Rounding is monotonic, so a score that reaches the cutoff also reaches its rounding.
-  return key_of_score(fminf(static_cast<float>(cutoff - FLOOR), TAME_SCORE));
+  return candidate_of(key_of_score(fminf(static_cast<float>(cutoff - FLOOR), TAME_SCORE)), NO_ROW);
 }
 
 __device__ inline double sum_over_quad(double part) {
@@ -102,7 +99,8 @@ __device__ inline void pack_panel(const Geometry& geometry, const Table& table,
       losses[half] += tame ? (framed - rounded) * (framed - rounded) : infinity();
     }
     packed.fragments[(panel * packed.steps + step) * WARP + lane] =
-        make_uint4(words[0], words[1], words[2], words[3]);
+        packed.sizes ? make_uint4(words[0], words[1], words[2], words[3])
+                     : make_uint4(words[0], words[2], words[1], words[3]);
   }
   for (int half = 0; half < 2; ++half) {
     const double square = sum_over_quad(squares[half]), loss = sum_over_quad(losses[half]);
@@ -116,7 +114,8 @@ __device__ inline void pack_panel(const Geometry& geometry, const Table& table,
   }
 }
 
-__device__ inline void set_row_terms(const Packed& rows, long long position, Size size) {
+__device__ inline void set_row_terms(const Table& table, const Packed& rows, long long position,
+                                     Size size) {
   double base = 0, spread = 0;
   if (size.residual == infinity()) {
     base = WILD_SCORE;
@@ -128,7 +127,10 @@ __device__ inline void set_row_terms(const Packed& rows, long long position, Siz
     spread = sqrt(size.squared_norm) + size.residual / USUAL_RESIDUAL;
   }
   rows.terms[2 * position] = static_cast<float>(base);
-  rows.terms[2 * position + 1] = static_cast<float>(spread);
+  const bool copied = table.repeats && position < table.points;
+  const unsigned repeats = copied ? min(table.repeats[index_at(table, position)], +MOST_REPEATS) : 0;
+  const unsigned rounded = (__float_as_uint(static_cast<float>(spread)) + MOST_REPEATS) & ~MOST_REPEATS;
+  rows.terms[2 * position + 1] = __uint_as_float(rounded | repeats);
 }
 
 __device__ inline void set_query_terms(const Packed& queries, long long position, Size size) {
@@ -145,7 +147,7 @@ __device__ inline void set_query_terms(const Packed& queries, long long position
 // A warp for each panel of `packed`, which holds queries if it has sizes and rows if not.
 extern "C" __global__ void pack(Geometry geometry, Table table, Packed packed) {
   const long long panel = (1LL * blockIdx.x * blockDim.x + threadIdx.x) / WARP;
-  if (panel * PANEL >= packed.points) return;
+  if (!HAS_PRODUCT_FORM || panel * PANEL >= packed.points) return;
   Size sizes[2];
   pack_panel(geometry, table, packed, panel, sizes);
   if (threadIdx.x % QUAD) return;
@@ -154,30 +156,7 @@ extern "C" __global__ void pack(Geometry geometry, Table table, Packed packed) {
     if (packed.sizes) {
       set_query_terms(packed, position, sizes[half]);
     } else {
-      set_row_terms(packed, position, sizes[half]);
+      set_row_terms(table, packed, position, sizes[half]);
     }
-  }
-}
-
-__device__ inline double squared_norm(const Table& table, long long point, double factor) {
-  const long long features = point < table.points ? table.features : 0;
-  double partial = 0;
-  for (long long j = threadIdx.x % PARTIAL_SUMS; j < features; j += PARTIAL_SUMS) {
-    const double scaled = __dmul_rn(stored_value(table, point, j), factor);
-    partial = __dadd_rn(partial, __dmul_rn(scaled, scaled));
-  }
-  return combine_lanes(partial);
-}
-
-// Eight lanes for each point find what `value` needs to normalise it.
-extern "C" __global__ void measure_units(Table table, double* units) {
-  const long long point = (1LL * blockIdx.x * blockDim.x + threadIdx.x) / PARTIAL_SUMS;
-  const double plain = squared_norm(table, point, 1);
-  const double factor =
-      plain > SAFE_SQUARED_NORM ? 1 / RESCALE : plain < 1 / SAFE_SQUARED_NORM ? RESCALE : 1;
-  const double norm = sqrt(squared_norm(table, point, factor));
-  if (point < table.points && threadIdx.x % PARTIAL_SUMS == 0) {
-    units[2 * point] = factor;
-    units[2 * point + 1] = norm;
   }
 }

@@ -25,6 +25,20 @@ __device__ inline float half_value(unsigned short bits) {
   return value;
 }
 
+// PTX promises an error of at most 2⁻²² · max(1, |result|).
+__device__ inline float rough_log2(float value) {
+  float result;
+  asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
+// PTX promises an error of at most two units in the last place.
+__device__ inline float rough_exp2(float value) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
 #if __CUDA_ARCH__ >= 800
 
 __device__ inline void mma_16x8x16(float (&sums)[4], uint4 left, unsigned low, unsigned high) {

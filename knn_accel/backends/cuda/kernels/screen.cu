@@ -36,16 +36,20 @@ struct Scores {
 __device__ inline int query_offset(int query) { return query * 8; }
 __device__ inline int row_offset(int row) { return row / 2 * 8 + row % 2; }
 
+// Where this thread's copies begin in a run of panels.
+__device__ inline const uint4* own_source(const Packed& packed, long long first_panel) {
+  const long long panel = first_panel + threadIdx.x / STAGED_WORDS;
+  return packed.fragments + panel * packed.steps * WARP + threadIdx.x % STAGED_WORDS;
+}
+
+// `target` and `source` are this thread's first words.
 template <int PANELS>
-__device__ inline void stage_panels(uint4* target, const Packed& packed, long long first_panel,
-                                    int first_step) {
-  const uint4* source = packed.fragments + (first_panel * packed.steps + first_step) * WARP;
-  const int panel_words = static_cast<int>(packed.steps) * WARP;
+__device__ inline void stage_panels(uint4* target, const uint4* source, int steps) {
+  static_assert(THREADS % STAGED_WORDS == 0, "each round of copies is whole panels");
 #pragma unroll
   for (int start = 0; start < PANELS * STAGED_WORDS; start += THREADS) {
-    const int word = start + threadIdx.x;
-    if (PANELS * STAGED_WORDS % THREADS == 0 || word < PANELS * STAGED_WORDS) {
-      copy_async(target + word, source + word / STAGED_WORDS * panel_words + word % STAGED_WORDS);
+    if (PANELS * STAGED_WORDS % THREADS == 0 || start + threadIdx.x < PANELS * STAGED_WORDS) {
+      copy_async(target + start, source + start / STAGE_STEPS * steps);
     }
   }
 }
@@ -62,11 +66,39 @@ __device__ inline void multiply(Scores& scores, const uint4* queries, const uint
       const uint4 right = rows[j * STAGED_WORDS + step * WARP];
 #pragma unroll
       for (int i = 0; i < QUERY_PANELS; ++i) {
-        mma_16x8x16(scores.sums[i][2 * j], left[i], right.x, right.z);
-        mma_16x8x16(scores.sums[i][2 * j + 1], left[i], right.y, right.w);
+        mma_16x8x16(scores.sums[i][2 * j], left[i], right.x, right.y);
+        mma_16x8x16(scores.sums[i][2 * j + 1], left[i], right.z, right.w);
       }
     }
   }
+}
+
+// A warp's hits wait in shared memory until it has a hit for each lane, as an atomic in global
+// memory takes hundreds of cycles however many lanes share it. A key gives up its last bits to say
+// whose hit it is, which only lowers it.
+struct Hits {
+  static constexpr unsigned OWNERS = QUERY_PANELS * PANEL;
+  static_assert((OWNERS & (OWNERS - 1)) == 0, "an owner is a whole number of bits");
+
+  Candidate* slots;
+  int count;
+
+  // The whole warp must call this. Rows are listed by their positions.
+  __device__ void flush(const Shortlists& lists, int first_query, int positions) {
+    __syncwarp();  // the hits are all written
+    const int lane = threadIdx.x % WARP;
+    if (lane < count && row_of(slots[lane]) < positions) {
+      const unsigned key = key_of(slots[lane]), owner = key % OWNERS;
+      append(lists, first_query + owner, candidate_of(key - owner, row_of(slots[lane])));
+    }
+    __syncwarp();  // the slots are free
+    count = 0;
+  }
+};
+
+__device__ inline bool has_overflowed(const Shortlists& lists, int query) {
+  const volatile unsigned* const counts = lists.counts;
+  return query < lists.queries && counts[query] > lists.capacity;
 }
 
 // When SAMPLING, each lane lists the best row that it met for each query, and all of the `count`
@@ -77,10 +109,13 @@ __device__ inline void screen(const Packed& queries, const Packed& rows, const S
   uint4* const ring = reinterpret_cast<uint4*>(shared_memory());
   const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
   const int query_panel = warp / ROW_WARPS * QUERY_PANELS, row_panel = warp % ROW_WARPS * ROW_PANELS;
-  const int first_query = (blockIdx.x * BLOCK_PANELS + query_panel) * PANEL + lane / QUAD;
+  const int warp_query = (blockIdx.x * BLOCK_PANELS + query_panel) * PANEL;
+  const int first_query = warp_query + lane / QUAD;
   const int tiles = (count + TILE_PANELS * PANEL - 1) / (TILE_PANELS * PANEL);
   const int steps = static_cast<int>(rows.steps);
+  const unsigned copies = static_cast<unsigned>(lists.k);
 
+  Hits hits = {reinterpret_cast<Candidate*>(ring + STAGES * STAGE_WORDS) + warp * WARP, 0};
   float slopes[LANE_QUERIES], cutoffs[LANE_QUERIES];
   int best[LANE_QUERIES];
 #pragma unroll
@@ -88,7 +123,7 @@ __device__ inline void screen(const Packed& queries, const Packed& rows, const S
     const int query = first_query + query_offset(i);
     slopes[i] = queries.terms[query];
     cutoffs[i] = SAMPLING                ? -2 * WILD_SCORE
-                 : query < lists.queries ? score_of_key(lists.limits[query])
+                 : query < lists.queries ? score_of_key(key_of(lists.limits[query]))
                                          : 2 * WILD_SCORE;
     best[i] = 0;
   }
@@ -97,17 +132,22 @@ __device__ inline void screen(const Packed& queries, const Packed& rows, const S
   const bool queries_stay = STAGES * STAGE_STEPS % steps == 0;
   int next_tile = blockIdx.y, next_step = 0, next_stage = 0, stage = 0;
   bool first_lap = true;
+  const uint4* const query_source = own_source(queries, blockIdx.x * BLOCK_PANELS);
+  const uint4* row_source = own_source(rows, blockIdx.y * TILE_PANELS);
+  const long long tile_stride = 1LL * gridDim.y * TILE_PANELS * steps * WARP;
   const auto fetch = [&]() {
-    uint4* const target = ring + next_stage * STAGE_WORDS;
+    uint4* const target = ring + next_stage * STAGE_WORDS + threadIdx.x;
     if (next_tile < tiles) {
       if (first_lap || !queries_stay) {
-        stage_panels<BLOCK_PANELS>(target, queries, blockIdx.x * BLOCK_PANELS, next_step);
+        stage_panels<BLOCK_PANELS>(target, query_source + next_step * WARP, steps);
       }
-      stage_panels<TILE_PANELS>(target + BLOCK_PANELS * STAGED_WORDS, rows,
-                                next_tile * TILE_PANELS, next_step);
+      stage_panels<TILE_PANELS>(target + BLOCK_PANELS * STAGED_WORDS, row_source + next_step * WARP,
+                                steps);
     }
     commit_copies();  // even an empty group, so that await_copies counts alike to the end
-    if ((next_step += STAGE_STEPS) == steps) next_step = 0, next_tile += gridDim.y;
+    if ((next_step += STAGE_STEPS) == steps) {
+      next_step = 0, next_tile += gridDim.y, row_source += tile_stride;
+    }
     if (++next_stage == STAGES) next_stage = 0, first_lap = false;
   };
   for (int ahead = 1; ahead < STAGES; ++ahead) fetch();
@@ -118,8 +158,10 @@ __device__ inline void screen(const Packed& queries, const Packed& rows, const S
 #pragma unroll
     for (int j = 0; j < LANE_ROWS; ++j) {
       const float2 terms = reinterpret_cast<const float2*>(rows.terms)[first_row + row_offset(j)];
-      // A wild row would win every sample, and is unlikely to be near.
-      const float base = SAMPLING && terms.x > TAME_SCORE ? -WILD_SCORE : terms.x;
+      // A wild row would win every sample, and is unlikely to be near. See also `is_surplus`.
+      const bool unwanted = SAMPLING ? terms.x > TAME_SCORE
+                                     : (__float_as_uint(terms.y) & MOST_REPEATS) >= copies;
+      const float base = unwanted ? -WILD_SCORE : terms.x;
 #pragma unroll
       for (int i = 0; i < LANE_QUERIES; ++i) scores.at(i, j) = fmaf(slopes[i], terms.y, base);
     }
@@ -139,26 +181,48 @@ __device__ inline void screen(const Packed& queries, const Packed& rows, const S
       float top = scores.at(i, 0);
 #pragma unroll
       for (int j = 1; j < LANE_ROWS; ++j) top = fmaxf(top, scores.at(i, j));
-      if (top < cutoffs[i]) continue;
+      if (SAMPLING) {
+        if (top <= cutoffs[i]) continue;
+        cutoffs[i] = top;
 #pragma unroll
-      for (int j = 0; j < LANE_ROWS; ++j) {
-        const float score = scores.at(i, j);
-        const int position = first_row + row_offset(j);
-        if (score < cutoffs[i]) continue;
-        if (SAMPLING) {
-          cutoffs[i] = score, best[i] = position;
-        } else if (position < count &&
-                   !append(lists, first_query + query_offset(i), {key_of_score(score), position})) {
-          cutoffs[i] = 2 * WILD_SCORE;  // the list is lost, so spare its counter
+        for (int j = 0; j < LANE_ROWS; ++j) {
+          if (scores.at(i, j) == top) best[i] = first_row + row_offset(j);
         }
+        continue;
+      }
+      if (!__any_sync(WHOLE_WARP, top >= cutoffs[i])) continue;
+      unsigned passed = 0;
+#pragma unroll
+      for (int j = 0; j < LANE_ROWS; ++j) passed |= (scores.at(i, j) >= cutoffs[i]) << j;
+      // Each round takes one hit from every lane that has any left.
+      while (const unsigned lanes = __ballot_sync(WHOLE_WARP, passed)) {
+        if (hits.count + __popc(lanes) > WARP) {
+          // A list that is lost must not flood the warp with hits.
+          if (has_overflowed(lists, first_query + query_offset(i))) cutoffs[i] = 2 * WILD_SCORE;
+          hits.flush(lists, warp_query, count);
+        }
+        if (passed) {
+          const int last = 31 - __clz(passed);
+          float score = scores.at(i, 0);  // a register has no address, so each is tried in turn
+#pragma unroll
+          for (int j = 1; j < LANE_ROWS; ++j) score = last == j ? scores.at(i, j) : score;
+          const unsigned key = key_of_score(score) / Hits::OWNERS * Hits::OWNERS;
+          hits.slots[hits.count + __popc(lanes & ((1u << lane) - 1))] =
+              candidate_of(key + lane / QUAD + query_offset(i), first_row + row_offset(last));
+          passed ^= 1u << last;
+        }
+        hits.count += __popc(lanes);
       }
     }
   }
 
+  if (!SAMPLING) hits.flush(lists, warp_query, count);
 #pragma unroll
   for (int i = 0; i < LANE_QUERIES; ++i) {
     const int query = first_query + query_offset(i);
-    if (SAMPLING && query < lists.queries) append(lists, query, {key_of_score(cutoffs[i]), best[i]});
+    if (SAMPLING && query < lists.queries) {
+      append(lists, query, candidate_of(key_of_score(cutoffs[i]), best[i]));
+    }
   }
 }
 

@@ -1,0 +1,72 @@
+"""Data frames and their columns give the same results as arrays."""
+
+import numpy as np
+import pytest
+
+from knn_accel import KNN
+
+from .. import oracle
+from ..helpers import assert_same, normal
+
+pd, pl = map(pytest.importorskip, ["pandas", "polars"])
+FRAMES = {
+    "pandas": pd.DataFrame,
+    "pandas nullable": lambda table: pd.DataFrame(table).astype({0: "Float64", 1: "float64"}),
+    "polars": pl.DataFrame,
+}
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("frame", FRAMES)
+def test_a_frame_gives_the_same_result(knn, frame, metric):
+    rows, queries = normal(400, 19), normal(20, 19, seed=1)
+    before = rows.copy()
+    actual = knn(metric=metric).fit(FRAMES[frame](rows)).kneighbors(FRAMES[frame](queries))
+    assert_same(actual, oracle.kneighbors(before, queries, 10, metric))
+    assert_same([rows], [before])
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_mixed_columns_lose_no_precision(frame):
+    columns = {"id": np.int32([2**24, 2**24 + 1]), "x": np.float32([0, 0]), "on": [True, True]}
+    assert KNN(1).fit(frame(columns)).kneighbors()[0].tolist() == [[1], [1]]
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("columns", ["ba", "ac"])
+def test_other_column_names_or_order_are_refused(frame, columns):
+    model = KNN(1).fit(frame({"a": [1, 2], "b": [3, 4]}))
+    with pytest.raises(ValueError, match="feature names should match"):
+        model.kneighbors(frame({name: [1] for name in columns}))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pd.Series(["b", "a", "c"], dtype="category"),
+        pd.Series([5, 2**60 + 1, 2**60], dtype="Int64"),
+        pl.Series(["b", "a", "c"], dtype=pl.Categorical),
+    ],
+    ids=lambda labels: str(labels.dtype),
+)
+def test_predictions_come_back_in_the_columns_type(knn, labels):
+    rows = [[0], [1], [2]]
+    model = knn(1).fit(rows, labels)
+    assert_same([model.predict(rows)], [np.asarray(labels)])
+    assert model.score(rows, labels) == 1
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (pd.Series([1, 2, 3, None], dtype="Int64"), "missing label.*row 3"),
+        (pd.Series(["a", None, "b", "a"], dtype="string"), "missing label.*row 1"),
+        (pd.Series(["a", None, "b", "a"], dtype="category"), "missing label.*row 1"),
+        (pl.Series([1, None, 2, 3]), "missing label.*row 1"),
+    ],
+)
+def test_missing_labels_are_refused_and_the_model_is_kept(labels, message):
+    model = KNN(1).fit([[0], [1]], [7, 8])
+    with pytest.raises(ValueError, match=message):
+        model.fit(normal(4, 5), labels)
+    assert model.predict([[1]]).tolist() == [8]
