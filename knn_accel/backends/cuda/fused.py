@@ -132,7 +132,8 @@ class FusedSearch:
 
     def candidates(self, ball: Ball, settled: Array) -> Iterator[Pairs]:
         """Host pairs that include all those within the ball, for each query marked as `settled`."""
-        for attempt in self.attempts(RADIUS_K)[:-1]:
+        # With no sample, some attempts are the same.
+        for attempt in dict.fromkeys(a._replace(share=1) for a in self.attempts(RADIUS_K)[:-1]):
             chosen = np.flatnonzero(~settled)
             # Each candidate comes back as a rank and an index.
             size = min(self.block_size(3 * attempt.capacity), attempt.screen.prompt_queries)

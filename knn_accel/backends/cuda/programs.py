@@ -12,7 +12,7 @@ FRAGMENT_BYTES = 512
 STAGE_STEPS = 2
 # Each thread of the tensor-core screen has a slot in shared memory for one hit.
 HIT_BYTES = 8
-# Above this, float32 lacks the range for a gap's power, and the largest gap is a close bound.
+# Above this, float32 lacks the range for a gap's power, so the screen takes the largest gap.
 LARGEST_POWER = 16
 OPTIONS = ("--std=c++17",)
 

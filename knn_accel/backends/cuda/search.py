@@ -3,7 +3,6 @@
 import contextlib
 import sys
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -114,26 +113,32 @@ class CudaSearcher(Searcher):
 
     def search_each(self, requests: Iterable[Request], threads: int) -> Iterator[Found]:
         """A batch is queued before the one ahead of it is waited for, so the card never idles."""
-        waiting: deque[tuple[Request, Callable[[], Found] | None]] = deque()
-
-        def begin(request: Request, plan: _Plan) -> Callable[[], Found] | None:
-            fits = len(request.queries) <= self._room(plan, request) // 2
-            return plan.resident.begin(request) if plan.resident and fits else None
+        requested: list[Request] = []
+        queued: list[Callable[[], Found]] = []  # for the first of those
 
         def finish() -> Found:
-            request, rest = waiting.popleft()
-            if rest:
+            request = requested.pop(0)
+            if queued:
                 with contextlib.suppress(MemoryError):
-                    return rest()
-            del rest  # and with it the rows, in case they must make room
+                    return queued.pop(0)()
+            queued.clear()  # what is queued holds the rows, which may have to make room
             return Found.of(self.search(request, threads))
 
         for request in requests:
-            waiting.append((request, self._shrinking(partial(begin, request), request.k)))
-            if len(waiting) > 1:
+            requested.append(request)
+            queued += self._begin(request)
+            while len(requested) > 1 or len(requested) > len(queued):
                 yield finish()
-        if waiting:
+        if requested:
             yield finish()
+
+    def _begin(self, request: Request) -> list[Callable[[], Found]]:
+        """What `ResidentRows.begin` returns, or nothing if the batch has no room beside another."""
+        plan = self._plan
+        if plan and plan.resident and len(request.queries) <= self._room(plan, request) // 2:
+            with contextlib.suppress(MemoryError):
+                return [plan.resident.begin(request)]
+        return []
 
     def search_within(self, ball: Ball, most: int, threads: int) -> Within:
         def work(plan: _Plan) -> Within:

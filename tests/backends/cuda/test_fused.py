@@ -101,6 +101,11 @@ def test_the_direct_screen_reads_every_dtype(cuda, dtype):
         assert rechecks(outcome).mean() < 20
 
 
+def test_a_power_too_small_for_float32_still_finds_an_equal_row(cuda):
+    model = KNN(1, metric="minkowski", p=1e-50, backend="cuda").fit(np.arange(100.0)[:, None])
+    assert model.kneighbors([[50.0]], return_distance=False).tolist() == [[50]]
+
+
 def test_a_hash_collision_makes_no_row_a_copy(emulated):
     line = "hash = mixed(mixed(hash + 1) + identity(number));"
     emulated.edit_source = lambda source: source.replace(line, "")

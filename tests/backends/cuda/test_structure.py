@@ -86,3 +86,10 @@ def test_as_many_copies_are_listed_as_each_search_needs(cuda):
     rows, queries = tables("copies")
     for k in (1, 900, fused.LARGEST_K):
         assert_fused_is_exact(cuda, rows, queries[:2], k)
+
+
+def test_wide_sets_that_share_nothing_are_not_all_rechecked(cuda):
+    rows = np.random.default_rng(0).integers(256, size=(900, 600), dtype=np.uint8)
+    rows[:, 0] = 0
+    outcome = assert_fused_is_exact(cuda, rows, np.eye(1, 600, dtype=np.uint8), 3, "bit_jaccard")
+    assert rechecks(outcome).tolist() == [6]

@@ -1,10 +1,13 @@
 """Uploads and downloads overlap the search, and no batch leaves the card waiting."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 from knn_accel import KNN
 from knn_accel.backends.cuda import resident, screens, transfer
+from knn_accel.backends.cuda.fused import FusedSearch
 from knn_accel.backends.download import Download
 from knn_accel.engine import dispatch
 from tests import oracle
@@ -106,3 +109,21 @@ def test_a_download_that_is_abandoned_ends_before_its_memory_is_reused(emulated)
     assert np.isnan(buffer).all()
     del download
     assert buffer.tolist() == [7, 7, 7]
+
+
+@pytest.mark.parametrize("failing", [0, 1, 3])
+def test_a_failed_allocation_in_any_batch_leaves_the_rows_on_the_card(
+    emulated_cuda, small_batches, monkeypatch, failing
+):
+    rows, queries = normal(6000, 64), normal(4 * BATCH, 64, seed=1)
+    model, begin, calls = KNN(backend="cuda").fit(rows), FusedSearch.begin, itertools.count()
+    emulated_cuda.capacity = emulated_cuda.used + 2_000_000  # too little for a second copy
+
+    def flaky(*arguments):
+        if next(calls) in (failing, failing + 1, failing + 2):
+            raise MemoryError
+        return begin(*arguments)
+
+    monkeypatch.setattr(FusedSearch, "begin", flaky)
+    assert_same(model.kneighbors(queries), oracle.kneighbors(rows, queries, 10))
+    assert model._index.local._prepared.searcher._plan.resident

@@ -121,7 +121,7 @@ __device__ inline void screen(const Geometry& geometry, const Table& queries, co
   const int first_query = blockIdx.x * SPAN;
   const int words = static_cast<int>((rows.features + WORD_FEATURES - 1) / WORD_FEATURES);
   const bool busy = first_query + query_place(0) < queries.points;
-  const float p = static_cast<float>(geometry.p);
+  const float p = fmaxf(static_cast<float>(geometry.p), 0x1p-100f);  // 0 · log₂0 would be NaN
   if (const int query = first_query + threadIdx.x; threadIdx.x < SPAN) {
     left.points[threadIdx.x] = query < queries.points ? query : -1;
   }

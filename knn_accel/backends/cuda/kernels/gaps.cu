@@ -20,7 +20,7 @@
 // last index that may tie, and a mass of ties costs nothing. That is so for a count, which the screen
 // never overstates. It is so for whole numbers while they and their sum stay below 2²⁴, as nothing
 // is then rounded. And it is so for a quotient of counts up to 2¹², as two of those differ by more
-// than float32's spacing below 1.
+// than float32's spacing below 1. No other quotient of counts below 2¹⁶ rounds to 0 or to 1.
 
 constexpr double GAP_ERROR = 3 * 0x1p-24;
 constexpr double LEAST_SLACK = 0x1p-60;
@@ -69,7 +69,8 @@ extern "C" __global__ void measure_gaps(Geometry geometry, Table queries, Table 
 __device__ inline Candidate direct_limit(const Geometry& geometry, const Table& rows,
                                          const Packed& queries, int query, double rank, int index) {
   if (COUNTS) {
-    const bool strict = PRIMITIVE != SETS || rows.features * (PACKED ? 8 : 1) <= MOST_TIED_BITS;
+    const bool few = rows.features * (PACKED ? 8 : 1) <= MOST_TIED_BITS;
+    const bool strict = PRIMITIVE != SETS || few || rank == 0 || rank == 1;
     return candidate_of(key_of_sum(static_cast<float>(rank)), strict ? index : NO_ROW);
   }
   const double slack = queries.sizes[2 * query], peak = queries.sizes[2 * query + 1];
