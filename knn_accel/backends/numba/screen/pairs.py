@@ -29,12 +29,13 @@ from .microkernel import BUCKETS
 from .screened import Screened
 
 NAME = "each pair once"
-SAMPLE_SHARE = 1 / 24
+# A larger sample costs its share of a scan, and a smaller one lets more pairs pass.
+SAMPLE_SHARE = 1 / 16
 # The share of rows whose guess may be too tight, at the price of an ordinary search each.
-MISSES = 0.02
+MISSES = 0.03
 BLOCK_QUERIES = 600
 # A query takes the lock on the lists for this many pairs at a time.
-DUE = 64
+DUE = 256
 # In `costs`: a pair's passing the tile, and the part of that spent under the lock.
 PAIR_COST, LOCKED_COST = 20.0, 8.0
 
