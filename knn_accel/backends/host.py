@@ -42,7 +42,7 @@ def _cgroups() -> Iterator[tuple[Path, str, str]]:
         for controller in CGROUP_FILES.keys() & controllers.split(","):
             # A container may mount its own cgroup as the root, where the path leads nowhere.
             for folder in (own := Path(path.lstrip("/")), *own.parents):
-                yield CGROUP_ROOT / controller / folder, *CGROUP_FILES[controller]
+                yield CGROUP_ROOT.joinpath(controller, folder), *CGROUP_FILES[controller]
 
 
 def free_host_memory() -> int:
@@ -50,11 +50,13 @@ def free_host_memory() -> int:
 
     Containers, Slurm and systemd all set those.
     """
-    free = int(psutil.virtual_memory().available)
+    memory = psutil.virtual_memory()
+    total, free = int(memory.total), int(memory.available)
     with contextlib.suppress(OSError):  # a kernel without cgroups
         for folder, limit, usage in _cgroups():
             with contextlib.suppress(OSError, ValueError):  # no such cgroup, or a limit of "max"
-                room = int((folder / limit).read_text()) - int((folder / usage).read_text())
+                if (room := int((folder / limit).read_bytes())) < total + free:
+                    room -= int((folder / usage).read_bytes())
                 if room < free:
                     # Usage includes cached files, which the kernel gives up on demand.
                     counters = dict(

@@ -24,6 +24,8 @@ def is_tensor(value: Any) -> bool:
 
 def device_of(value: Any) -> int | None:
     """The number of the GPU that holds a CuPy array or a tensor. None for anything else."""
+    if isinstance(value, np.ndarray):  # a small query asks this a dozen times
+        return None
     if _is("cupy", "ndarray", value):
         return int(value.device.id)
     return int(value.device.index) if is_tensor(value) and value.is_cuda else None

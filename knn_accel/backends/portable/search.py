@@ -28,6 +28,8 @@ BLOCK_QUERIES = 2048
 RECHECK_COST = 4
 # Up to this many terms, ranking every pair takes less time than setting up a screen.
 DIRECT_TERMS = 2**15
+# And up to this many pairs, sorting them all takes less time than selecting the best.
+SORTED_PAIRS = 2**11
 
 
 class Device(NamedTuple):
@@ -70,6 +72,10 @@ class PortableSearcher(Searcher):
 
     def search(self, request: Request, threads: int) -> Neighbours:
         queries, k = request.queries, request.k
+        size = len(queries) * len(self.rows)
+        if size <= SORTED_PAIRS and size * queries.shape[1] <= DIRECT_TERMS:
+            with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+                return self._sorted(queries, k)
         block_size, slab_size = self._slab_shape(len(queries), k)
         found = allocate(self.device.xp, len(queries), k)
         for block in spans(len(queries), block_size):
@@ -81,6 +87,12 @@ class PortableSearcher(Searcher):
                     best.offer(*pairs)
             found.ranks[block], found.indices[block] = best.ranks, best.indices
         return found
+
+    def _sorted(self, queries: Array, k: int) -> Neighbours:
+        xp, left, right = self.device.xp, self._points(queries).T, self._points(self.rows).T
+        ranks = exact_ranks(xp, self.metric, left[:, :, None], xp.ascontiguousarray(right)[:, None])
+        indices = xp.argsort(ranks, axis=1, kind="stable")[:, :k].copy()
+        return Neighbours(ranks[xp.arange(len(ranks))[:, None], indices], indices)
 
     def search_within(self, ball: Ball, most: int, threads: int) -> Within:
         return collect(ball.limits, most, self.candidates(ball))
