@@ -191,8 +191,9 @@ __device__ inline void screen(const Geometry& geometry, const Table& queries, co
   }
 }
 
-// Two blocks on a multiprocessor, so that one computes while the other fills its slabs.
-extern "C" __global__ void __launch_bounds__(SIDE * SIDE, 2)
+// Two blocks on a multiprocessor, so that one computes while the other fills its slabs. A sample
+// of packed sets would then spill registers.
+extern "C" __global__ void __launch_bounds__(SIDE * SIDE, PRIMITIVE == SETS && PACKED ? 1 : 2)
 sample_pass(Geometry geometry, Table queries, Table rows, Shortlists lists, long long count) {
   screen<true>(geometry, queries, rows, lists, static_cast<int>(count));
 }
