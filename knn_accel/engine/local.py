@@ -35,8 +35,10 @@ from .index import Settings, check_k, progress_of
 
 # Of the memory limit, one part in this many is for a batch's results and the rest for the searcher.
 BATCH_SHARE = 4
-# How many queries, of those with all neighbours at 0, are examined for underflow.
+# How many of a batch's queries, of those with all neighbours at 0, are examined for underflow.
 UNDERFLOW_SAMPLE = 4
+# And how many of those are fetched at a time.
+UNDERFLOW_PAIRS = 32
 EDITED = "The array that the model was fitted on has been changed since: fit again."
 
 
@@ -171,8 +173,8 @@ class LocalIndex:
             refuse_overflow(self.metric, queries, self.rows, magnitude)
 
     def _check_underflow(self, queries: Array, zeros: list[tuple[int, int]]) -> None:
-        """Examine a few of the queries whose last neighbours, given by index, are at 0."""
-        numbers, indices = np.array(zeros[:: -(-len(zeros) // UNDERFLOW_SAMPLE)]).T
+        """Examine queries whose last neighbours, given by index, are at 0."""
+        numbers, indices = np.array(zeros).T
         if isinstance(queries, StoredTable):
             queries = np.vstack([queries[i : i + 1] for i in numbers.tolist()])
             numbers = np.arange(len(queries))
@@ -225,8 +227,9 @@ class LocalIndex:
                     found = without_own(backend.xp, found, own_rows)
                 yield prepared, span, found
                 progress.reach(span.stop)
-            if zeros:
-                self._check_underflow(request.queries, zeros)
+            # Reading rows from a GPU waits for it, so this is left until the end.
+            for span in spans(len(zeros), UNDERFLOW_PAIRS):
+                self._check_underflow(request.queries, zeros[span])
 
     def ask(
         self, request: Request, question: Question, settings: Settings, like: object, start: int = 0

@@ -108,3 +108,11 @@ def test_sizes_past_a_limit_are_refused_at_once():
     ):
         with pytest.raises(ValueError, match="must be a positive number"):
             model.fit(rows, labels)
+
+
+def test_underflow_in_one_of_many_batches_gets_the_warning(monkeypatch):
+    monkeypatch.setattr("knn_accel.engine.local.batch_queries", lambda *arguments: 1)
+    queries = np.zeros((40, 1))
+    queries[7] = 1e-200
+    with pytest.warns(UserWarning, match="underflow"):
+        KNN(1, backend="numpy").fit([[0.0], [1.0]]).kneighbors(queries)
