@@ -54,6 +54,13 @@ def test_a_callable_gets_host_distances(knn):
     assert model.predict_proba([[0]]).tolist() == [[0.25, 0.75]]
 
 
+def assert_predicts_its_own_labels(knn, labels):
+    rows = [[0], [1], [2]]
+    model = knn(1).fit(rows, labels)
+    assert_same([model.predict(rows)], [np.asarray(labels)])
+    assert model.score(rows, labels) == 1
+
+
 @pytest.mark.parametrize(
     "labels",
     [
@@ -70,10 +77,7 @@ def test_a_callable_gets_host_distances(knn):
     ids=lambda labels: str(labels.dtype),
 )
 def test_predictions_come_back_in_the_labels_type(knn, labels):
-    rows = [[0], [1], [2]]
-    model = knn(1).fit(rows, labels)
-    assert_same([model.predict(rows)], [np.asarray(labels)])
-    assert model.score(rows, labels) == 1
+    assert_predicts_its_own_labels(knn, labels)
 
 
 @pytest.mark.parametrize(

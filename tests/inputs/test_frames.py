@@ -5,8 +5,9 @@ import pytest
 
 from knn_accel import KNN
 
-from .. import oracle
-from ..helpers import assert_same, normal
+from ..contract.test_voting import assert_predicts_its_own_labels
+from ..helpers import normal
+from .test_inputs import assert_reads_as_an_array
 
 pd, pl = map(pytest.importorskip, ["pandas", "polars"])
 FRAMES = {
@@ -19,11 +20,7 @@ FRAMES = {
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("frame", FRAMES)
 def test_a_frame_gives_the_same_result(knn, frame, metric):
-    rows, queries = normal(400, 19), normal(20, 19, seed=1)
-    before = rows.copy()
-    actual = knn(metric=metric).fit(FRAMES[frame](rows)).kneighbors(FRAMES[frame](queries))
-    assert_same(actual, oracle.kneighbors(before, queries, 10, metric))
-    assert_same([rows], [before])
+    assert_reads_as_an_array(knn, FRAMES[frame], metric)
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
@@ -50,10 +47,7 @@ def test_other_column_names_or_order_are_refused(frame, columns):
     ids=lambda labels: str(labels.dtype),
 )
 def test_predictions_come_back_in_the_columns_type(knn, labels):
-    rows = [[0], [1], [2]]
-    model = knn(1).fit(rows, labels)
-    assert_same([model.predict(rows)], [np.asarray(labels)])
-    assert model.score(rows, labels) == 1
+    assert_predicts_its_own_labels(knn, labels)
 
 
 @pytest.mark.parametrize(

@@ -47,14 +47,18 @@ def test_every_dtype_is_read_as_float64_and_never_copied(knn, dtype):
     assert model._index.rows is rows
 
 
+def assert_reads_as_an_array(knn, held, metric):
+    rows, queries = normal(400, 19), normal(20, 19, seed=1)
+    before = rows.copy()
+    actual = knn(metric=metric).fit(held(rows)).kneighbors(held(queries))
+    assert_same(actual, oracle.kneighbors(before, queries, 10, metric))
+    assert_same([rows], [before])
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_gives_the_same_result(knn, layout, metric):
-    rows, queries = normal(400, 19), normal(20, 19, seed=1)
-    before = rows.copy()
-    actual = knn(metric=metric).fit(LAYOUTS[layout](rows)).kneighbors(LAYOUTS[layout](queries))
-    assert_same(actual, oracle.kneighbors(before, queries, 10, metric))
-    assert_same([rows], [before])
+    assert_reads_as_an_array(knn, LAYOUTS[layout], metric)
 
 
 def test_float64_queries_on_a_float32_model_keep_their_precision(knn):

@@ -8,7 +8,8 @@ from knn_accel.arrays import Array, spans
 from knn_accel.metrics import Metric
 
 from ..neighbours import Neighbours
-from ..portable.distance import as_points, exact_ranks
+from ..portable.distance import as_points
+from ..portable.search import by_sorting
 from ..portable.vote import tally
 from ..within import Ball
 from .gpu import Gpu
@@ -49,10 +50,8 @@ def check_search(gpu: Gpu, metric: Metric, tile: Tile) -> None:
     """Raise unless the kernels for this metric compile and answer as the host does."""
     xp, (metric, table) = gpu.xp, _problem(metric)
     slab = ResidentRows(gpu, table[:ROWS], metric, SCRATCH, tile)
-    queries, points = upload(xp, table[ROWS:]), as_points(np, table, metric).T
-    ranks = exact_ranks(np, metric, points[:, ROWS:, None], points[:, None, :ROWS])
-    indices = np.argsort(ranks, axis=1, kind="stable")
-    ranks = np.take_along_axis(ranks, indices, axis=1)
+    queries, points = upload(xp, table[ROWS:]), as_points(np, table, metric)
+    ranks, indices = by_sorting(np, metric, points[ROWS:], points[:ROWS], ROWS)
 
     def compare(found: Neighbours, count: int) -> None:
         if not np.array_equal(found.indices, indices[:count, :K]):

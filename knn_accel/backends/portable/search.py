@@ -55,6 +55,13 @@ def frame_of(rows: Array, metric: Metric, memory: int) -> Frame:
     return choose_frame(as_points(np, to_host(sample_rows(rows, memory)), metric), metric)
 
 
+def by_sorting(xp: Namespace, metric: Metric, queries: Array, rows: Array, k: int) -> Neighbours:
+    """The k nearest of a few points, from every pair's rank."""
+    ranks = exact_ranks(xp, metric, queries.T[:, :, None], xp.ascontiguousarray(rows.T)[:, None])
+    indices = xp.argsort(ranks, axis=1, kind="stable")[:, :k].copy()
+    return Neighbours(ranks[xp.arange(len(ranks))[:, None], indices], indices)
+
+
 class PortableSearcher(Searcher):
     """Searches `rows`, which may be on the host or the device, within `memory` bytes."""
 
@@ -75,7 +82,8 @@ class PortableSearcher(Searcher):
         size = len(queries) * len(self.rows)
         if size <= SORTED_PAIRS and size * queries.shape[1] <= DIRECT_TERMS:
             with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-                return self._sorted(queries, k)
+                both = self._points(queries), self._points(self.rows)
+                return by_sorting(self.device.xp, self.metric, *both, k)
         block_size, slab_size = self._slab_shape(len(queries), k)
         found = allocate(self.device.xp, len(queries), k)
         for block in spans(len(queries), block_size):
@@ -88,25 +96,16 @@ class PortableSearcher(Searcher):
             found.ranks[block], found.indices[block] = best.ranks, best.indices
         return found
 
-    def _sorted(self, queries: Array, k: int) -> Neighbours:
-        xp, left, right = self.device.xp, self._points(queries).T, self._points(self.rows).T
-        ranks = exact_ranks(xp, self.metric, left[:, :, None], xp.ascontiguousarray(right)[:, None])
-        indices = xp.argsort(ranks, axis=1, kind="stable")[:, :k].copy()
-        return Neighbours(ranks[xp.arange(len(ranks))[:, None], indices], indices)
-
     def search_within(self, ball: Ball, most: int, threads: int) -> Within:
-        return collect(ball.limits, most, self.candidates(ball))
+        with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+            return collect(ball.limits, most, self.candidates(ball))
 
     def candidates(self, ball: Ball) -> Iterator[Pairs]:
         """Host pairs that include all those within the ball."""
         block_size, slab_size = self._slab_shape(len(ball.queries), 1)
         for block in spans(len(ball.queries), block_size):
             limits = Limits(self.device.upload(ball.limits[block]), len(self.rows))
-            slabs = self._candidates(self._points(ball.queries[block]), limits, slab_size)
-            while True:
-                with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-                    if (found := next(slabs, None)) is None:
-                        break
+            for found in self._candidates(self._points(ball.queries[block]), limits, slab_size):
                 owners, indices, ranks = map(to_host, found)
                 yield Pairs(owners + block.start, indices, ranks)
 

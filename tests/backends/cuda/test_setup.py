@@ -11,11 +11,10 @@ from knn_accel import KNN, available_backends
 from knn_accel import __main__ as self_check
 from knn_accel.engine import dispatch
 from knn_accel.metrics import resolve_metric
+from tests.contract.test_metrics import COUNTING
 from tests.helpers import METRICS, ROOT, normal, run_python
 
 from .stand_in import CUDARuntimeError
-
-COUNTING = ["hamming", "jaccard", "bit_hamming", "bit_jaccard"]
 
 
 def refusal(backend="cuda"):
