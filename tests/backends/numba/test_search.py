@@ -253,7 +253,7 @@ def test_an_install_with_no_writable_cache_folder_works(tmp_path):
     assert not list(tmp_path.rglob("*.nbi"))
 
 
-def test_an_edit_anywhere_in_the_package_changes_the_cache_key(tmp_path):
+def test_an_edit_to_compiled_sources_changes_the_cache_key(tmp_path):
     package = tmp_path / "knn_accel"
     shutil.copytree(ROOT / "knn_accel", package, ignore=shutil.ignore_patterns("__pycache__"))
     script = "from knn_accel.backends.numba.vote import _add_votes as f; print(f.__qualname__)"

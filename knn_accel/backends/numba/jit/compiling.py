@@ -38,11 +38,13 @@ def _sources(folder: Traversable) -> Iterator[bytes]:
 def _digest() -> str:
     """Numba's cache key covers one function, not the intrinsics and constants that it uses.
 
-    So this covers the whole package, wherever they may move. The target is included so that unlike
-    machines with one cache folder never write the same file.
+    So this covers the whole backend, and the two modules whose constants it compiles in. The target
+    is included so that unlike machines with one cache folder never write the same file.
     """
     target = repr(cpu_target.target_context.codegen().magic_tuple()).encode()
-    sources = _sources(resources.files(__name__.partition(".")[0]))
+    package = resources.files(__name__.partition(".")[0])
+    constants = [package / "metrics.py", package / "backends" / "frame.py"]
+    sources = [*_sources(package / "backends" / "numba"), *(m.read_bytes() for m in constants)]
     return hashlib.sha256(b"".join([target, *sources])).hexdigest()[:12]
 
 
