@@ -4,30 +4,29 @@ A query tries a short list of methods (`method`) and stays with the first that d
 a k-d tree in low dimensions (`tree`), an int8 and then a float32 screen (`scan`), and last the
 exact formula on every row. All of them end in the same exact heap (`topk`).
 
-The loops are Numba functions, compiled once. Whatever depends on the CPU, the dtype or the metric
-is a small *routine*, emitted as vector IR (`simd`) and called through its address: reading rows
-(`reading`), the exact formula (`distance`), rounding (`rounding`) and the tile (`microkernel`).
+The loops are *kernels*, which Numba compiles when the package is built (`jit`). Whatever depends on
+the CPU, the dtype or the metric is a small *routine*, emitted as vector IR (`simd`) and called
+through its address: reading rows (`reading`), the exact formula (`distance`), rounding (`rounding`)
+and the tile (`microkernel`).
 """
-
-import numba
 
 from knn_accel.arrays import Array
 from knn_accel.metrics import Metric
 
 from ..host import HostBackend
-from ..protocol import BackendUnavailableError, Searcher
+from ..protocol import Searcher
 from . import division, search, vote
+from .jit import KERNELS
 from .screen import tiles
+
+KERNELS.freeze()  # the imports above have defined them all
 
 
 class NumbaBackend(HostBackend):
     name = "numba"
 
     def __init__(self) -> None:
-        if numba.config.DISABLE_JIT:
-            raise BackendUnavailableError(
-                "The numba backend cannot run: Numba's compiler is off. Unset NUMBA_DISABLE_JIT."
-            )
+        KERNELS.load()
         self.cpu = tiles.target_cpu()
 
     def describe(self) -> str:

@@ -17,7 +17,8 @@ from knn_accel.arrays import Array, spans
 from ..neighbours import Neighbours
 from .exact import topk
 from .exact.reading import Table, read
-from .jit.compiling import caller, kernel, routine
+from .jit import caller, kernel, routine
+from .jit.arrays import Float64_2D, Int64_1D, Int64_2D, Out
 from .jit.simd import F64, I64, Code, Value, Variable
 from .threads import run_tasks
 
@@ -32,9 +33,9 @@ LANES = 8
 class Copies(NamedTuple):
     """Distinct row i is at `firsts[i]`, and all of it at `members[starts[i] : starts[i + 1]]`."""
 
-    firsts: Array
-    starts: Array
-    members: Array
+    firsts: Int64_1D
+    starts: Int64_1D
+    members: Int64_1D
 
 
 def _keys(width: int) -> Array:
@@ -76,11 +77,11 @@ def _find_firsts(
     table: Table,
     start: int,
     stop: int,
-    hasher: tuple[int, Array],
-    slots: Array,
-    hashes: Array,
-    firsts: Array,
-    points: Array,
+    hasher: tuple[int, Int64_1D],
+    slots: Out[Int64_1D],
+    hashes: Out[Int64_1D],
+    firsts: Out[Int64_1D],
+    points: Out[Float64_2D],
 ) -> None:
     """Lower each of `firsts` from the row's own index to its first copy's, by hashing."""
     (address, keys), point, other = hasher, points[0], points[1]
@@ -108,7 +109,7 @@ def distinct_rows(table: Table) -> tuple[Array, Array]:
     rows = table.rows
     slots = np.full(1 << (rows + rows // 2).bit_length(), -1)
     hashes, firsts = np.empty(rows, np.int64), np.arange(rows)
-    hasher = routine(hash_point, None).address, _keys(table.width)
+    hasher = routine(hash_point, None), _keys(table.width)
     points = np.empty((2, table.width))
     for span in spans(rows, max(1, CALL_VALUES // (table.width + 64))):
         _find_firsts(table, span.start, span.stop, hasher, slots, hashes, firsts, points)
@@ -125,14 +126,20 @@ def fold(table: Table) -> Copies:
 
 
 @kernel
-def _offer_copies(copies: Copies, found: Neighbours, all_ranks: Array, all_indices: Array) -> None:
+def _offer_copies(
+    copies: Copies,
+    found_ranks: Float64_2D,
+    found_kinds: Int64_2D,
+    all_ranks: Out[Float64_2D],
+    all_indices: Out[Int64_2D],
+) -> None:
     for i in range(len(all_ranks)):
         ranks, indices = all_ranks[i], all_indices[i]
-        for c, kind in enumerate(found.indices[i]):
+        for c, kind in enumerate(found_kinds[i]):
             if kind == topk.NO_ROW:  # rows were edited to NaN
                 break
             for index in copies.members[copies.starts[kind] : copies.starts[kind + 1]]:
-                if not topk.push(ranks, indices, found.ranks[i, c], index):
+                if not topk.push(ranks, indices, found_ranks[i, c], index):
                     break
 
 
@@ -141,8 +148,7 @@ def unfold(copies: Copies, found: Neighbours, k: int, threads: int) -> Neighbour
     _, ranks, indices = topk.empty_heaps(found.ranks, k)
 
     def fill(span: slice, cancelled: Event) -> None:
-        part = Neighbours(found.ranks[span], found.indices[span])
-        _offer_copies(copies, part, ranks[span], indices[span])
+        _offer_copies(copies, found.ranks[span], found.indices[span], ranks[span], indices[span])
         topk.sort_heaps(ranks[span], indices[span])
 
     parts = spans(len(ranks), 2**15 // k + 1)

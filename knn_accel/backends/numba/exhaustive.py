@@ -14,7 +14,8 @@ from . import costs
 from .exact import topk
 from .exact.distance import SECTIONS, mark_sections, measure, measure_sparse
 from .exact.reading import Table, read
-from .jit.compiling import caller, kernel, routine
+from .jit import caller, kernel, routine
+from .jit.arrays import Float64_1D, Int64_1D, Out
 from .method import CALL_COST, Blocking, Outcome
 from .threads import run_tasks
 
@@ -33,7 +34,7 @@ def _measure_all(
     start: int,
     stop: int,
     sink: topk.Sink,
-    sparse: tuple[int, int, Array, Array],
+    sparse: tuple[int, int, Out[Int64_1D], Float64_1D],
     scratch: topk.Scratch,
 ) -> None:
     """Offer every row from `start` to `stop` to every query."""
@@ -92,7 +93,7 @@ class Exhaustive:
         sparse = (0, 0, marks, zeros)
         if self.sparse:
             routines = routine(mark_sections, None), routine(measure_sparse, self.metric)
-            sparse = (routines[0].address, routines[1].address, marks, zeros)
+            sparse = (*routines, marks, zeros)
             scratch = topk.new_scratch(rows.width, SPARSE_POINT_BYTES)
         row_cost = (count + 4) * costs.exact_pair(self.metric, rows.width)
         for part in spans(span.stop, int(CALL_COST / row_cost) + 1, span.start):

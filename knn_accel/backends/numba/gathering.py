@@ -4,7 +4,7 @@ import functools
 import threading
 from collections.abc import Callable, Sequence
 from threading import Event
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from .copies import Copies
 from .division import Division
 from .exact import topk
 from .exact.reading import Table
-from .jit.compiling import kernel
+from .jit import implements, kernel
+from .jit.arrays import Float64_1D, Float64_2D, Int64_1D, Out
 from .method import Blocking, Method, Outcome
 from .screen.tiles import Cpu
 from .threads import run_tasks
@@ -24,16 +25,20 @@ NO_COPIES = Copies(*np.empty((3, 0), np.int64))
 # A log has room for this many times the entries expected. A fuller block is searched again.
 HEADROOM = 4
 
+PairArrays: TypeAlias = tuple[Out[Int64_1D], Out[Int64_1D], Out[Float64_1D]]
+"""`Pairs`, as kernels take them."""
 
+
+@implements(topk.Sink)
 class Log(NamedTuple):
     """The sink. It counts every row, copies included, and logs them while there is room."""
 
-    points: Array
-    ranks: Array
-    owners: Array
-    counts: Array
-    length: Array
-    pairs: Pairs
+    points: Float64_2D
+    ranks: Float64_2D
+    owners: Int64_1D
+    counts: Out[Int64_1D]
+    length: Out[Int64_1D]
+    pairs: PairArrays
     copies: Copies
 
     def part(self, span: slice) -> "Log":
@@ -51,15 +56,20 @@ class Log(NamedTuple):
 
 
 @kernel
-def _deal(pairs: Pairs, offsets: Array, ranks: Array, indices: Array) -> None:
+def _deal(
+    pairs: PairArrays, offsets: Int64_1D, ranks: Out[Float64_1D], indices: Out[Int64_1D]
+) -> None:
     """Put pairs in their owners' lists, which are heaps."""
-    for c, owner in enumerate(pairs.owners):
+    owners, pair_indices, pair_ranks = pairs
+    for c, owner in enumerate(owners):
         start, stop = offsets[owner], offsets[owner + 1]
-        topk.push(ranks[start:stop], indices[start:stop], pairs.ranks[c], pairs.indices[c])
+        topk.push(ranks[start:stop], indices[start:stop], pair_ranks[c], pair_indices[c])
 
 
 @kernel
-def _sort_lists(owners: Array, offsets: Array, ranks: Array, indices: Array) -> None:
+def _sort_lists(
+    owners: Int64_1D, offsets: Int64_1D, ranks: Out[Float64_1D], indices: Out[Int64_1D]
+) -> None:
     for owner in owners:
         start, stop = offsets[owner], offsets[owner + 1]
         topk.sort_heap(ranks[start:stop], indices[start:stop])

@@ -8,7 +8,7 @@ from llvmlite import ir
 from knn_accel.arrays import Array
 from knn_accel.metrics import PARTIAL_SUMS, Metric
 
-from ..jit.compiling import caller, helper, routine
+from ..jit import caller, helper, routine
 from ..jit.simd import F32, F64, I8, I32, I64, Code, Pointer, Value, Variable
 from .distance import measure, normalise
 
@@ -64,8 +64,8 @@ def open_table(array: Array, metric: Metric) -> Table:
         array.strides[1],
         features,
         padded_width(features),
-        routine(read_rows, layout).address,
-        routine(measure, metric).address,
+        routine(read_rows, layout),
+        routine(measure, metric),
     )
 
 
@@ -77,7 +77,7 @@ class _X87(ir.Type):
 
 
 def _half_to_float(bits: Value) -> Value:
-    """By integer steps, as a CPU without F16C would need a library call that Numba lacks."""
+    """By integer steps, as a CPU without F16C would need a library call that may be missing."""
     bits = bits.convert("zext", I32)
     size = bits & 0x7FFF
     normal = ((size << 13) + ((127 - 15) << 23)).view(F32, bits.lanes)

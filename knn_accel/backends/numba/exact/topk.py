@@ -6,7 +6,8 @@ import numpy as np
 
 from knn_accel.arrays import Array
 
-from ..jit.compiling import caller, dispatched, helper, inlined, kernel
+from ..jit import caller, dispatched, helper, implements, inlined, kernel
+from ..jit.arrays import Float64_1D, Float64_2D, Int64_1D, Int64_2D, Out
 from .distance import measure
 from .reading import Table, read
 
@@ -44,12 +45,13 @@ class Sink(Protocol):
 dispatched(Sink.offer, inline=True)
 
 
+@implements(Sink)
 class Nearest(NamedTuple):
     """The sink that keeps a heap for each query."""
 
-    points: Array
-    ranks: Array
-    indices: Array
+    points: Float64_2D
+    ranks: Out[Float64_2D]
+    indices: Out[Int64_2D]
 
     def part(self, span: slice) -> "Nearest":
         return Nearest(self.points[span], self.ranks[span], self.indices[span])
@@ -61,9 +63,9 @@ class Nearest(NamedTuple):
 class Scratch(NamedTuple):
     """One thread's room for a few rows."""
 
-    points: Array
-    ranks: Array
-    indices: Array
+    points: Out[Float64_2D]
+    ranks: Out[Float64_1D]
+    indices: Out[Int64_1D]
 
 
 def new_scratch(width: int, size: int = POINT_BYTES) -> Scratch:
@@ -83,12 +85,14 @@ def points_of(table: Table, chosen: Array) -> Array:
 
 
 @kernel
-def _read_points(table: Table, indices: Array, points: Array) -> None:
+def _read_points(table: Table, indices: Int64_1D, points: Out[Float64_2D]) -> None:
     read(table, indices, points)
 
 
 @kernel
-def _measure_between(rows: Table, points: Array, chosen: Array, ranks: Array, room: Array) -> None:
+def _measure_between(
+    rows: Table, points: Float64_2D, chosen: Int64_1D, ranks: Out[Float64_2D], room: Out[Float64_2D]
+) -> None:
     done = 0
     while done < len(chosen):
         count = read(rows, chosen[done:], room)
@@ -176,14 +180,18 @@ def sort_heap(ranks: Array, indices: Array) -> None:
 
 
 @kernel
-def sort_heaps(ranks: Array, indices: Array) -> None:
+def sort_heaps(ranks: Out[Float64_2D], indices: Out[Int64_2D]) -> None:
     for i in range(len(ranks)):
         sort_heap(ranks[i], indices[i])
 
 
 @kernel
 def scatter(
-    ranks: Array, indices: Array, places: Array, all_ranks: Array, all_indices: Array
+    ranks: Float64_2D,
+    indices: Int64_2D,
+    places: Int64_1D,
+    all_ranks: Out[Float64_2D],
+    all_indices: Out[Int64_2D],
 ) -> None:
     """Copy lines to their places, which NumPy does slowly and under the GIL when they are short."""
     for i, place in enumerate(places):

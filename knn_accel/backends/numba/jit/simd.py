@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
@@ -17,6 +16,17 @@ F32, F64 = ir.FloatType(), ir.DoubleType()
 def vector(element: Any, lanes: int) -> Any:
     """The type of `lanes` elements, where 0 lanes means a scalar."""
     return ir.VectorType(element, lanes) if lanes else element
+
+
+def declare(module: Any, signature: Any, name: str) -> Any:
+    """A function that is defined elsewhere, or by LLVM."""
+    return module.globals.get(name) or ir.Function(module, signature, name)
+
+
+def _stack_slot(builder: Any, element: Any, size: int | None = None) -> Any:
+    """In the function's first block, so that a loop does not grow the stack."""
+    with builder.goto_entry_block():
+        return builder.alloca(element, size)
 
 
 def _operator(integer: str, real: str) -> Callable[["Value", Any], "Value"]:
@@ -64,7 +74,7 @@ class Value:
         """The LLVM intrinsic `name` of this value and `others`."""
         operands = [value.raw for value in (self, *others)]
         signature = ir.FunctionType(result, [operand.type for operand in operands])
-        function = cgutils.get_or_insert_function(self.builder.module, signature, name)
+        function = declare(self.builder.module, signature, name)
         return self.wrap(self.builder.call(function, operands))
 
     def math(self, name: str, *others: Any) -> "Value":
@@ -163,7 +173,7 @@ class Pointer:
     def prefetch(self) -> None:
         address = self.to(I8).raw
         signature = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
-        hint = cgutils.get_or_insert_function(self.builder.module, signature, "llvm.prefetch.p0")
+        hint = declare(self.builder.module, signature, "llvm.prefetch.p0")
         self.builder.call(hint, [address, I32(0), I32(3), I32(1)])  # read, keep, data
 
 
@@ -172,7 +182,8 @@ class Variable:
 
     def __init__(self, initial: Value) -> None:
         self._builder = initial.builder
-        self._slot = cgutils.alloca_once_value(initial.builder, initial.raw)
+        self._slot = _stack_slot(initial.builder, initial.raw.type)
+        self.value = initial
 
     @property
     def value(self) -> Value:
@@ -194,7 +205,7 @@ class Code:
 
     def array(self, element: Any, size: int) -> Pointer:
         """Room on the stack, aligned for any vector."""
-        slot = cgutils.alloca_once(self.builder, element, size)
+        slot = _stack_slot(self.builder, element, size)
         slot.align = 64
         return Pointer(self.builder, slot, element)
 

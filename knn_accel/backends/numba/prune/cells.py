@@ -14,7 +14,6 @@ from threading import Event
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from knn_accel.arrays import Array, spans
 from knn_accel.backends.frame import Frame
@@ -23,7 +22,8 @@ from knn_accel.metrics import Metric, resolve_metric
 from .. import costs
 from ..exact import topk
 from ..exact.reading import Table, open_table, padded_width
-from ..jit.compiling import caller, kernel, routine
+from ..jit import caller, kernel, routine, trailing_zeros
+from ..jit.arrays import Float32_1D, Float32_2D, Float32_4D, Int64_1D, Out
 from ..jit.simd import F32, Code, Value, Variable
 from ..method import CALL_COST, Blocking, Outcome
 from ..screen import lowest, packing, scan
@@ -85,13 +85,13 @@ _call_near = caller(near_boxes)
 class Route(NamedTuple):
     """What leads a block of queries through the cells."""
 
-    boxes: Array
+    boxes: Float32_4D
     """[cell][coordinate][0 for the lowest values, 1 for the highest][leaf]"""
     near_boxes: int
-    leads: Array
-    homes: Array
+    leads: Float32_2D
+    homes: Int64_1D
     """Each group's home leaf."""
-    limits: Array
+    limits: Out[Float32_1D]
 
 
 @kernel
@@ -102,7 +102,7 @@ def _scan_cells(
     hits: scan.Hits,
     collector: lowest.Lowest,
     route: Route,
-    cells: Array,
+    cells: Int64_1D,
     last: bool,
 ) -> int:
     """Screen `cells`, and return how many leaves that took. −2 stands for each group's home leaf,
@@ -136,7 +136,7 @@ def _scan_cells(
 
 
 @kernel
-def _enclose(leads: Array, ids: Array, boxes: Array) -> None:
+def _enclose(leads: Float32_2D, ids: Int64_1D, boxes: Out[Float32_4D]) -> None:
     for position, index in enumerate(ids):
         cell, leaf = divmod(position // LEAF_ROWS, CELL_LEAVES)
         box, lead = boxes[cell, leaf], leads[index]
@@ -181,7 +181,7 @@ class Cells:
         table = open_table(heads, _EUCLIDEAN)
         self.panels = packing.pack_in_order(self.screen, table, self.origin, ids, threads)
         self.order = self.panels.ids.reshape(-1)
-        self.near_boxes = routine(near_boxes, tile.height).address
+        self.near_boxes = routine(near_boxes, tile.height)
 
     @staticmethod
     def _project(

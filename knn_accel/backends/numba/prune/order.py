@@ -12,7 +12,8 @@ import numpy as np
 
 from knn_accel.arrays import Array
 
-from ..jit.compiling import helper, kernel
+from ..jit import helper, kernel
+from ..jit.arrays import Float64_1D, Float64_2D, Float_2D, Int64_1D, Out
 from ..threads import run_tasks
 
 # The rows that one task orders to the end, at most: about a tenth of a second.
@@ -26,19 +27,21 @@ LEVEL_COST, ROW_BYTES = 7.0, 18
 class Splits(NamedTuple):
     """For each leaf, the feature and value that divide the node whose second half it begins."""
 
-    axes: Array
-    cuts: Array
+    axes: Out[Int64_1D]
+    cuts: Out[Float64_1D]
 
 
 @helper
-def _partition(keys: Array, order: Array, start: int, stop: int, pivot: float) -> int:
-    """Move keys below `pivot` to the front without a branch, and return where the rest begin."""
+def _partition(
+    keys: Array, order: Array, start: int, stop: int, pivot: float, inclusive: bool
+) -> int:
+    """Move keys below `pivot`, or up to it, to the front, and return where the rest begin."""
     front = np.uint64(start)  # unsigned, which spares Numba's test for negative positions
     for c in range(front, np.uint64(stop)):
         key, index = keys[c], order[c]
         keys[c], order[c] = keys[front], order[front]
         keys[front], order[front] = key, index
-        front += np.uint64(key < pivot)
+        front += np.uint64(key <= pivot if inclusive else key < pivot)
     return int(np.int64(front))
 
 
@@ -51,9 +54,9 @@ def _select(keys: Array, order: Array, start: int, middle: int, stop: int) -> No
         size = stop - start
         a, b = keys[start + size // 4], keys[start + size // 2]
         pivot = max(min(a, b), min(max(a, b), keys[start + (3 * size // 4 + 7 * attempt) % size]))
-        split = _partition(keys, order, start, stop, pivot)
+        split = _partition(keys, order, start, stop, pivot, False)
         if split == start:  # the pivot is the least key: set its copies aside
-            split = _partition(keys, order, start, stop, np.nextafter(pivot, np.inf))
+            split = _partition(keys, order, start, stop, pivot, True)
             if split >= middle:
                 return
         start, stop = (split, stop) if split <= middle else (start, split)
@@ -80,12 +83,12 @@ def _widest(values: Array, rows: Array, sums: Array) -> int:
 
 @kernel
 def _halve(
-    values: Array,
-    order: Array,
+    values: Float_2D,
+    order: Out[Int64_1D],
     splits: Splits,
     leaf_rows: int,
     node: tuple[int, int, int],
-    work: tuple[Array, Array],
+    work: tuple[Out[Float64_1D], Out[Float64_1D]],
 ) -> None:
     """Halve a node, and its parts until they are no longer than `least`, depth first."""
     (first, longest, least), (keys, sums) = node, work
@@ -126,7 +129,7 @@ def order_rows(values: Array, leaf_rows: int, threads: int) -> tuple[Array, Spli
 
 
 @kernel
-def _descend(splits: Splits, points: Array, step: int, leaves: Array) -> None:
+def _descend(splits: Splits, points: Float64_2D, step: int, leaves: Out[Int64_1D]) -> None:
     while step:  # level by level, so that the points' loads overlap
         for i in range(len(points)):
             later = leaves[i] + step

@@ -27,7 +27,8 @@ from knn_accel.backends.frame import Frame
 
 from ..exact import topk
 from ..exact.reading import Table, padded_width
-from ..jit.compiling import caller, kernel, routine
+from ..jit import caller, kernel, routine
+from ..jit.arrays import Float32_2D, Float32_3D, Float64_1D, Float64_2D, Out
 from ..jit.simd import F32, F64, Code, Value, Variable
 from ..screen.bounds import ROUNDING, TINY
 from ..screen.tiles import Tile
@@ -41,9 +42,9 @@ LANES = 8
 
 
 class Projection(NamedTuple):
-    basis: Array
+    basis: Float32_3D
     """[panel][feature][column], with the head's columns first and then the lead's."""
-    centre: Array
+    centre: Float64_1D
     scale: float
     length: int
     error: float
@@ -105,7 +106,7 @@ def new_projection(directions: Array, frame: Frame, tile: Tile) -> Projection:
         length,
         relative_error(features, length),
         frame.underflow,
-        routine(multiply, tile).address,
+        routine(multiply, tile),
     )
 
 
@@ -155,7 +156,11 @@ _call_multiply = caller(multiply)
 
 @kernel
 def _project(
-    projection: Projection, points: Array, floats: Array, out: Array, norms: Array
+    projection: Projection,
+    points: Float64_2D,
+    floats: Out[Float32_2D],
+    out: Out[Float32_2D],
+    norms: Out[Float64_1D],
 ) -> None:
     source = (points, len(points), points.shape[1], projection.centre, projection.scale)
     basis = (projection.basis, len(projection.basis))

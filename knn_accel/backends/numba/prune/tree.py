@@ -6,7 +6,6 @@ from threading import Event
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from knn_accel.arrays import Array, spans
 from knn_accel.metrics import PARTIAL_SUMS, Metric
@@ -14,7 +13,8 @@ from knn_accel.metrics import PARTIAL_SUMS, Metric
 from .. import costs
 from ..exact import topk
 from ..exact.reading import Table, read
-from ..jit.compiling import caller, kernel, routine
+from ..jit import caller, kernel, routine, trailing_zeros
+from ..jit.arrays import Float64_1D, Float64_2D, Float_3D, Float_4D, Int64_1D, Int64_2D, Out
 from ..method import CALL_COST, Blocking, Outcome
 from ..threads import run_tasks
 from . import walk
@@ -29,12 +29,12 @@ _call_walk = caller(walk.walk)
 
 
 class Tree(NamedTuple):
-    order: Array
-    leaves: Array
+    order: Int64_1D
+    leaves: Out[Float_3D]
     """[leaf][feature][member]"""
-    boxes: Array
+    boxes: Out[Float_4D]
     """[parent][feature][0 for the lowest values, 1 for the highest][child], height by height."""
-    tiers: Array
+    tiers: Int64_2D
     walk: int
     rough: bool
 
@@ -62,7 +62,7 @@ def step_cost(rows: Table, metric: Metric) -> float:
 
 
 @kernel
-def _fill(rows: Table, tree: Tree, first: int, stop: int, points: Array) -> None:
+def _fill(rows: Table, tree: Tree, first: int, stop: int, points: Out[Float64_2D]) -> None:
     """Copy the rows of some leaves, and box them. NaN, a zero vector, is in no box."""
     for leaf in range(first, stop):
         count = read(rows, tree.order[leaf * LEAF_ROWS :], points)
@@ -93,9 +93,7 @@ def _build(rows: Table, metric: Metric, stored: np.dtype, ids: Array, threads: i
     variant = walk.Variant(metric, stored.itemsize == 4, min(rows.features, PARTIAL_SUMS))
     leaves = np.zeros((nodes[0], rows.features, LEAF_ROWS), stored)
     tiers = np.column_stack([firsts[:-1], nodes])
-    tree = Tree(
-        ids, leaves, boxes, tiers, routine(walk.walk, variant).address, walk.is_rough(metric)
-    )
+    tree = Tree(ids, leaves, boxes, tiers, routine(walk.walk, variant), walk.is_rough(metric))
 
     def fill(span: slice, cancelled: Event) -> None:
         _fill(rows, tree, span.start, span.stop, np.empty((LEAF_ROWS, rows.width)))
@@ -115,8 +113,8 @@ def _search(
     rows: Table,
     tree: Tree,
     sink: topk.Sink,
-    steps_left: Array,
-    work: tuple[Array, Array, Array],
+    steps_left: Out[Int64_1D],
+    work: tuple[Out[Int64_1D], Out[Float64_2D], Out[Float64_1D]],
     scratch: topk.Scratch,
 ) -> None:
     """Search for each query, until it has no steps left."""

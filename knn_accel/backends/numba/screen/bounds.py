@@ -80,7 +80,7 @@ formula's own underflow goes into r_a (as its root) or, for INNER, into margin_a
 """
 
 import math
-from typing import NamedTuple, Protocol
+from typing import Annotated, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -88,7 +88,8 @@ from knn_accel.arrays import Array
 from knn_accel.backends.frame import Frame
 from knn_accel.metrics import Metric, Primitive
 
-from ..jit.compiling import helper
+from ..jit import helper
+from ..jit.arrays import Layout
 from .microkernel import MOST_SCORE
 from .powers import LOG_ERROR
 from .rounding import CLIPPED, ERROR, NORM, STEP, shared_step
@@ -113,6 +114,7 @@ QUERY = np.dtype(
     ]
 )
 """A query's terms, and its progress: see `scan`."""
+Queries: TypeAlias = Annotated[Array, Layout(QUERY, 1)]
 
 
 class QueryRecord(Protocol):

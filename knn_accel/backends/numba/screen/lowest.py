@@ -8,10 +8,11 @@ from knn_accel.arrays import Array
 
 from ..exact.reading import Table
 from ..exact.topk import Nearest, Scratch, Sink, new_scratch, recheck
-from ..jit.compiling import helper, kernel
+from ..jit import helper, implements, kernel
+from ..jit.arrays import Float64_1D, Float64_2D, Int64_1D, Out
 from .bounds import Bounds, QueryRecord, level
 from .packing import Groups, Screen, publish
-from .scan import Candidates, new_candidates
+from .scan import Candidates, Collector, new_candidates
 from .shortlist import LEAST_ARRIVALS, capacity, cutoff, drop_beyond
 
 
@@ -20,7 +21,7 @@ class Reach(NamedTuple):
 
     bounds: Bounds
     factor: float
-    extra: Array
+    extra: Float64_1D
 
 
 @helper
@@ -28,11 +29,12 @@ def _needed(reach: Reach, ranks: Array, i: int) -> float:
     return level(reach.bounds, ranks[i, 0]) * reach.factor + reach.extra[i]
 
 
+@implements(Collector)
 class Lowest(NamedTuple):
     """It needs no upper bounds, and no fair order of the rows."""
 
     candidates: Candidates
-    chosen: Array
+    chosen: Out[Int64_1D]
     room: int
     allowance: int
     """The rechecks after which a query gives up."""
@@ -82,7 +84,7 @@ def new_lowest(
 
 
 @kernel
-def _set_bounds(screen: Screen, groups: Groups, reach: Reach, ranks: Array) -> None:
+def _set_bounds(screen: Screen, groups: Groups, reach: Reach, ranks: Float64_2D) -> None:
     for i, query in enumerate(groups.queries):
         query.bound = _needed(reach, ranks, i)
         publish(screen, query, groups.terms[i // screen.height], i % screen.height)

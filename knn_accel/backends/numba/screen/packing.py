@@ -13,13 +13,15 @@ from knn_accel.metrics import Metric
 
 from ..exact.reading import Table, padded_width, read
 from ..exact.topk import NO_ROW, Scratch, new_scratch
-from ..jit.compiling import caller, helper, kernel, routine
+from ..jit import caller, helper, kernel, routine
+from ..jit.arrays import Float32_3D, Float64_1D, Float64_2D, Int32_3D, Int64_2D, Out
 from ..threads import run_tasks
 from . import microkernel as mk
 from .bounds import (
     QUERY,
     SUMS,
     Bounds,
+    Queries,
     QueryRecord,
     derive_bounds,
     query_factor,
@@ -55,9 +57,9 @@ class Screen(NamedTuple):
 
 
 class Panels(NamedTuple):
-    words: Array
-    terms: Array
-    ids: Array
+    words: Out[Int32_3D]
+    terms: Out[Float32_3D]
+    ids: Int64_2D
     """[panel][member]: the row's index, or NO_ROW after a short panel's last."""
 
     def part(self, span: slice) -> "Panels":
@@ -65,11 +67,11 @@ class Panels(NamedTuple):
 
 
 class Groups(NamedTuple):
-    words: Array
-    starts: Array
+    words: Out[Int32_3D]
+    starts: Out[Int32_3D]
     """[group][chunk][member]: minus what the rows' bias adds to each integer sum."""
-    terms: Array
-    queries: Array
+    terms: Out[Float32_3D]
+    queries: Out[Queries]
 
 
 def row_bytes(tile: Tile, features: int) -> int:
@@ -81,9 +83,9 @@ def compile_screen(tile: Tile, metric: Metric, frame: Frame) -> Screen:
     steps = -(-features // per_word)
     variant = mk.choose_variant(tile, steps)
     return Screen(
-        routine(mk.screen_panels, variant).address,
-        routine(mk.sample_panels, variant).address,
-        routine(round_point, tile).address,
+        routine(mk.screen_panels, variant),
+        routine(mk.sample_panels, variant),
+        routine(round_point, tile),
         tile.panel_rows,
         tile.height,
         padded_width(features) // per_word,
@@ -97,7 +99,7 @@ def compile_screen(tile: Tile, metric: Metric, frame: Frame) -> Screen:
 
 def with_prefetch(screen: Screen, tile: Tile) -> Screen:
     variant = mk.choose_variant(tile, screen.steps)._replace(streaming=True)
-    return screen._replace(screen_panels=routine(mk.screen_panels, variant).address)
+    return screen._replace(screen_panels=routine(mk.screen_panels, variant))
 
 
 def _aligned(shape: tuple[int, ...], dtype: type) -> Array:
@@ -143,7 +145,9 @@ def _round(
 
 
 @kernel
-def pack_rows(screen: Screen, rows: Table, centre: Array, panels: Panels, scratch: Scratch) -> None:
+def pack_rows(
+    screen: Screen, rows: Table, centre: Float64_1D, panels: Panels, scratch: Scratch
+) -> None:
     """Fill `panels` with the rows that their ids name."""
     report = scratch.ranks[:REPORT_FIELDS]
     for panel in range(len(panels.words)):
@@ -210,7 +214,7 @@ def pack_queries(screen: Screen, points: Array, centre: Array) -> Groups:
 
 @kernel
 def _pack_queries(
-    screen: Screen, points: Array, centre: Array, groups: Groups, scratch: Scratch
+    screen: Screen, points: Float64_2D, centre: Float64_1D, groups: Groups, scratch: Scratch
 ) -> None:
     report, point = scratch.ranks[:REPORT_FIELDS], scratch.points[0]
     bias = screen.bias if screen.bounds.geometry == SUMS else 0  # a maximum needs codes alike

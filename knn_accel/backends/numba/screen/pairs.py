@@ -10,7 +10,7 @@ within its bound: see `shortlist`.
 import functools
 from collections.abc import Callable
 from threading import Event
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.special import bdtr
@@ -19,12 +19,13 @@ from knn_accel.arrays import Array, spans
 
 from ...neighbours import Neighbours
 from ..exact import topk
-from ..jit.compiling import caller, helper, inlined, kernel, routine
+from ..jit import caller, helper, implements, inlined, kernel, routine
+from ..jit.arrays import Float32_1D, Int64_1D, Layout, Out
 from ..jit.simd import I64, Code, Value
 from ..method import Statistics
 from ..threads import run_tasks
 from . import lowest, packing, scan, shortlist
-from .bounds import QUERY, TINY, QueryRecord, level
+from .bounds import QUERY, TINY, Queries, QueryRecord, level
 from .microkernel import BUCKETS
 from .screened import Screened
 
@@ -41,6 +42,8 @@ PAIR_COST, LOCKED_COST = 20.0, 8.0
 
 LIST = np.dtype([("bound", np.float32), ("length", np.int32), ("place", np.int32)])
 ENTRY = np.dtype([("lower", np.float32), ("row", np.int32)])
+Lists: TypeAlias = Annotated[Array, Layout(LIST, 1)]
+Entries: TypeAlias = Annotated[Array, Layout(ENTRY, 2)]
 
 
 def set_lock(code: Code, variant: None, lock: Value, held: Value) -> None:
@@ -84,16 +87,17 @@ def _enter(lists: Array, entries: Array, row: int, other: int, lower: float, spa
             _thin(own, entries[row], spare)
 
 
+@implements(scan.Collector)
 class Pairs(NamedTuple):
     """The collector that enters each pair in the lists of both of its rows."""
 
     candidates: scan.Candidates
-    rows: Array
+    rows: Int64_1D
     """Which row each query is."""
-    lists: Array
-    entries: Array
-    spare: Array
-    lock: Array
+    lists: Out[Lists]
+    entries: Out[Entries]
+    spare: Out[Float32_1D]
+    lock: Out[Int64_1D]
     set_lock: int
 
     def drain(self, query: QueryRecord, i: int, panels_done: int, last: bool) -> None:
@@ -116,7 +120,9 @@ def _publish_all(screen: packing.Screen, groups: packing.Groups) -> None:
 
 
 @kernel
-def _recheck_lists(lists: Array, entries: Array, queries: Array, collector: lowest.Lowest) -> None:
+def _recheck_lists(
+    lists: Lists, entries: Entries, queries: Out[Queries], collector: lowest.Lowest
+) -> None:
     lowers, _, indices = collector.candidates
     for i, query in enumerate(queries):
         query.bound, query.waiting = lists[i].bound, lists[i].length
@@ -200,7 +206,7 @@ class _Search:
             self.entries,
             np.empty(self.entries.shape[1], np.float32),
             self.lock,
-            routine(set_lock, None).address,
+            routine(set_lock, None),
         )
         total = len(self.panels.ids)
         for part in spans(

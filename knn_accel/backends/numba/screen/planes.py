@@ -17,14 +17,14 @@ from threading import Event
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from knn_accel.arrays import Array, spans
 from knn_accel.metrics import Metric, Primitive
 
 from ..exact import topk
 from ..exact.reading import Table, read
-from ..jit.compiling import caller, helper, kernel, routine
+from ..jit import caller, helper, kernel, routine, trailing_zeros
+from ..jit.arrays import Float64_2D, Int32_1D, Int32_2D, Int64_1D, Int64_2D, Int64_3D, Out
 from ..jit.simd import I32, I64, Code, Value, Variable
 from ..method import CALL_COST, Blocking, Outcome
 from ..threads import run_tasks
@@ -39,10 +39,10 @@ LIST_BYTES = 2**18
 
 
 class Planes(NamedTuple):
-    words: Array
+    words: Out[Int64_3D]
     """[panel][bit][word]. The last bit of each panel is never set."""
-    ids: Array
-    sizes: Array
+    ids: Int64_1D
+    sizes: Out[Int64_1D]
     """[place]: how many bits the row has set, rising within each panel."""
     packed: bool
     binary: bool
@@ -113,7 +113,9 @@ def _list_bits(planes: Planes, point: Array, bits: Array) -> int:
 
 
 @kernel
-def _fill(rows: Table, planes: Planes, start: int, stop: int, point: Array, bits: Array) -> None:
+def _fill(
+    rows: Table, planes: Planes, start: int, stop: int, point: Out[Float64_2D], bits: Out[Int32_1D]
+) -> None:
     """Size the rows at some places and, if there are panels yet, set their bits."""
     for place in range(start, stop):
         read(rows, planes.ids[place : min(place + 5, stop)], point)
@@ -124,7 +126,9 @@ def _fill(rows: Table, planes: Planes, start: int, stop: int, point: Array, bits
 
 
 @kernel
-def _list_queries(planes: Planes, points: Array, lists: Array, sizes: Array) -> None:
+def _list_queries(
+    planes: Planes, points: Float64_2D, lists: Out[Int32_2D], sizes: Out[Int64_1D]
+) -> None:
     for i in range(len(points)):
         size = sizes[i] = _list_bits(planes, points[i], lists[i])
         for c in range(max(size, 0), size + STEP):
@@ -133,7 +137,12 @@ def _list_queries(planes: Planes, points: Array, lists: Array, sizes: Array) -> 
 
 @kernel
 def _search(
-    planes: Planes, panels: Array, sink: topk.Sink, lists: Array, sizes: Array, out: Array
+    planes: Planes,
+    panels: Int64_1D,
+    sink: topk.Sink,
+    lists: Int32_2D,
+    sizes: Int64_1D,
+    out: Out[Int64_2D],
 ) -> int:
     passed = 0
     for panel in panels:
@@ -193,9 +202,7 @@ def build(rows: Table, metric: Metric, memory: int, threads: int) -> "Counted | 
         np.arange(rows.rows),
         np.empty(rows.rows, np.int64),
     )
-    planes = Planes(
-        unsorted[0], unsorted[1], unsorted[2], *kinds, routine(add_planes, None).address
-    )
+    planes = Planes(unsorted[0], unsorted[1], unsorted[2], *kinds, routine(add_planes, None))
     _fill_all(rows, planes, threads)
     if planes.sizes.min() < 0:
         return None

@@ -7,11 +7,11 @@ them to a *collector*, which decides what becomes of them and of the bound.
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from knn_accel.arrays import Array
 
-from ..jit.compiling import caller, dispatched, helper, inlined, kernel
+from ..jit import caller, dispatched, helper, inlined, kernel, trailing_zeros
+from ..jit.arrays import Float32_2D, Int64_2D, Out
 from . import microkernel as mk
 from .bounds import QueryRecord, enclose
 from .packing import Groups, Panels, Screen, publish
@@ -25,16 +25,16 @@ _call_screen = caller(mk.screen_panels)
 class Hits(NamedTuple):
     """What one call of a tile passed: see `microkernel.screen_panels`."""
 
-    fields: Array
-    scores: Array
+    fields: Out[Int64_2D]
+    scores: Out[Float32_2D]
 
 
 class Candidates(NamedTuple):
     """Bounds on levels, and rows: [query][slot], of which a query's first `waiting` are in use."""
 
-    lowers: Array
-    uppers: Array
-    indices: Array
+    lowers: Out[Float32_2D]
+    uppers: Out[Float32_2D]
+    indices: Out[Int64_2D]
 
 
 class Collector(Protocol):

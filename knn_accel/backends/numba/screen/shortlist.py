@@ -19,11 +19,12 @@ from knn_accel.arrays import Array
 
 from ..exact.reading import Table
 from ..exact.topk import Nearest, Scratch, new_scratch, recheck
-from ..jit.compiling import caller, helper, kernel
+from ..jit import caller, helper, implements, kernel
+from ..jit.arrays import Float32_1D, Int64_1D, Out
 from . import microkernel as mk
 from .bounds import INNER, TINY, Bounds, QueryRecord, enclose, level
 from .packing import Groups, Panels, Screen, publish
-from .scan import Candidates, new_candidates, stripe_panels
+from .scan import Candidates, Collector, new_candidates, stripe_panels
 
 # How many standard deviations a guess keeps in hand.
 GUESS_DEVIATIONS = 3.5
@@ -57,12 +58,13 @@ class Progress(NamedTuple):
     """The rechecks that a query can afford over all of them."""
 
 
+@implements(Collector)
 class Shortlist(NamedTuple):
     """The collector of the k nearest rows, for a screen that bounds levels from both sides."""
 
     candidates: Candidates
-    estimates: Array
-    chosen: Array
+    estimates: Out[Float32_1D]
+    chosen: Out[Int64_1D]
     guess: Guess
     progress: Progress
     room: int
@@ -230,8 +232,8 @@ def guess_early(
 
     Otherwise half of all candidates would come from that stripe, while the bound is still loose.
     """
-    stripe = panels.part(slice(stripe_panels.py_func(screen)))
-    wanted = wanted_so_far.py_func(guess, k, len(stripe.ids) / total)
+    stripe = panels.part(slice(stripe_panels(screen)))
+    wanted = wanted_so_far(guess, k, len(stripe.ids) / total)
     if wanted <= mk.BUCKETS:
         guess_bounds(screen, stripe, groups, wanted, 1.0, new_minima(screen))
 
@@ -242,7 +244,12 @@ def new_minima(screen: Screen) -> Array:
 
 @kernel
 def guess_bounds(
-    screen: Screen, panels: Panels, groups: Groups, wanted: int, caution: float, minima: Array
+    screen: Screen,
+    panels: Panels,
+    groups: Groups,
+    wanted: int,
+    caution: float,
+    minima: Out[Float32_1D],
 ) -> None:
     """Set each bound to about the `wanted`-th least level in `panels`, with no branch per row."""
     (words, terms, _), stop = panels, len(panels.ids)

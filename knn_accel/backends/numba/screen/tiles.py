@@ -1,4 +1,4 @@
-"""One record for each tile, and the choice among them for the CPU that Numba compiles for.
+"""One record for each tile, and the choice among them for the CPU that routines are built for.
 
 A tile multiplies a *group* of `height` queries by a *panel* of `lanes` × `vectors` rows, with one
 accumulator register for each query and vector. Both are packed as 32-bit words, [step][member]. A
@@ -9,11 +9,11 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
-from numba.core.registry import cpu_target
 
 from knn_accel.metrics import Metric, Primitive
 
 from ..exact.distance import power
+from ..jit import machine
 from ..jit.simd import F32, I8, I16, I32, Value, vector
 from .powers import rough_power
 
@@ -163,17 +163,18 @@ def features_of(triple: str, cpu: str, listed: str) -> set[str]:
     LLVM lists no host features on macOS, and on Arm Linux a few that never include "dotprod". So it
     is given a plain dot product, to see whether it would use `sdot` itself.
     """
-    features = {feature[1:] for feature in listed.split(",") if feature.startswith("+")}
+    features = machine.Target(cpu, listed).enabled
     if triple.startswith(("aarch64", "arm64")):
-        machine = llvm.Target.from_triple(triple).create_target_machine(cpu=cpu, features=listed)
-        if "sdot" in machine.emit_assembly(llvm.parse_assembly(_DOT_PRODUCT)):
-            features.add("dotprod")
+        with machine.LOCK:
+            arm = llvm.Target.from_triple(triple).create_target_machine(cpu=cpu, features=listed)
+            if "sdot" in arm.emit_assembly(llvm.parse_assembly(_DOT_PRODUCT)):
+                features.add("dotprod")
     return features
 
 
 def target_features() -> set[str]:
-    """Numba's target decides, not the host: LLVM aborts on an instruction that the target lacks."""
-    return features_of(*cpu_target.target_context.codegen().magic_tuple())
+    """Tiles must keep to these: LLVM aborts on an instruction that its target lacks."""
+    return features_of(machine.TRIPLE, *machine.host())
 
 
 def target_cpu() -> Cpu:
