@@ -7,7 +7,7 @@ import numpy as np
 from llvmlite import ir
 
 from knn_accel.backends.numba import threads
-from knn_accel.backends.numba.jit import compiling
+from knn_accel.backends.numba.jit import routine
 from knn_accel.backends.numba.jit.simd import F32, I32, Variable
 
 from .measure import best_seconds
@@ -44,7 +44,7 @@ def spin(code, tile, words, passes):
 
 def peak_terms_per_second(tile, thread_count):
     """Features compared in a second, on all threads."""
-    address = compiling.routine(spin, tile).address
+    address = routine(spin, tile)
     function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(address)
 
     def task(cancelled):

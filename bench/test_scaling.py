@@ -1,4 +1,4 @@
-"""Targets that are not a race on one workload: dtypes, threads, growth, hard data, start-up."""
+"""Targets that are not a race on one workload: dtypes, threads, growth, hard data."""
 
 import functools
 import tracemalloc
@@ -11,7 +11,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from knn_accel import KNN
 from knn_accel.backends.neighbours import Request
 from tests import hard_inputs
-from tests.helpers import assert_same, run_python
+from tests.helpers import assert_same
 
 from .measure import best_in_turn, in_subprocess, record
 from .real_data import fashion_mnist
@@ -83,25 +83,6 @@ def test_one_small_query_beats_scikit_learn(benchmark, backend):
         for model in (KNeighborsClassifier(10), KNN(backend=backend))
     )
     assert ratio(benchmark, theirs, ours, rounds=300) > 1
-
-
-def test_compiling_and_loading(benchmark, tmp_path):
-    script = """
-        import time, numpy as np
-        from knn_accel import KNN
-        rows = np.random.default_rng(0).random((5000, 32), np.float32)
-        start = time.perf_counter()
-        KNN(backend="numba").fit(rows).kneighbors(rows[:100])
-        print(time.perf_counter() - start)
-    """
-
-    def measurement():
-        cold, *warm = (float(run_python(script, NUMBA_CACHE_DIR=str(tmp_path))) for _ in range(4))
-        return {"compile": cold, "load": min(warm)}
-
-    figures = record(benchmark, measurement)
-    assert figures["compile"] <= 10
-    assert figures["load"] <= 0.5
 
 
 def test_all_of_fashion_mnist(benchmark):

@@ -31,7 +31,7 @@ def backends_agree_on_digits(names: list[str]) -> bool:
     X_train, X_test, y_train, y_test = train_test_split(
         *load_digits(return_X_y=True), random_state=0
     )
-    print(f"\nDigits, k={K} (a first run compiles for some seconds)", flush=True)
+    print(f"\nDigits, k={K}", flush=True)
     answers = []
     for name in names:
         model = KNN(K, backend=name).fit(X_train, y_train)

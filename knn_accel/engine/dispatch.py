@@ -1,9 +1,9 @@
 """The table of backends, and the "auto" policy."""
 
 import functools
-import importlib
 import re
 import sys
+from collections.abc import Callable
 
 from ..arrays import Array
 from ..backends.neighbours import Request
@@ -11,18 +11,15 @@ from ..backends.protocol import Backend, BackendUnavailableError
 from ..inputs.foreign import device_of
 from ..metrics import Metric
 
-# Name: (module under .backends, class, remedy if the module cannot be imported).
-BACKENDS = {
-    "numpy": ("numpy", "NumpyBackend", "Reinstall knn_accel with its dependencies."),
-    "numba": ("numba", "NumbaBackend", "Run `pip install --upgrade numba`."),
-    "cuda": ("cuda", "CudaBackend", "Reinstall knn_accel."),
-}
-
-# Below both sizes NumPy answers thousands of queries in the time that Numba takes to load.
-NUMBA_ROWS = 4096
+# About what the numba backend takes to load, and to build its routines for a first search.
+LOADING_SECONDS = 0.25
+# Below both sizes, NumPy answers several thousand queries in that time.
+NUMBA_ROWS = 2**13
 NUMBA_VALUES = 2**19
-# A search of all of iris is trivial. Loading Numba takes a few times LOADING_SECONDS.
-TRIVIAL_SECONDS, LOADING_SECONDS = 0.0015, 0.15
+# A quicker screen than this is lost among the fixed costs of a call, on either backend.
+TRIVIAL_SECONDS = 2.5e-4
+# NumPy's pass over the rows takes this many queries' time, however few there are.
+LEAST_QUERIES = 16
 # A smaller table is searched on the CPU in about the time that CUDA takes to start. This is an
 # estimate, not a measurement.
 CUDA_VALUES = 2**23
@@ -30,17 +27,43 @@ CUDA_VALUES = 2**23
 _numpy_spent = 0.0
 
 
+# These import statements are what freezing tools, such as PyInstaller, find the backends by.
+def _import_numpy() -> Callable[..., Backend]:
+    from ..backends.numpy import NumpyBackend
+
+    return NumpyBackend
+
+
+def _import_numba() -> Callable[..., Backend]:
+    from ..backends.numba import NumbaBackend
+
+    return NumbaBackend
+
+
+def _import_cuda() -> Callable[..., Backend]:
+    from ..backends.cuda import CudaBackend
+
+    return CudaBackend
+
+
+# Name: (what imports its class, the remedy if that fails).
+BACKENDS = {
+    "numpy": (_import_numpy, "Reinstall knn_accel with its dependencies."),
+    "numba": (_import_numba, "Run `pip install --upgrade numba llvmlite`."),
+    "cuda": (_import_cuda, "Reinstall knn_accel."),
+}
+
+
 @functools.cache
 def load_backend(name: str) -> Backend:
     """The named backend. Raises `BackendUnavailableError` with the reason and the remedy."""
     name, _, device = name.partition(":")
-    module, attribute, remedy = BACKENDS[name]
+    import_class, remedy = BACKENDS[name]
     try:
-        factory = getattr(importlib.import_module(f"..backends.{module}", __package__), attribute)
+        factory = import_class()
     except (ImportError, OSError) as error:
         raise BackendUnavailableError(f"The {name} backend cannot run: {error}. {remedy}") from None
-    backend: Backend = factory(int(device)) if device else factory()
-    return backend
+    return factory(int(device)) if device else factory()
 
 
 @functools.cache
@@ -73,11 +96,17 @@ def check_backend(name: object) -> None:
         )
 
 
-def _numpy_seconds(rows: Array, metric: Metric, request: Request) -> float:
-    """Roughly what the numpy backend takes, beyond the cost of any call."""
-    term = 0.03 if metric.primitive.has_product_form else 2.0
-    each = len(rows) * (4 + term * rows.shape[1]) + request.k * (300 + 4 * rows.shape[1])
-    return 1e-9 * len(request.queries) * each
+def _screen_seconds(rows: Array, metric: Metric, queries: int) -> float:
+    """Roughly what the numpy backend takes to compare queries with all the rows."""
+    term_nanoseconds = 0.03 if metric.primitive.has_product_form else 2.0
+    pair_nanoseconds = 4 + term_nanoseconds * rows.shape[1]
+    return 1e-9 * max(queries, LEAST_QUERIES) * len(rows) * pair_nanoseconds
+
+
+def _recheck_seconds(rows: Array, request: Request) -> float:
+    """And what it then takes over the neighbours."""
+    neighbour_nanoseconds = 300 + 4 * rows.shape[1]
+    return 1e-9 * len(request.queries) * request.k * neighbour_nanoseconds
 
 
 def outgrows_numpy(rows: Array, metric: Metric, request: Request) -> bool:
@@ -86,9 +115,10 @@ def outgrows_numpy(rows: Array, metric: Metric, request: Request) -> bool:
     A request that is not trivial counts toward loading it, which the whole process does only once.
     """
     global _numpy_spent
-    if (seconds := _numpy_seconds(rows, metric, request)) < TRIVIAL_SECONDS:
+    screen_seconds = _screen_seconds(rows, metric, len(request.queries))
+    if screen_seconds < TRIVIAL_SECONDS:
         return False
-    _numpy_spent += seconds
+    _numpy_spent += screen_seconds + _recheck_seconds(rows, request)
     loaded = "knn_accel.backends.numba" in sys.modules
     return (loaded or _numpy_spent > LOADING_SECONDS) and _usable("numba")
 

@@ -23,8 +23,8 @@ from .screen.tiles import Cpu
 TRIAL_QUERIES = 24
 # A method must promise to cost at most this share of what it would replace.
 WORTHWHILE = 0.85
-# What any build is charged for loading its kernels, so that small jobs compile none.
-LOADING_COST = 5e6
+# What looking and building cost in Python's own overhead, however few the rows.
+FIXED_COST = 5e6
 # Evidence is gathered when the work asked is this many times its price, and at each doubling.
 LOOK_RATIO = 8
 
@@ -92,7 +92,7 @@ class Plan:
         self._asked += count
         price = self.evidence.look_cost(TRIAL_QUERIES) + 2 * TRIAL_QUERIES * self._query_cost
         spent = self._asked * self._query_cost
-        due = self._asked >= 2 * self._looked and spent > LOOK_RATIO * price + LOADING_COST
+        due = self._asked >= 2 * self._looked and spent > LOOK_RATIO * price + FIXED_COST
         # Other threads go on with the methods in hand.
         if due and self.evidence.might_help(self.memory) and self._building.acquire(blocking=False):
             try:
@@ -109,7 +109,7 @@ class Plan:
             for offer in self.evidence.offers(trial, self._asked * trial.cost, room, self._kind)
             if offer.peak_bytes <= self.memory
             and offer.query_cost < WORTHWHILE * trial.cost
-            and self._asked * (trial.cost - offer.query_cost) > offer.build_cost + LOADING_COST
+            and self._asked * (trial.cost - offer.query_cost) > offer.build_cost + FIXED_COST
         ]
         # Queries may well go on, so their cost weighs more than the build's.
         return min(

@@ -18,10 +18,10 @@ llvm.initialize_native_asmprinter()
 TRIPLE = llvm.get_process_triple()
 
 # Kernels are compiled for these levels of the x86-64 ABI, best first. Each has what it requires.
+# The level for AVX-512 is no faster, as the wide vectors are all in routines.
 _V2 = {"cx16", "popcnt", "sahf", "sse3", "sse4.1", "sse4.2", "ssse3"}
 _V3 = _V2 | {"avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave"}
-_V4 = _V3 | {"avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"}
-_X86_LEVELS = {"x86-64-v4": _V4, "x86-64-v3": _V3, "x86-64": set()}
+_X86_LEVELS = {"x86-64-v3": _V3, "x86-64": set()}
 LEVELS: dict[str, set[str]] = _X86_LEVELS if TRIPLE.startswith("x86_64") else {"generic": set()}
 
 # Of a 64-bit ELF symbol: where its name begins, and its section, which is 0 if it is undefined.
