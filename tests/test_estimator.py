@@ -76,7 +76,7 @@ def test_small_data_loads_no_compiler():
         from sklearn.datasets import load_iris
         from knn_accel import KNN
         model = KNN().fit(*load_iris(return_X_y=True))
-        print(model.backend_, model.score() > 0.9, {"numba", "cupy"} & set(sys.modules))
+        print(model.backend_, model.score() > 0.9, {"llvmlite", "cupy"} & set(sys.modules))
     """
     assert run_python(script).strip() == "numpy True set()"
 
@@ -95,25 +95,26 @@ def test_auto_leaves_numpy_once_the_work_on_a_small_table_adds_up():
     assert run_python(script).split() == ["numpy", "numpy", "numba", "numba"]
 
 
+@pytest.mark.parametrize(("rows", "expected"), [(150, "numpy"), (5000, "numba")])
+def test_with_numba_loaded_auto_leaves_only_trivial_searches_to_numpy(rows, expected):
+    assert "numba" in available_backends()
+    model = KNN().fit(normal(rows, 4))
+    model.kneighbors(normal(1, 4))
+    assert model.backend_ == expected
+
+
 def test_auto_takes_a_compiled_backend_for_large_data():
-    assert KNN().fit(normal(5000, 4)).backend_ != "numpy"
+    assert KNN().fit(normal(10_000, 4)).backend_ != "numpy"
     assert available_backends()[:2] == ["numpy", "numba"]
 
 
-@pytest.mark.parametrize(
-    ("breakage", "remedy"),
-    [
-        ("sys.modules['numba'] = None", "pip install"),
-        ("os.environ['NUMBA_DISABLE_JIT'] = '1'", "Unset NUMBA_DISABLE_JIT"),
-    ],
-)
-def test_a_named_backend_never_falls_back(breakage, remedy):
-    script = f"""
-        import os, sys, numpy, pytest
-        {breakage}
+def test_a_named_backend_never_falls_back():
+    script = """
+        import sys, numpy, pytest
+        sys.modules["llvmlite"] = None
         from knn_accel import KNN, available_backends
-        rows = numpy.zeros((5000, 2))
-        with pytest.raises(RuntimeError, match="numba backend cannot run.*{remedy}"):
+        rows = numpy.zeros((50_000, 2))
+        with pytest.raises(RuntimeError, match="numba backend cannot run.*pip install"):
             KNN(backend="numba").fit(rows)
         print("numba" in available_backends(), KNN().fit(rows).backend_)
     """

@@ -19,6 +19,8 @@ def tally(codes: Array, weights: Array | None, classes: int) -> Array:
     """Each query's votes for each class."""
     tallies = np.zeros((len(codes), classes))
     # A callable weighting may have returned any layout.
-    weights = np.ones(codes.shape) if weights is None else np.require(weights, np.float64, "CA")
+    weights = (
+        np.ones(codes.shape) if weights is None else np.require(weights, np.float64, ["C", "A"])
+    )
     _add_votes(np.ascontiguousarray(codes), weights, tallies)
     return tallies

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from knn_accel.backends.numba.jit import helper
+from knn_accel.backends.numba.jit.arrays import Float64_2D, Out
 from knn_accel.backends.numba.screen import bounds, packing, scan
 
-from .tiles import callable_from_python
+from .samples import library_of
 
-level = callable_from_python(bounds.level)
-publish = callable_from_python(packing.publish)
-uncached_scan = callable_from_python(scan.scan)  # the cache's key knows nothing of the tests
+_scan = helper(scan.scan.function)
 
 
 class Everything(NamedTuple):
@@ -22,6 +22,27 @@ class Everything(NamedTuple):
         pass
 
 
+def _to_levels(constants: bounds.Bounds, ranks: Out[Float64_2D]) -> None:
+    for line in ranks:
+        for c, rank in enumerate(line):
+            line[c] = bounds.level(constants, rank)
+
+
+def _publish_and_scan(
+    screen: packing.Screen,
+    panels: packing.Panels,
+    groups: packing.Groups,
+    hits: scan.Hits,
+    collector: Everything,
+) -> None:
+    for i, query in enumerate(groups.queries):
+        packing.publish(screen, query, groups.terms[i // screen.height], i % screen.height)
+    _scan(screen, panels, groups, hits, collector, False)
+
+
+_, to_levels, publish_and_scan = library_of(_to_levels, _publish_and_scan)
+
+
 def listed_bounds(screen, panels, groups, levels):
     """(lower, level, upper, listed) for each pair, when its level is the query's bound."""
     collector = Everything(scan.new_candidates(len(levels), panels.ids.size + 1))
@@ -29,9 +50,7 @@ def listed_bounds(screen, panels, groups, levels):
     searching = np.flatnonzero(groups.queries["given_up"] == 0)
     for row, column in enumerate(levels.T):
         groups.queries["bound"], groups.queries["waiting"] = column, 0
-        for i in searching:
-            publish(screen, groups.queries[i], groups.terms[i // screen.height], i % screen.height)
-        uncached_scan(screen, panels, groups, scan.new_hits(screen), collector, False)
+        publish_and_scan(screen, panels, groups, scan.new_hits(screen), collector)
         for i in searching:
             slots = np.flatnonzero(indices[i, : groups.queries["waiting"][i]] == row)
             lower, upper = (

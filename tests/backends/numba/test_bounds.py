@@ -1,13 +1,12 @@
 """The error bounds themselves: lower ≤ true ≤ upper for every pair, on every screen."""
 
-import numba
 import numpy as np
 import pytest
 from hypothesis import given, reject
 
 from knn_accel.backends.frame import choose_frame
 from knn_accel.backends.numba.exact import reading, topk
-from knn_accel.backends.numba.jit import compiling
+from knn_accel.backends.numba.jit import routine
 from knn_accel.backends.numba.jit.simd import F32, F64
 from knn_accel.backends.numba.screen import microkernel, packing, powers, screened, shortlist
 from knn_accel.backends.portable.distance import as_points
@@ -15,7 +14,8 @@ from knn_accel.metrics import resolve_metric
 from tests import oracle
 from tests.helpers import SCREENED_METRICS, awkward_tables, normal
 
-from .scans import level, listed_bounds
+from .samples import call_routine
+from .scans import listed_bounds, to_levels
 from .tiles import CPUS
 
 POWERS = (0.5, 1.5, 3, 20)
@@ -41,7 +41,8 @@ def tile_bounds(name, tile, rows, queries, tamper=lambda bounds: bounds):
         ranks = oracle.ranks(queries[:, None], rows, name, metric.p)
     if not np.isfinite(ranks).all():  # such tables are refused
         reject()
-    levels = np.array([[level(screen.bounds, rank) for rank in line] for line in ranks])
+    levels = ranks.copy(order="C")
+    to_levels(screen.bounds, levels)
     return listed_bounds(screen, method.panels, groups, levels)
 
 
@@ -168,9 +169,8 @@ def test_a_rough_power_is_within_its_bound_and_not_far_within(dtype, p):
     bias = np.finfo(dtype).maxexp - 1
     logs = np.random.default_rng(0).uniform(-1, 1, 2**20) * (bias - 4) / max(p, 1)
     values = np.append(np.exp2(logs), np.zeros(8)).astype(dtype)
-    results, call = values.copy(), compiling.caller(powers_of)
-    run = numba.njit(lambda address, out: call(address, (out, len(out))))
-    run(compiling.routine(powers_of, (dtype, p)).address, results)
+    results = values.copy()
+    call_routine(routine(powers_of, (dtype, p)), results, len(results))
     errors = np.log2(results[:-8], dtype=float) - p * np.log2(values[:-8], dtype=float)
     assert 0.25 < abs(errors).max() / (powers.LOG_ERROR * (p + 1)) <= 1
     assert 0 <= results[-1] <= 2.0 ** (-(bias - 3) * min(p, 1))

@@ -81,7 +81,7 @@ def test_threads_that_ask_at_once_build_one_tree(monkeypatch):
 )
 def test_nothing_is_built_that_would_pass_the_memory_limit(make, megabytes, built):
     rows, queries = make(60_000), make(6000, seed=1)
-    KNN(3, backend="numba").fit(rows).kneighbors(queries)  # compiling allocates too
+    KNN(3, backend="numba").fit(rows).kneighbors(queries)  # building routines allocates too
     tracemalloc.start()
     model = KNN(3, backend="numba", memory_limit=megabytes * 10**6).fit(rows)
     results = model.kneighbors(queries)

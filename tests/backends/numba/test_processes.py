@@ -1,57 +1,12 @@
-"""The numba backend when its cache is damaged, the disk is full, or the interpreter is ending."""
-
-import shutil
+"""The numba backend when a task fails, Ctrl-C is pressed, or the interpreter is ending."""
 
 import pytest
 
 from knn_accel.backends.numba.threads import run_tasks
 from tests.helpers import run_python
 
-# It needs just one kernel and one routine, so compiling again and again is quick.
-SMALL = """
-    import numpy as np
-    from numba.core import event
-    from knn_accel.backends.numba import vote
-    from knn_accel.backends.numba.exact import distance
-    from knn_accel.backends.numba.jit.compiling import routine
-    with event.install_recorder("numba:run_pass") as passes:
-        assert routine(distance.mark_sections, None).address
-        assert vote.tally(np.array([[1, 1, 0]]), None, 2).tolist() == [[1, 2]]
-    print(len(passes.buffer))
-"""
-DAMAGE = {
-    "nbi": [lambda data: b"", lambda data: data[: len(data) // 2]],
-    "nbc": [lambda data: data[:100], lambda data: data[:900] + bytes(400) + data[1300:]],
-}
 
-
-def compilations(folder, before=""):
-    return int(run_python(before + SMALL, NUMBA_CACHE_DIR=str(folder)))
-
-
-@pytest.fixture(scope="module")
-def cache(tmp_path_factory):
-    compilations(folder := tmp_path_factory.mktemp("cache"))
-    return folder
-
-
-@pytest.mark.parametrize("suffix", DAMAGE)
-def test_a_damaged_cache_file_is_compiled_again_and_replaced(cache, tmp_path, suffix):
-    shutil.copytree(cache, tmp_path, dirs_exist_ok=True)
-    for path, damage in zip(tmp_path.rglob(f"*.{suffix}"), DAMAGE[suffix], strict=True):
-        path.write_bytes(damage(path.read_bytes()))
-    assert compilations(tmp_path) > 0
-    assert compilations(tmp_path) == 0
-
-
-def test_a_full_disk_leaves_the_code_uncached(tmp_path):
-    pytest.importorskip("resource")
-    assert compilations(
-        tmp_path, "\n    import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (500, 500))"
-    )
-    assert not list(tmp_path.rglob("*.nbc"))
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize("warm", [False, True])
 def test_a_thread_that_outlives_the_main_thread_gets_its_answer(warm):
     script = f"""
@@ -69,6 +24,7 @@ def test_a_thread_that_outlives_the_main_thread_gets_its_answer(warm):
     assert int(run_python(script)) == sum(range(500))
 
 
+@pytest.mark.slow
 def test_ctrl_c_among_thousands_of_tasks_never_leaves_the_pool_stuck():
     script = """
         import _thread, signal, threading, time

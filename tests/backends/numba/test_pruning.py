@@ -1,6 +1,5 @@
 """The bounds by which rows are skipped: heads, leads, and the floors of boxes."""
 
-import numba
 import numpy as np
 import pytest
 from hypothesis import given
@@ -17,6 +16,7 @@ from tests.contract.test_search import hard_case
 from tests.helpers import assert_same, awkward_tables, normal
 
 from .forcing import FORCED
+from .samples import call_routine
 from .tiles import CPUS
 
 
@@ -73,15 +73,13 @@ def test_every_cpus_tiles_screen_heads_exactly(monkeypatch, cpu, method):
 
 def test_a_box_at_exactly_the_limit_is_near():
     """Its float32 distance may round up, and then only the allowance keeps it."""
-    call = cells.caller(cells.near_boxes)
-    near = numba.njit(lambda address, *arrays: call(address, arrays))
-    address, missed = cells.routine(cells.near_boxes, 1).address, 0
+    address, missed = cells.routine(cells.near_boxes, 1), 0
     for lead, corner in normal(200, 2, projection.LEAD):
         boxes = np.tile(corner[:, None, None], (2, cells.CELL_LEAVES))
         limit = np.sum(np.square(lead.astype(float) - corner))
-        assert near(address, lead, np.float32([limit * cells.BOX_ALLOWANCE]), boxes)
-        assert not near(address, lead, np.float32([limit * 0.999]), boxes)
-        missed += not near(address, lead, np.float32([limit]), boxes)
+        assert call_routine(address, lead, np.float32([limit * cells.BOX_ALLOWANCE]), boxes)
+        assert not call_routine(address, lead, np.float32([limit * 0.999]), boxes)
+        missed += not call_routine(address, lead, np.float32([limit]), boxes)
     assert missed
 
 

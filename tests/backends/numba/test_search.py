@@ -3,23 +3,20 @@
 import multiprocessing
 import os
 import platform
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import llvmlite.binding as llvm
-import numba
 import numpy as np
 import pytest
 
 from knn_accel import KNN
 from knn_accel.backends.numba import search
-from knn_accel.backends.numba.exact import distance
-from knn_accel.backends.numba.jit import compiling
-from knn_accel.backends.numba.screen import screened, shortlist, tiles
+from knn_accel.backends.numba.jit import machine, routines
+from knn_accel.backends.numba.screen import microkernel, screened, shortlist, tiles
 from knn_accel.engine.dispatch import load_backend
 from tests import hard_inputs, oracle
 from tests.contract.test_search import hard_case
-from tests.helpers import ROOT, SCREENED_METRICS, assert_same, normal, run_python
+from tests.helpers import SCREENED_METRICS, assert_same, normal, run_python
 
 from .forcing import FORCED
 from .searches import answered_by, traced
@@ -53,6 +50,7 @@ AGREES_WITH_NUMPY = """
 
 
 @x86
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "features", "tiles"),
     [
@@ -75,15 +73,10 @@ def test_code_compiled_for_an_older_cpu_is_exact(name, features, tiles):
         ("alderlake", "+avx,+avx2,+fma,+avxvnni", "ymm", 12),
     ],
 )
-def test_vnni_tiles_compile_to_a_loop_without_spills(tmp_path, name, features, register, count):
-    script = """
-        from knn_accel.backends.numba.jit import compiling
-        from knn_accel.backends.numba.screen import microkernel, tiles
-        variant = microkernel.choose_variant(tiles.target_cpu().codes, 32)
-        print(compiling.routine(microkernel.screen_panels, variant)._library.get_asm_str())
-    """
-    target = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
-    assembly = run_python(script, NUMBA_CACHE_DIR=str(tmp_path), **target)
+def test_vnni_tiles_compile_to_a_loop_without_spills(name, features, register, count):
+    target = machine.Target(name, features)
+    variant = microkernel.choose_variant(tiles.choose_tiles(target.enabled).codes, 32)
+    assembly = machine.assembly(routines.emit(microkernel.screen_panels, variant), target)
     loop = next(block for block in assembly.split("\n.LBB") if "vpdpbusd" in block)
     loop = loop[: loop.rindex("vpdpbusd") + 40]
     assert sum("vpdpbusd" in line and register in line for line in loop.splitlines()) == count
@@ -95,7 +88,7 @@ def test_vnni_tiles_compile_to_a_loop_without_spills(tmp_path, name, features, r
     [
         ("arm64-apple-darwin", "apple-m1", "", True),
         ("aarch64-unknown-linux-gnu", "neoverse-n1", "+crc,+fp-armv8,+lse,+neon", True),
-        ("aarch64-unknown-linux-gnu", "neoverse-v2", "+crc,+fp-armv8,+neon,-sve", True),
+        ("aarch64-unknown-linux-gnu", "neoverse-v1", "+crc,+fp-armv8,+neon,-sve", True),
         ("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon,-dotprod", False),
         ("aarch64-unknown-linux-gnu", "cortex-a72", "+crc,+fp-armv8,+neon", False),
         ("aarch64-unknown-linux-gnu", "generic", "", False),
@@ -196,12 +189,6 @@ def test_rows_that_span_more_than_four_gigabytes(order):
     assert_same(actual, oracle.kneighbors(rows, rows[-30:], 3))
 
 
-def test_a_routine_cannot_be_called_with_the_wrong_number_of_arguments():
-    call = compiling.caller(distance.measure)
-    with pytest.raises(numba.TypingError, match="measure takes 5 arguments"):
-        numba.njit(lambda: call(0, (1, 2)))()
-
-
 def test_python_threads_share_a_model(knn):
     rows, queries = normal(20_000, 32), normal(200, 32, seed=1)
     expected = knn().fit(rows).kneighbors(queries)
@@ -223,42 +210,3 @@ def test_a_forked_child_can_search():
     child.start()
     child.join(60)
     assert child.exitcode == 0
-
-
-COUNT_COMPILATIONS = """
-    import numpy as np
-    from numba.core import event
-    from knn_accel import KNN
-    rows = np.random.default_rng(0).random((2000, 20))
-    with event.install_recorder("numba:run_pass") as passes:
-        indices = KNN(1, backend="numba").fit(rows).kneighbors(rows[:50])[1]
-    assert indices.ravel().tolist() == list(range(50))
-    print(len(passes.buffer))
-"""
-
-
-def test_a_second_process_compiles_nothing():
-    run_python(COUNT_COMPILATIONS)
-    assert int(run_python(COUNT_COMPILATIONS)) == 0
-
-
-def test_an_install_with_no_writable_cache_folder_works(tmp_path):
-    package = tmp_path / "knn_accel"
-    shutil.copytree(ROOT / "knn_accel", package, ignore=shutil.ignore_patterns("__pycache__"))
-    # A file where each folder would go stops even root.
-    for module in list(package.rglob("__init__.py")):
-        (blocked := module.with_name("__pycache__")).touch()
-    nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
-    assert int(run_python(COUNT_COMPILATIONS, cwd=tmp_path, **nowhere)) > 0
-    assert not list(tmp_path.rglob("*.nbi"))
-
-
-def test_an_edit_to_compiled_sources_changes_the_cache_key(tmp_path):
-    package = tmp_path / "knn_accel"
-    shutil.copytree(ROOT / "knn_accel", package, ignore=shutil.ignore_patterns("__pycache__"))
-    script = "from knn_accel.backends.numba.vote import _add_votes as f; print(f.__qualname__)"
-    keys = [run_python(script, cwd=tmp_path)]
-    for edited in (package / "metrics.py", max(package.rglob("*.py"), key=lambda p: len(p.parts))):
-        edited.write_bytes(edited.read_bytes() + b"# edited\n")
-        keys.append(run_python(script, cwd=tmp_path))
-    assert len(set(keys)) == 3

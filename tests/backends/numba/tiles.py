@@ -5,10 +5,6 @@ whose instruction is missing gets a portable stand-in for that one instruction.
 """
 
 import functools
-import inspect
-import zlib
-
-import numba
 
 from knn_accel.backends.numba.jit.simd import I8, I32
 from knn_accel.backends.numba.screen import tiles
@@ -23,9 +19,7 @@ def portable_dot(widen, total, row, query):
     return total
 
 
-# The names go into the disk cache's key, so they must change when the code does.
-VERSION = zlib.crc32(inspect.getsource(portable_dot).encode())
-STAND_INS = {step: f"portable_{step}_{VERSION}" for step in ("vnni", "sdot")}
+STAND_INS = {"vnni": "portable_vnni", "sdot": "portable_sdot"}
 tiles.STEPS[STAND_INS["vnni"]] = functools.partial(portable_dot, "zext")
 tiles.STEPS[STAND_INS["sdot"]] = functools.partial(portable_dot, "sext")
 FEATURES = tiles.target_features()
@@ -47,7 +41,3 @@ CPUS = {
     "generic": runnable(set()),
     "native": tiles.target_cpu(),
 }
-
-
-def callable_from_python(helper):
-    return numba.njit(helper.py_func)

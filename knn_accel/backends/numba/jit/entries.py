@@ -46,6 +46,7 @@ _PYTHON_API = {
     "PyTuple_Size": I64,
     "PyType_IsSubtype": I32,
 }
+_CONVERSIONS = {int: "PyLong_AsLongLong", float: "PyFloat_AsDouble", bool: "PyObject_IsTrue"}
 
 
 class ArrayFields(NamedTuple):
@@ -80,11 +81,7 @@ class EntryWriter:
 
     def unpack_arguments(self) -> list[Any]:
         """Their values: nested lists for tuples, `ArrayFields` for arrays, and LLVM's scalars."""
-        values: list[Any] = self._unpack(self._signature, self._arguments)
-        # A number that did not convert has set an exception, which ctypes raises.
-        error = self.builder.ptrtoint(self._python("PyErr_Occurred"), I64)
-        self._require(self._value(error).equals(0))
-        return values
+        return self._unpack_tuple(self._signature, self._arguments)
 
     @contextlib.contextmanager
     def without_gil(self) -> Iterator[None]:
@@ -122,9 +119,11 @@ class EntryWriter:
             return self._unpack_tuple(kind, instance)
         if isinstance(kind, ArrayKind):
             return self._unpack_array(kind, instance)
-        if kind is bool:
-            return (self._value(self._python("PyObject_IsTrue", instance)) > 0).raw
-        return self._python("PyLong_AsLongLong" if kind is int else "PyFloat_AsDouble", instance)
+        number = self._python(_CONVERSIONS[kind], instance)
+        # One that does not convert has set an exception, which ctypes raises.
+        error = self.builder.ptrtoint(self._python("PyErr_Occurred"), I64)
+        self._require(self._value(error).equals(0))
+        return self._value(number).differs(0).raw if kind is bool else number
 
     def _unpack_tuple(self, kind: TupleKind, instance: Any) -> list[Any]:
         self._require_class(instance, kind.record)
@@ -162,16 +161,20 @@ def _array_faults(kind: ArrayKind, value: Any, name: str) -> Iterator[str]:
         yield f"{name} must be writable"
 
 
+def _tuple_faults(kind: TupleKind, value: Any, name: str) -> Iterator[str]:
+    if not issubclass(type(value), kind.record):
+        yield f"{name} must be a {kind.record.__name__}, not {type(value).__name__}"
+    elif len(value) != len(kind.fields):
+        yield f"{name} must have {len(kind.fields)} items, not {len(value)}"
+    else:
+        labels = getattr(kind.record, "_fields", range(len(value)))
+        for field, item, label in zip(kind.fields, value, labels, strict=True):
+            yield from faults(field, item, f"{name}.{label}")
+
+
 def faults(kind: Kind, value: Any, name: str) -> Iterator[str]:
     """Why an entry refused a value, in words."""
     if isinstance(kind, ArrayKind):
         yield from _array_faults(kind, value, name)
     elif isinstance(kind, TupleKind):
-        if not isinstance(value, kind.record):
-            yield f"{name} must be a {kind.record.__name__}, not {type(value).__name__}"
-        elif len(items := tuple(value)) != len(kind.fields):  # type: ignore[arg-type]
-            yield f"{name} must have {len(kind.fields)} items, not {len(items)}"
-        else:
-            labels = getattr(kind.record, "_fields", range(len(items)))
-            for field, item, label in zip(kind.fields, items, labels, strict=True):
-                yield from faults(field, item, f"{name}.{label}")
+        yield from _tuple_faults(kind, value, name)
