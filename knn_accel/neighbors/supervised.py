@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from ..answers.questions import Mean, Vote, Votes
 from ..arrays import Array
 from ..inputs.foreign import to_host
+from ..inputs.keywords import DROP_IN_REMEDIES, explain_keywords
 from ..inputs.labels import true_codes
 from .queries import ByCount
 from .targets import Labelled, Targeted
@@ -19,6 +20,7 @@ from .targets import Labelled, Targeted
 class _Supervised(ByCount):
     """scikit-learn's parameters for a model that predicts from its k neighbours' targets."""
 
+    @explain_keywords(DROP_IN_REMEDIES)
     def __init__(
         self,
         n_neighbors: int = 5,
