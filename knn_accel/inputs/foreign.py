@@ -11,6 +11,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import import_cupy
+from .arrow import plain_arrow
+
+# Asks DLPack's producer not to order its stream before any other.
+NO_STREAM = -1
 
 
 def _is(library: str, name: str, value: Any) -> bool:
@@ -54,16 +58,24 @@ def from_tensor(tensor: Any) -> Any:
     tensor = _plain_tensor(tensor)
     if not tensor.is_cuda:
         return tensor.numpy()
-    with sys.modules["torch"].cuda.device(tensor.device):  # it exports from no other device
-        return import_cupy().from_dlpack(tensor)
+    torch, cupy = sys.modules["torch"], import_cupy()
+    with torch.cuda.device(tensor.device):  # it exports from no other device
+        try:
+            return cupy.from_dlpack(tensor)
+        except BufferError:
+            # PyTorch cannot make a per-thread default stream wait for it, so the host waits.
+            torch.cuda.current_stream().synchronize()
+            return cupy.from_dlpack(tensor.__dlpack__(stream=NO_STREAM))
 
 
 def to_host(value: Any) -> Any:
-    """A NumPy array for a CuPy array or a tensor. Anything else is returned as it is."""
+    """`value` in a form that NumPy reads correctly: an array, for a CuPy array or a tensor."""
+    if isinstance(value, np.ndarray):
+        return value
     if is_tensor(value):
         return _plain_tensor(value).cpu().numpy()
     if device_of(value) is None:
-        return value
+        return plain_arrow(value)
     with value.device:
         return sys.modules["cupy"].asnumpy(value)
 

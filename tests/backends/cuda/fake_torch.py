@@ -7,17 +7,20 @@ import numpy as np
 
 strided, float16 = "strided", "float16"
 _devices = [0]
+# DLPack's numbers for no stream at all, and for the per-thread default stream.
+NO_STREAM, PER_THREAD_STREAM = -1, 2
+_queued = []
 
 
 class Tensor:
     layout, is_cuda, dtype = strided, True, "float32"
 
-    def __init__(self, array, fill=None, *, requires_grad=False, owned=True):
-        self.array, self._fill, self.requires_grad, self.owned = array, fill, requires_grad, owned
+    def __init__(self, array, *, requires_grad=False, owned=True):
+        self.array, self.requires_grad, self.owned = array, requires_grad, owned
         self.device = types.SimpleNamespace(type="cuda", index=array.device.id)
 
     def detach(self):
-        return Tensor(self.array, self._fill)
+        return Tensor(self.array)
 
     def clone(self):
         return Tensor(self.array.copy())
@@ -36,7 +39,10 @@ class Tensor:
     def __dlpack__(self, *, stream):
         if self.requires_grad or self.device.index != _devices[-1]:
             raise BufferError("cannot export with a gradient, or from another device")
-        self._fill()  # the consumer's stream waits for the producer's
+        if stream == PER_THREAD_STREAM:
+            raise BufferError("per-thread default stream is not supported.")
+        if stream != NO_STREAM:
+            _synchronize()  # the consumer's stream waits for the producer's
         return self.array
 
 
@@ -49,7 +55,13 @@ def pending(xp, table, device):
         with array.device:
             array[...] = values
 
-    return Tensor(array, fill, requires_grad=True)
+    _queued.append(fill)
+    return Tensor(array, requires_grad=True)
+
+
+def _synchronize():
+    while _queued:
+        _queued.pop(0)()
 
 
 def from_dlpack(array):
@@ -64,5 +76,5 @@ def _device(device):
 
 
 cuda = types.SimpleNamespace(
-    device=_device, current_stream=lambda: types.SimpleNamespace(synchronize=lambda: None)
+    device=_device, current_stream=lambda: types.SimpleNamespace(synchronize=_synchronize)
 )

@@ -115,6 +115,8 @@ def asnumpy(a):
 
 
 def from_dlpack(array):
+    if isinstance(array, ndarray):  # which stands for a capsule
+        return array
     return array.__dlpack__(stream=CURRENT_STREAM)
 
 
@@ -216,6 +218,7 @@ def build():
         getDeviceCount=_device_count,
         getDeviceProperties=_properties,
         driverGetVersion=lambda: 13000,
+        runtimeGetVersion=lambda: 12090,
         memGetInfo=lambda: (machine.capacity - machine.used, machine.capacity),
     )
     members.cuda = _namespace(

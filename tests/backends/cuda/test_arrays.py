@@ -161,11 +161,26 @@ def test_a_cpu_tensor_is_not_copied_and_unusable_ones_are_refused(torch):
         KNN().fit(torch.empty(3, 3, device="meta"))
 
 
+def test_gpu_tensors_are_waited_for_under_a_per_thread_default_stream(emulated, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", fake_torch)
+    xp = dispatch.load_backend("cuda").xp
+    model, from_dlpack = KNN(backend="cuda").fit(ROWS), xp.from_dlpack
+
+    def on_per_thread_stream(source):
+        if isinstance(source, fake_torch.Tensor):
+            source = source.__dlpack__(stream=fake_torch.PER_THREAD_STREAM)
+        return from_dlpack(source)
+
+    monkeypatch.setattr(xp, "from_dlpack", on_per_thread_stream)
+    results = model.kneighbors(fake_torch.pending(xp, QUERIES, device=0))
+    assert_same(on_host(xp, [each.array for each in results]), EXPECTED)
+
+
 def test_gpu_tensors_cross_by_dlpack_on_their_own_device(emulated, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", fake_torch)
     xp = dispatch.load_backend("cuda").xp
-    rows, queries = (fake_torch.pending(xp, table, device=1) for table in (ROWS, QUERIES))
-    model = KNN().fit(rows)
+    model = KNN().fit(fake_torch.pending(xp, ROWS, device=1))
+    queries = fake_torch.pending(xp, QUERIES, device=1)
     emulated.downloaded = 0
     results = model.kneighbors(queries)
     assert emulated.downloaded == len(QUERIES) * REPORT.itemsize
