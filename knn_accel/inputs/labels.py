@@ -1,9 +1,9 @@
 """Class labels: checked, and encoded as positions in the sorted classes."""
 
-import datetime
-from collections.abc import Hashable
+import contextlib
+from collections.abc import Iterator
 from numbers import Number
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse
@@ -11,14 +11,15 @@ from sklearn.utils import column_or_1d
 
 from ..arrays import Array, spans
 from .foreign import to_host
+from .matching import UNORDERED, check_rising, positions_in, search_sorted
+from .matching import UNSEEN as UNSEEN
+from .matching import like as like
+from .times import time_array
 
 # Labels are read in chunks so that encoding needs no temporary as long as the training set.
 CHUNK_LABELS = 2**14
-# The code of a true label that no training row has, and which therefore never wins.
-UNSEEN = -1
-KINDS = {"strings": str, "bytes": bytes, "numbers": Number}
-ATTOSECONDS = {unit: 1000**n for n, unit in enumerate(["as", "fs", "ps", "ns", "us", "ms", "s"])}
-ATTOSECONDS |= {u: n * 10**18 for u, n in {"m": 60, "h": 3600, "D": 86_400, "W": 604_800}.items()}
+# Objects of these types are never missing, and any two of a type are in order.
+PLAIN_TYPES = {str, bytes, int, bool}
 
 FRACTIONAL = (
     "Unknown label type: continuous. y has a fractional label, first in row {row}, and a "
@@ -38,10 +39,57 @@ class Labels(NamedTuple):
         return Labels(np.arange(count, dtype=np.min_scalar_type(-count)), self.codes)
 
 
+class SharedLabel(NamedTuple):
+    """One label that stands for every row."""
+
+    label: Any
+
+
+def _is_single(given: Any, classes: Array | None) -> bool:
+    if isinstance(given, tuple):  # one label, if the classes are tuples and its parts are not
+        has_parts = classes is not None and len(classes) > 0 and isinstance(classes[0], tuple)
+        return has_parts and len(given) > 0 and not isinstance(given[0], tuple)
+    if isinstance(given, str | bytes):
+        return True
+    if given is None or isinstance(given, Iterator):
+        return False
+    return not hasattr(given, "__len__") or getattr(given, "ndim", 1) == 0
+
+
+def shared_if_single(given: Any, classes: Array | None) -> Any:
+    """A `SharedLabel` if `given` is one label like the `classes` so far. Otherwise `given`."""
+    if not _is_single(given, classes):
+        return given
+    if hasattr(given, "ndim"):
+        return SharedLabel(np.asanyarray(to_host(given))[()])
+    return SharedLabel(given.as_py() if hasattr(given, "as_py") else given)
+
+
+def _is_nan(label: Any) -> bool:
+    """Whether a label, or a part of it, is unequal to itself, which derails a sort."""
+    if type(label) in PLAIN_TYPES:
+        return False
+    if isinstance(label, tuple | list):  # whose own comparison takes identity for equality
+        return any(map(_is_nan, label))
+    same = label == label  # pandas.NA is neither equal nor unequal to itself
+    return not (isinstance(same, bool | np.bool_) and same)
+
+
 def _is_missing(label: Any) -> bool:
-    # pandas.NA is neither equal nor unequal to itself.
-    same = label == label
-    return label is None or not (isinstance(same, bool | np.bool_) and same)
+    return label is None or _is_nan(label)
+
+
+def _without_repeats(labels: Array) -> Array:
+    """Perhaps fewer labels, with all the values. Objects are far quicker to hash than to sort."""
+    if labels.dtype.kind == "O":
+        with contextlib.suppress(TypeError, ValueError):  # some objects have no hash
+            return np.fromiter(dict.fromkeys(labels), object)
+    return labels
+
+
+def _has_missing(labels: Array) -> bool:
+    chunks = (_without_repeats(labels[span]) for span in spans(len(labels), CHUNK_LABELS))
+    return any(any(map(_is_missing, chunk)) for chunk in chunks)
 
 
 def _refuse_first(bad: Array, start: int, message: str) -> None:
@@ -60,9 +108,10 @@ def _from_objects(labels: Array, listed: bool, name: str) -> Array:
         raise TypeError(f"{name} has complex numbers, which are not labels.")
     if any(issubclass(kind, tuple if listed else str | tuple) for kind in kinds):
         return labels
+    if kinds in ({np.datetime64}, {np.timedelta64}):
+        return time_array(values, name)
     plain = np.array(values)
-    dates = kinds in ({np.datetime64}, {np.timedelta64})  # whose `tolist` depends on the unit
-    if plain.ndim == 1 and plain.dtype.kind != "O" and (dates or plain.tolist() == values):
+    if plain.ndim == 1 and plain.dtype.kind != "O" and plain.tolist() == values:
         return plain
     fractional = (isinstance(value, Number) and value % 1 != 0 for value in labels)  # type: ignore[operator]
     if name == "y":
@@ -97,11 +146,11 @@ def as_labels(y: Any, count: int, name: str = "y") -> Array:
             f"X and {name} have inconsistent numbers of samples: {count} rows, {len(labels)} "
             "labels."
         )
-    if labels.dtype.hasobject:
+    if labels.dtype.hasobject and _has_missing(labels):
         _refuse_first(np.fromiter(map(_is_missing, labels), bool, count), 0, missing)
     if labels.dtype.kind == "O":
         labels = _from_objects(labels, listed=isinstance(y, list | tuple), name=name)
-    if labels.dtype.kind in "fmM":
+    if labels.dtype.kind in "fmMV":
         for span in spans(count, CHUNK_LABELS):
             chunk = labels[span]
             _refuse_first(chunk != chunk, span.start, missing)
@@ -111,86 +160,43 @@ def as_labels(y: Any, count: int, name: str = "y") -> Array:
     return labels
 
 
-def encode_labels(y: Any, count: int, name: str = "y") -> Labels:
-    """Check `y` and encode it in the smallest integers that will do."""
-    labels = as_labels(y, count, name)
-    chunks = list(spans(count, CHUNK_LABELS))
+def _sorted_classes(labels: Array) -> Array:
+    chunks = list(spans(len(labels), CHUNK_LABELS))
     found = [labels[:0]]
     for span in chunks:
-        try:
-            found.append(np.unique(labels[span]))
-        except TypeError as error:
-            raise TypeError(f"The labels of {name} cannot be sorted: {error}.") from None
+        found.append(np.unique(_without_repeats(labels[span])))
         if sum(map(len, found)) > 2 * len(found[0]) or span is chunks[-1]:
             found = [np.unique(np.concatenate(found))]
-    (classes,) = found
+    return found[0]
+
+
+def _check_codes(classes: Array, codes: Array, labels: Array, name: str) -> None:
+    """Refuse objects whose codes stand for other labels, as their order is not a total one."""
+    decoded = classes.take(codes, mode="clip")
+    if (wrong := decoded != labels).any():
+        row = wrong.argmax()
+        raise TypeError(UNORDERED.format(name=name, first=labels[row], second=decoded[row]))
+
+
+def encode_labels(y: Any, count: int, name: str = "y") -> Labels:
+    """Check `y` and encode it in the smallest integers that will do."""
+    if isinstance(y, SharedLabel):
+        classes = encode_labels([y.label], 1, name).classes
+        return Labels(classes if count else classes[:0], np.zeros(count, np.uint8))
+    labels = as_labels(y, count, name)
+    try:
+        classes = _sorted_classes(labels)
+    except TypeError as error:
+        raise TypeError(f"The labels of {name} cannot be sorted: {error}.") from None
+    has_own_order = classes.dtype.kind == "O" and not set(map(type, classes)) <= PLAIN_TYPES
+    if has_own_order:
+        check_rising(classes[:-1], classes[1:], name)
     codes = np.empty(count, np.min_scalar_type(len(classes) - 1))
-    for span in chunks:
-        codes[span] = np.searchsorted(classes, labels[span])
+    for span in spans(count, CHUNK_LABELS):
+        codes[span] = search_sorted(classes, labels[span])
+        if has_own_order:
+            _check_codes(classes, codes[span], labels[span], name)
     return Labels(classes, codes)
-
-
-def _ticks(value: Any) -> int:
-    """A NumPy date or duration in attoseconds, its finest unit, whatever its own."""
-    unit, count = np.datetime_data(value.dtype)
-    if unit in ("Y", "M"):
-        return _ticks(value.astype(f"{value.dtype.kind}8[s]", casting="unsafe"))
-    return int(value.astype(np.int64)) * count * ATTOSECONDS[unit]
-
-
-def _by_value(label: Any) -> tuple[str, Hashable]:
-    """A label's kind, and a key that is equal for equal values in any type or unit."""
-    if isinstance(label, datetime.date | np.datetime64):
-        zoned = getattr(label, "tzinfo", None) is not None
-        if hasattr(label, "to_datetime64"):  # pandas has nanoseconds
-            label = label.to_datetime64()
-        elif zoned:
-            label = cast(Any, label).astimezone(datetime.UTC).replace(tzinfo=None)
-        return "zoned dates" if zoned else "dates", ("date", _ticks(np.datetime64(label)))
-    if isinstance(label, datetime.timedelta | np.timedelta64):
-        label = label.to_timedelta64() if hasattr(label, "to_timedelta64") else label
-        return "durations", ("duration", _ticks(np.timedelta64(label)))
-    label = label.item() if isinstance(label, np.generic) else label
-    kinds = (name for name, kind in KINDS.items() if isinstance(label, kind))
-    return next(kinds, f"{type(label).__name__} objects"), label
-
-
-def _keys(labels: Array) -> list[Hashable]:
-    return labels.tolist() if labels.dtype.kind in "biufUST" else [_by_value(x)[1] for x in labels]
-
-
-def like(classes: Array, labels: Array, name: str) -> Array:
-    """New labels in a dtype that joins that of `classes`, and loses no value of either."""
-    kinds = classes.dtype.kind + labels.dtype.kind
-    if kinds[0] in "mM" and kinds[1] == "O":
-        scalar = np.datetime64 if kinds[0] == "M" else np.timedelta64
-        return np.array([scalar(getattr(label, "asm8", label)) for label in labels])
-    if set(kinds) <= set("biuf") and kinds[0] != kinds[1]:
-        with np.errstate(invalid="ignore"):
-            for dtype in (classes.dtype, np.result_type(classes, labels), np.dtype(object)):
-                if all(each.astype(dtype).tolist() == each.tolist() for each in (classes, labels)):
-                    return labels.astype(dtype)
-    if kinds[0] == "O" and kinds[1] in "mM":
-        raise TypeError(f"{name} has new labels. Give them as {type(classes[0]).__name__} objects.")
-    return labels
-
-
-def positions_in(classes: Array, labels: Array, name: str) -> Array:
-    """Where each of some different labels is among `classes`, or UNSEEN."""
-    if not len(classes) or not len(labels):
-        return np.full(len(labels), UNSEEN)
-    if labels.dtype.kind == classes.dtype.kind and classes.dtype.kind in "biufUS":
-        found = np.searchsorted(classes, labels).clip(0, len(classes) - 1)
-        return np.where(classes[found] == labels, found, UNSEEN)
-    positions = {key: code for code, key in enumerate(_keys(classes))}
-    found = np.array([positions.get(key, UNSEEN) for key in _keys(labels)])
-    given, fitted = _by_value(labels[0])[0], _by_value(classes[0])[0]
-    if given != fitted and found.max() == UNSEEN:
-        raise ValueError(
-            f"{name} holds {given}, such as {str(labels[0])!r}, but the model has {fitted}, such "
-            f"as {str(classes[0])!r}. They never match: convert it."
-        )
-    return found
 
 
 def codes_in(classes: Array, labels: Any, count: int, name: str) -> Array:
