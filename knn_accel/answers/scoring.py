@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.metrics import get_scorer
+from sklearn.metrics import get_scorer, mean_squared_error
 
 from ..arrays import Array
 from ..engine.batch import answer_on_host
@@ -32,18 +32,34 @@ class _Replay(ClassifierMixin, BaseEstimator):
         return answer_on_host(self.vote(shares=True), self.distances, self.indices)[0]
 
 
+def _refuse_regression(scoring: Any, name: str) -> None:
+    """A vote takes each different target for a class, so its errors say nothing of a mean's."""
+    measure = getattr(scoring, "_score_func", scoring)  # of a scorer
+    measure = getattr(measure, "func", measure)  # of a partial
+    if getattr(measure, "__module__", None) == mean_squared_error.__module__:
+        raise ValueError(
+            f"scoring={name} measures a regression, but KNN votes among classes. Search over "
+            "n_neighbors of knn_accel.neighbors.KNeighborsRegressor instead. If the labels are "
+            "ordered classes, pass a function of your own of the truth and the predictions."
+        )
+
+
 def resolve_scoring(scoring: Any) -> tuple[str, Scorer]:
     """The measure's name, and a function of a classifier, X and the truth."""
     if isinstance(scoring, str):
-        return scoring, get_scorer(scoring)
+        scorer = get_scorer(scoring)
+        _refuse_regression(scorer, repr(scoring))
+        return scoring, scorer
     if not callable(scoring):
         raise ValueError(
             "scoring must be the name of a scikit-learn scorer, or a function of the truth and the "
             f"predictions, got {scoring!r}."
         )
     if hasattr(scoring, "get_metadata_routing"):  # from `make_scorer`
+        _refuse_regression(scoring, repr(scoring))
         return repr(scoring), scoring
     name = getattr(getattr(scoring, "func", scoring), "__name__", type(scoring).__name__)
+    _refuse_regression(scoring, name)
     return name, lambda model, X, truth, **weights: scoring(truth, model.predict(X), **weights)
 
 

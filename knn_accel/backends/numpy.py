@@ -20,13 +20,18 @@ DEVICE = search.Device(
 )
 
 
+def _ignoring_flags() -> np.errstate:
+    """On an Apple M4, Accelerate raises these flags in products whose results are right."""
+    return np.errstate(divide="ignore", over="ignore", invalid="ignore")
+
+
 class _Searcher(search.PortableSearcher):
     def search(self, request: Request, threads: int) -> Neighbours:
-        with blas_threads(threads):
+        with blas_threads(threads), _ignoring_flags():
             return super().search(request, threads)
 
     def search_within(self, ball: Ball, most: int, threads: int) -> Within:
-        with blas_threads(threads):
+        with blas_threads(threads), _ignoring_flags():
             return super().search_within(ball, most, threads)
 
 

@@ -1,12 +1,14 @@
 """Data frames and their columns, of any library that Narwhals knows."""
 
-import sys
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
 from ..arrays import Array
+from .arrow import arrow_chunks, plain_arrow
 
 RAGGED = "X has a vector of {length} values in row {row}, but one of {width} in row 0."
 NULL = "X has no vector in row {row}, but {entry!r}. Fill or drop such rows."
@@ -19,26 +21,62 @@ def as_frame(X: Any) -> nw.DataFrame[Any] | None:
     try:
         frame = nw.from_native(X, pass_through=True)
     except nw.exceptions.DuplicateError:  # pandas allows that, and the values are what matters
+        if not hasattr(X, "set_axis"):
+            raise
         frame = nw.from_native(X.set_axis(range(X.shape[1]), axis=1))
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(f"X is a {type(X).__name__}, which holds no values. Call .collect() first.")
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
+def has_times(frame: nw.DataFrame[Any]) -> bool:
+    """Whether a column holds dates or durations, which NumPy may be given as plain numbers."""
+    # Narwhals' schema would take longer than the rest of a wide query, so each type is read once.
+    native = frame.to_native()
+    if frame.implementation.is_polars():
+        return any(dtype.is_temporal() for dtype in set(native.dtypes))
+    types = native.schema.types if frame.implementation.is_pyarrow() else native.dtypes.tolist()
+    changes = (n for n in range(len(types)) if n == 0 or types[n] != types[n - 1])
+    examples = {types[n]: n for n in changes}
+    return any(frame[:, n].dtype.is_temporal() for n in examples.values())
+
+
+def _holds_numbers(column: Any) -> bool:
+    if column.dtype.is_numeric() or column.dtype.is_temporal():
+        return column.dtype.is_numeric()
+    try:
+        return np.asarray(column.drop_nulls().to_numpy(), float).ndim == 1
+    except (TypeError, ValueError):
+        return False
+
+
 def name_bad_column(frame: nw.DataFrame[Any]) -> None:
-    """Raise for the first column that is not numbers, if there is one."""
+    """Raise for the first column that is not numbers, or else the first with a null, if any."""
     for column in frame.iter_columns():
-        try:
-            if not column.dtype.is_temporal() and np.asarray(column.to_numpy(), float).ndim == 1:
-                continue
-        except (TypeError, ValueError):
-            if column.dtype.is_numeric():
-                continue
-        raise ValueError(
-            f"Column {column.name!r} of X holds values such as {column.drop_nulls()[0]!r}, and "
-            "could not be converted to numbers. Encode or drop it. A column of vectors must be "
-            "passed alone."
-        )
+        if not _holds_numbers(column):
+            values = column.drop_nulls()
+            example = values[0] if len(values) else None
+            raise ValueError(
+                f"Column {column.name!r} of X holds values such as {example!r}, and could not be "
+                "converted to numbers. Encode or drop it. A column of vectors must be passed alone."
+            )
+    for column in frame.iter_columns():
+        if column.null_count():
+            raise ValueError(
+                f"X contains NaN, first in row {column.is_null().to_numpy().argmax()}, column "
+                f"{column.name!r}. Fill or drop such values."
+            )
+
+
+@contextlib.contextmanager
+def naming_bad_column(X: Any) -> Iterator[None]:
+    """If X is a frame that fails to convert, say which column is at fault."""
+    try:
+        yield
+    except (TypeError, ValueError):
+        if (frame := as_frame(X)) is not None:
+            name_bad_column(frame)
+        raise
 
 
 def _width(lengths: Array) -> int:
@@ -59,15 +97,9 @@ def _typed_vectors(column: nw.Series[Any]) -> Array:
     if column.implementation.is_polars():
         native = column.to_native()
         return (native.list.to_array(width) if column.dtype == nw.List else native).to_numpy()
-    pieces = [piece.flatten() for piece in _arrow_pieces(column.to_native())]
+    pieces = [piece.flatten() for piece in arrow_chunks(column.to_native())]
     values = [piece.to_numpy(zero_copy_only=False) for piece in pieces]
     return (values[0] if len(values) == 1 else np.concatenate(values)).reshape(len(column), width)
-
-
-def _arrow_pieces(native: Any) -> list[Any]:
-    pyarrow = sys.modules["pyarrow"]
-    arrow = native if isinstance(native, pyarrow.ChunkedArray) else pyarrow.array(native)
-    return list(getattr(arrow, "chunks", [arrow]))
 
 
 def _is_vector(entry: Any) -> bool:
@@ -84,12 +116,17 @@ def _object_vectors(entries: Array) -> Any:
     return np.array(entries.tolist())
 
 
+def _extension_vectors(column: nw.Series[Any]) -> Array | None:
+    """Narwhals does not know Arrow's tensors, which pandas and polars hand back to Arrow."""
+    if "fixed_shape_tensor" not in str(column.to_native().dtype):
+        return None
+    return vectors_of(plain_arrow(column.to_arrow()))
+
+
 def vectors_of(X: Any) -> Array | None:
     """The table, if X is one column of vectors: a series, a frame of one, or a 1-D array."""
     if isinstance(X, np.ndarray):
         return _object_vectors(X) if X.ndim == 1 and X.dtype == object else None
-    if isinstance(X, getattr(sys.modules.get("pyarrow"), "Array", ())):
-        X = sys.modules["pyarrow"].chunked_array([X])
     if (frame := as_frame(X)) is not None:
         X = next(frame.iter_columns()) if frame.shape[1] == 1 else None
     if hasattr(X, "__dask_graph__"):
@@ -99,4 +136,6 @@ def vectors_of(X: Any) -> Array | None:
         return None
     if isinstance(column.dtype, nw.List | nw.Array):
         return _typed_vectors(column)
+    if column.dtype == nw.Unknown and not column.implementation.is_pyarrow():
+        return _extension_vectors(column)
     return _object_vectors(column.to_numpy()) if column.dtype == nw.Object else None

@@ -10,13 +10,12 @@ import numpy as np
 from ..arrays import Array, spans
 from ..metrics import MOST_BITS, Metric, Primitive
 from .foreign import device_of, on_device_of, to_host
+from .places import check_radians
 
 # Small enough that the second of min and max reads from cache, and that Ctrl-C is prompt.
 CHUNK_VALUES = 2**17
 # Just short of overflow, which leaves room for the rounding in any sum.
 LARGEST_RANK = np.finfo(np.float64).max * (1 - 2.0**-20)
-# In float32, π/2 rounds up.
-POLE = float(np.float32(np.pi / 2))
 
 
 def row_chunks(table: Array) -> list[slice]:
@@ -62,8 +61,11 @@ def finite_magnitude(table: Array, names: Sequence[object] | None = None) -> flo
     return largest
 
 
-def check_suits(metric: Metric, table: Array) -> None:
-    """Refuse a table of finite values that is not what the metric measures."""
+def check_suits(metric: Metric, table: Array, from_file: bool = False) -> None:
+    """Refuse a table of finite values that is not what the metric measures.
+
+    Rows `from_file` may have any longitude, since models with such rows have been saved.
+    """
     features = table.shape[1]
     if metric.packed and len(table) and table.dtype != np.uint8:
         raise TypeError(
@@ -76,14 +78,9 @@ def check_suits(metric: Metric, table: Array) -> None:
         raise ValueError(
             f"haversine needs 2 columns, latitude and longitude, but X has {features}."
         )
-    for span in row_chunks(table) if metric.on_sphere and not metric.any_latitude else ():
-        latitudes = to_host(table[span])[:, 0].astype(np.float64)
-        if (beyond := abs(latitudes) > POLE).any():
-            raise ValueError(
-                f"X has a latitude of {latitudes[beyond.argmax()]:g} in row "
-                f"{span.start + beyond.argmax()}, which is beyond π/2. It takes latitude and "
-                "then longitude, in radians: convert degrees with np.radians(X)."
-            )
+    for span in row_chunks(table) if metric.on_sphere else ():
+        if not check_radians(metric, to_host(table[span]), span.start, longitudes=not from_file):
+            break  # one warning is enough
 
 
 def _farthest_ranks(metric: Metric, points: Array, low: Array, high: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Checks of the parameters that are counts: neighbours, threads and bytes."""
+"""Checks of the arguments that are not tables or labels: counts, sizes, indices and weights."""
 
 import functools
 import os
@@ -7,6 +7,10 @@ from typing import Any
 
 import humanfriendly
 import joblib
+import numpy as np
+
+from ..arrays import Array
+from .foreign import to_host
 
 _cpu_count = functools.cache(joblib.cpu_count)
 
@@ -43,3 +47,33 @@ def parse_memory_limit(limit: Any) -> int | None:
     if size <= 0:
         raise ValueError(problem)
     return int(size)
+
+
+def as_indices(indices: Any) -> Array:
+    """Row indices as int64, in the shape that they were given."""
+    if np.ma.is_masked(indices):
+        raise ValueError("indices has a masked value. To leave it out, pass indices.compressed().")
+    given = np.asarray(to_host(indices))
+    if given.dtype == object and not given.ndim and np.iterable(indices):  # a set or a generator
+        given = np.array(list(indices))
+    elif given.dtype == object:  # boxed integers
+        given = np.array(given.tolist())
+    if given.size and given.dtype.kind not in "iu":
+        hint = ""
+        if given.dtype == bool:
+            hint = " For a mask, pass np.flatnonzero(mask)."
+        elif given.dtype.kind == "f" and np.isnan(given).any():
+            hint = " One of them is missing."
+        raise TypeError(f"indices must be integers, but have dtype {given.dtype}.{hint}")
+    return given.astype(np.int64)
+
+
+def as_sample_weights(sample_weight: Any, count: int) -> Array | None:
+    """The weight in a score of each of `count` queries, unless they have none."""
+    if sample_weight is None:
+        return None
+    weights = np.asarray(to_host(sample_weight), np.float64)
+    is_whole = np.isfinite(weights).all() and not np.ma.is_masked(sample_weight)
+    if weights.shape != (count,) or not is_whole or not weights.sum():
+        raise ValueError(f"sample_weight must be {count} finite numbers that do not add up to 0.")
+    return weights

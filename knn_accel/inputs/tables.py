@@ -7,9 +7,15 @@ from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 from ..arrays import Array
+from .arrow import plain_arrow
+from .features import column_names
 from .foreign import device_of, from_tensor, is_tensor, on_device_of
-from .frames import as_frame, name_bad_column, vectors_of
+from .frames import as_frame, has_times, name_bad_column, naming_bad_column, vectors_of
 from .magnitudes import finite_magnitude
+from .mistakes import refuse_non_table
+from .times import starts_with_time
+
+TIMES_IN_X = "X holds dates or durations, not real numbers. Convert them to a unit of your choice."
 
 
 def _device_table(X: Array, allow_empty: bool) -> Array:
@@ -56,10 +62,30 @@ def _library(value: Any) -> str:
     return str(value.__module__.partition(".")[0])
 
 
+def first_masked_row(values: Any) -> int | None:
+    """The first row with a masked value, of an array or a list of rows, if there is one."""
+    if isinstance(values, list | tuple) and values and np.ma.isMaskedArray(values[0]):
+        values = np.ma.array(values)  # NumPy would drop each row's mask
+    if not np.ma.is_masked(values):
+        return None
+    return int(np.nonzero(np.atleast_1d(np.ma.getmaskarray(values)))[0][0])
+
+
 def unpacked(X: Any) -> Any:
-    """X, unless it is a column of vectors, empty, or of a type that NumPy lacks, like bfloat16."""
+    """X, unless it is a column of vectors, empty, or of a type that NumPy lacks, like bfloat16.
+
+    What `check_array` would misread, or explain badly, is refused.
+    """
+    if (row := first_masked_row(X)) is not None:
+        raise ValueError(f"X has a masked value, first in row {row}. Fill or drop those rows.")
+    X = plain_arrow(X)
     if (vectors := vectors_of(X)) is not None:
         X = vectors
+    refuse_non_table(X)
+    if isinstance(X, np.ndarray) and starts_with_time(X):
+        raise TypeError(TIMES_IN_X)
+    if (frame := as_frame(X)) is not None and has_times(frame):
+        name_bad_column(frame)
     first = X[0] if isinstance(X, list | tuple) and X else X
     if (
         isinstance(dtype := getattr(first, "dtype", None), np.dtype)
@@ -80,6 +106,8 @@ def _converted(X: Any, allow_empty: bool) -> Array:
     if _library(table.dtype.type) == "ml_dtypes":
         return table.astype(np.float32)
     if table.dtype.kind == "O":
+        if starts_with_time(table):
+            raise TypeError(TIMES_IN_X)
         try:
             table = table.astype(np.float64)
         except OverflowError:
@@ -98,9 +126,6 @@ def as_table(X: Any, *, allow_empty: bool) -> Array:
         X = from_tensor(X)
     if device_of(X) is not None:
         return _device_table(X, allow_empty)
-    if np.ma.is_masked(X):
-        row = np.nonzero(np.ma.getmaskarray(X))[0][0]
-        raise ValueError(f"X has a masked value, first in row {row}. Fill or drop those rows.")
     plain = type(X) is np.ndarray and X.dtype.kind in "biuf" and X.dtype.isbuiltin < 2
     if plain and X.ndim == 2 and X.size:
         return X  # check_array would double the time of a small query
@@ -115,14 +140,9 @@ def as_table(X: Any, *, allow_empty: bool) -> Array:
     X = unpacked(X)
     if allow_empty and getattr(X, "shape", None) == (0, 0):
         return X
-    if (frame := as_frame(X)) is None:
-        return _converted(X, allow_empty)
-    try:
+    with naming_bad_column(X):
         table = _converted(X, allow_empty)
-    except (TypeError, ValueError):
-        name_bad_column(frame)
-        raise
-    if allow_empty:
+    if allow_empty or as_frame(X) is None:
         return table
     name_missing_value(X, table)
     # A frame is edited in place more often than an array is, and hides when it shares memory.
@@ -131,5 +151,6 @@ def as_table(X: Any, *, allow_empty: bool) -> Array:
 
 def name_missing_value(X: Any, table: Array) -> None:
     """If `table` came from the columns of a frame X, refuse NaN and infinity by column name."""
-    if (frame := as_frame(X)) is not None and frame.shape == table.shape:
-        finite_magnitude(table, frame.columns)
+    names = column_names(X)
+    if names is not None and isinstance(table, np.ndarray) and len(names) == table.shape[1]:
+        finite_magnitude(table, names)

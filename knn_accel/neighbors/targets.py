@@ -11,7 +11,11 @@ from sklearn.utils import check_array
 from ..answers.weights import Weighting
 from ..arrays import Array
 from ..inputs.foreign import to_host
+from ..inputs.frames import as_frame, has_times
 from ..inputs.labels import Labels, encode_labels, refuse_sparse
+from ..inputs.parameters import as_sample_weights
+from ..inputs.tables import first_masked_row
+from ..inputs.times import starts_with_time
 from .base import DropIn, check_option
 
 
@@ -21,8 +25,13 @@ class _Weighted(DropIn):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² for a regressor, and accuracy for a classifier. The arrays may be on a GPU."""
-        measure, predicted = r2_score if is_regressor(self) else accuracy_score, self.predict(X)
-        return float(measure(to_host(y), to_host(predicted), sample_weight=to_host(sample_weight)))
+        predicted = np.asarray(to_host(self.predict(X)))
+        weights = as_sample_weights(sample_weight, len(predicted))
+        if is_regressor(self):
+            return float(r2_score(_as_targets(y, len(predicted)), predicted, sample_weight=weights))
+        if (row := first_masked_row(y)) is not None:  # which scikit-learn overlooks
+            raise ValueError(f"y has a missing label (None, NaN or masked), first in row {row}.")
+        return float(accuracy_score(to_host(y), predicted, sample_weight=weights))
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -44,6 +53,9 @@ class _Weighted(DropIn):
 
 def _label_columns(y: Any) -> list[Any] | None:
     """The columns of y, each in its own type, if there are several."""
+    frame = as_frame(y)
+    if frame is not None and has_times(frame) and np.asarray(y).dtype.kind in "iuf":
+        y = frame.rows()  # or the dates would become numbers
     listed = isinstance(y, list | tuple)
     table = (
         y if np.ma.isMaskedArray(y) else np.asarray(to_host(y), dtype=object if listed else None)
@@ -78,10 +90,22 @@ class Labelled(_Weighted):
         return list(map(Labels, classes, self._codes))
 
 
+def _are_times(y: Any) -> bool:
+    if (frame := as_frame(y)) is not None:
+        return has_times(frame)
+    return starts_with_time(np.asarray(y[:1] if isinstance(y, list | tuple) else y))
+
+
 def _as_targets(y: Any, count: int) -> Array:
     """A float64 copy of y, which has `count` rows of finite numbers."""
+    y = to_host(y)
+    if _are_times(y):
+        raise TypeError(
+            "y holds dates or durations, whose mean would come back as a number with no unit. "
+            "Convert them first, as with y / np.timedelta64(1, 's'), and drop any that are missing."
+        )
     targets = check_array(
-        to_host(y),
+        y,
         dtype=np.float64,
         ensure_2d=False,
         ensure_all_finite=False,
@@ -92,11 +116,10 @@ def _as_targets(y: Any, count: int) -> Array:
         raise ValueError(
             f"X and y have inconsistent numbers of samples: {count} rows, {len(targets)} targets."
         )
-    bad = ~np.isfinite(targets)
-    if np.ma.is_masked(y):
-        bad |= np.ma.getmaskarray(y)
-    if bad.any():
-        row = np.nonzero(bad)[0][0]
+    row = first_masked_row(y)
+    if row is None and not (finite := np.isfinite(targets)).all():
+        row = int(np.nonzero(~finite)[0][0])
+    if row is not None:
         raise ValueError(f"y has NaN, infinity or a masked value, first in row {row}.")
     return targets
 
