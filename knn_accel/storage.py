@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import psutil
 from numpy.lib import format as npy
 
 from . import stored_labels
@@ -25,6 +26,8 @@ MANIFEST = "model.json"
 # Stored first. A name of this length puts the values on a 64-byte boundary, for mapping.
 ROWS = "train_rows.npy"
 IDS = "indices.npy"
+# A second record of `issued`, which the indices alone do not fix. Older files lack it.
+ISSUED = "issued.npy"
 # The names, in the manifest and the archive, of some labels and of each row's code.
 LABELS, GROUPS = ("classes", "codes"), ("groups", "group_codes")
 # A zip member's local header, which ends with the lengths of its name and of its extra field.
@@ -95,6 +98,7 @@ def _write_archive(file: Any, model: StoredModel) -> None:
         _add_labels(manifest, arrays, model.groups, GROUPS)
         if model.ids is not None:
             arrays[IDS] = model.ids
+            arrays[ISSUED] = np.array(model.issued, np.int64)
     text = json.dumps(manifest, indent=1, default=_plain)
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
@@ -157,14 +161,23 @@ def _map_array(file: Any, member: zipfile.ZipInfo) -> Array:
 
 
 def _read_labels(
-    archive: zipfile.ZipFile, manifest: dict[str, Any], count: int, names: tuple[str, str]
-) -> Labels:
+    archive: zipfile.ZipFile,
+    manifest: dict[str, Any],
+    count: int,
+    names: tuple[str, str],
+    listed: bool,
+) -> Labels | None:
+    """The labels under `names`, if the manifest has `listed` them."""
     name = names[0]
+    if not listed:
+        if f"{names[1]}.npy" in archive.namelist():
+            raise ValueError(f"its manifest leaves out its {name}")
+        return None
     if manifest[name] is None:
         classes = _read_array(archive, f"{name}.npy")
     else:
-        listed = np.fromiter(map(stored_labels.decode, manifest[name]), object)
-        classes = listed.astype(manifest[f"{name}_dtype"])
+        decoded = np.fromiter(map(stored_labels.decode, manifest[name]), object)
+        classes = decoded.astype(manifest[f"{name}_dtype"])
     if classes.ndim != 1 or not (classes[1:] > classes[:-1]).all() or (classes != classes).any():
         raise ValueError(f"its {name} are not a sorted list of different labels")
     codes = _read_array(archive, f"{names[1]}.npy")
@@ -178,13 +191,28 @@ def _read_labels(
 
 
 def _read_ids(archive: zipfile.ZipFile, count: int, issued: int) -> Array | None:
-    if count == issued > 0:
+    members = archive.namelist()
+    if ISSUED in members and _read_array(archive, ISSUED).tolist() != issued:
+        raise ValueError(f"its manifest and {ISSUED} disagree on how many indices were issued")
+    if count == issued > 0 and IDS not in members:
         return None
+    if IDS not in members or not count < issued <= MOST_ISSUED:
+        raise ValueError(f"its {count} rows cannot be what is left of {issued} issued indices")
     ids = _read_array(archive, IDS)
     rising = ids.shape == (count,) and (np.diff(ids, prepend=-1, append=issued) > 0).all()
-    if ids.dtype != np.int64 or not rising or issued > MOST_ISSUED:
-        raise ValueError("its indices do not match its rows")
+    if ids.dtype != np.int64 or not rising:
+        raise ValueError(f"its indices do not match its rows, or the {issued} that were issued")
     return ids
+
+
+def _check_room_for_labels(model: StoredModel) -> None:
+    """Refuse an `issued` whose labels could not be held: a model has a code for each index."""
+    code_bytes = sum(each.codes.itemsize for each in (model.labels, model.groups) if each)
+    if model.ids is not None and model.issued * code_bytes > psutil.virtual_memory().total:
+        raise ValueError(
+            f"it claims {model.issued} issued indices for {len(model.rows)} rows, and their labels "
+            "would not fit in this machine's memory"
+        )
 
 
 class _NewerFormatError(Exception):
@@ -218,9 +246,9 @@ def _read_archive(file: Any, mmap: bool) -> StoredModel:
             parameters if weights is None else parameters | {"class_weight": weights},
             rows,
             float(manifest["magnitude"]),
-            _read_labels(archive, manifest, count, LABELS) if manifest["labelled"] else None,
+            _read_labels(archive, manifest, count, LABELS, manifest["labelled"]),
             names,
-            _read_labels(archive, manifest, count, GROUPS) if manifest.get("grouped") else None,
+            _read_labels(archive, manifest, count, GROUPS, manifest.get("grouped", False)),
             manifest.get("declared", []),
             _read_ids(archive, count, issued),
             issued,
@@ -238,7 +266,9 @@ def read_model(
                 "open it with pickle.load or joblib.load, whichever wrote it."
             )
         try:
-            return build(_read_archive(file, mmap))
+            stored = _read_archive(file, mmap)
+            _check_room_for_labels(stored)
+            return build(stored)
         except _NewerFormatError as error:
             raise ValueError(
                 f"{path} was saved in format {error} by a newer knn_accel. This release reads up "

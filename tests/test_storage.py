@@ -9,6 +9,7 @@ import subprocess
 import sys
 import textwrap
 import tracemalloc
+import types
 import zipfile
 
 import numpy as np
@@ -150,10 +151,12 @@ def test_a_flipped_bit_is_refused_or_harmless(path):
 
 
 def rewrite(path, name, content):
+    """Replace a member of the archive, or with None, drop it."""
     original = shutil.copy(path, path.with_suffix(".old"))
     with zipfile.ZipFile(original) as old, zipfile.ZipFile(path, "w") as new:
         for member in old.namelist():
-            new.writestr(member, content if member == name else old.read(member))
+            if member != name or content is not None:
+                new.writestr(member, content if member == name else old.read(member))
 
 
 def test_a_newer_format_is_refused(path):
@@ -199,6 +202,49 @@ def test_an_edited_file_is_refused_at_load_or_for_mapped_rows_at_first_use(
     rewrite(path, member, content)
     with pytest.raises(ValueError, match="damaged"):
         KNN.load(path, mmap).kneighbors() if mmap and "rows" in member else KNN.load(path, mmap)
+
+
+def manifest_without(key):
+    return lambda text: json.dumps({k: v for k, v in json.loads(text).items() if k != key})
+
+
+def edit_manifest(path, edit):
+    with zipfile.ZipFile(path) as archive:
+        content = edit(archive.read("model.json"))
+    rewrite(path, "model.json", content)
+
+
+@pytest.fixture
+def updated(path):
+    """The path of a model that has 297 rows of 300, and has lost its last."""
+    KNN(1).fit(ROWS, np.arange(300) % 3, groups=np.arange(300) % 2).remove([0, 7, 299]).save(path)
+    return path
+
+
+@pytest.mark.parametrize("issued", [None, -1, 297, 299, 301, 2**33, 2**70])
+def test_a_wrong_count_of_issued_indices_is_refused(updated, issued):
+    edit = manifest_without("issued") if issued is None else manifest_with(issued=issued)
+    edit_manifest(updated, edit)
+    with pytest.raises(ValueError, match=r"damaged.*issued"):
+        KNN.load(updated)
+
+
+@pytest.mark.parametrize("issued", [None, 297, 298, 2**33])
+def test_an_impossible_count_is_refused_in_a_file_that_has_it_once(updated, monkeypatch, issued):
+    rewrite(updated, "issued.npy", None)
+    assert KNN.load(updated).partial_fit([[9] * 6], [0], groups=0).get_rows([300]).min() == 9
+    monkeypatch.setattr("psutil.virtual_memory", lambda: types.SimpleNamespace(total=2**33))
+    edit = manifest_without("issued") if issued is None else manifest_with(issued=issued)
+    edit_manifest(updated, edit)
+    with pytest.raises(ValueError, match=r"damaged.*issued"):
+        KNN.load(updated)
+
+
+@pytest.mark.parametrize("edit", [manifest_without("grouped"), manifest_with(labelled=False)])
+def test_labels_that_the_manifest_leaves_out_are_not_dropped(updated, edit):
+    edit_manifest(updated, edit)
+    with pytest.raises(ValueError, match="leaves out"):
+        KNN.load(updated)
 
 
 def test_pickled_arrays_in_a_file_are_not_loaded(path):
