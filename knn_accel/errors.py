@@ -2,7 +2,10 @@
 
 from typing import Any
 
-INSTALL_CUPY = 'Run `pip install "knn_accel[cuda13]"`, or [cuda12] with a driver older than 580.'
+INSTALL_CUPY = (
+    'Run `pip install "knn_accel[cuda13]"`, or [cuda12] for a driver before 580 or a card before '
+    "Turing (V100, P100, GTX 10xx)."
+)
 
 
 class BackendUnavailableError(RuntimeError):

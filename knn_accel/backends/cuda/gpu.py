@@ -10,6 +10,8 @@ from .records import by_value
 # cudaError_t values.
 INSUFFICIENT_DRIVER = 35
 NO_DEVICE = 100
+# CUDA 13 compiles for nothing older than Turing.
+CUDA_13, OLDEST_CUDA_13_ARCHITECTURE = 13_000, 75
 # A kernel must ask before it may use more shared memory than this.
 DEFAULT_SHARED_BYTES = 48 * 1024
 # For kernels whose threads do not cooperate beyond a warp.
@@ -59,6 +61,12 @@ class Gpu:
         properties = runtime.getDeviceProperties(index)
         self.name: str = properties["name"].decode()
         self.architecture: int = 10 * properties["major"] + properties["minor"]
+        is_old = self.architecture < OLDEST_CUDA_13_ARCHITECTURE
+        if is_old and runtime.runtimeGetVersion() >= CUDA_13:
+            raise cuda_unavailable(
+                f"CUDA 13 cannot compile for {self.name} (sm_{self.architecture}). Run `pip "
+                'uninstall cupy-cuda13x`, and then `pip install "knn_accel[cuda12]"`.'
+            )
         self.processors: int = properties["multiProcessorCount"]
         self._modules: dict[Program, Any] = {}
         self._kernels: dict[tuple[Program, str], Any] = {}

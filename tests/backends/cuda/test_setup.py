@@ -53,9 +53,16 @@ def test_a_card_without_tensor_cores_takes_the_portable_path(emulated):
     assert not emulated.launches
 
 
+def test_a_card_that_cuda_13_has_dropped_is_told_to_install_cuda_12(emulated):
+    emulated.architecture = 70
+    sys.modules["cupy"].cuda.runtime.runtimeGetVersion = lambda: 13000
+    assert re.search(r"sm_70.*uninstall cupy-cuda13x.*knn_accel\[cuda12\]", refusal())
+
+
 def test_no_cupy(emulated, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     assert 'CuPy is not installed. Run `pip install "knn_accel[cuda13]"`' in refusal()
+    assert re.search(r"\[cuda12\] for.*V100", refusal())
     assert "cuda" not in available_backends()
 
 
