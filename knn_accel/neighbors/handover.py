@@ -10,6 +10,7 @@ from ..arrays import Array
 from ..backends.neighbours import Request
 from ..engine.batch import Question, answer_on_host
 from ..engine.index import Settings
+from ..inputs.frames import naming_bad_column
 from ..inputs.tables import unpacked
 from ..metrics import ALIASES
 
@@ -61,13 +62,14 @@ def as_peer_table(X: Any, *, allow_empty: bool) -> Any:
     X = unpacked(X)
     if allow_empty and getattr(X, "shape", None) == (0, 0):
         return X
-    return check_array(
-        X,
-        accept_sparse="csr",
-        ensure_all_finite=False,
-        ensure_min_samples=0 if allow_empty else 1,
-        input_name="X",
-    )
+    with naming_bad_column(X):
+        return check_array(
+            X,
+            accept_sparse="csr",
+            ensure_all_finite=False,
+            ensure_min_samples=0 if allow_empty else 1,
+            input_name="X",
+        )
 
 
 class PeerIndex:

@@ -9,6 +9,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from ..arrays import Array
+from ..inputs.keywords import DROP_IN_REMEDIES, explain_keywords
 from ..metrics import as_float
 from .queries import ByCount
 
@@ -35,6 +36,7 @@ class LocalOutlierFactor(ByCount, neighbors.LocalOutlierFactor):
     [1, 1, 1, 1, -1]
     """
 
+    @explain_keywords(DROP_IN_REMEDIES)
     def __init__(
         self,
         n_neighbors: int = 20,

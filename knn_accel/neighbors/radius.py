@@ -8,6 +8,7 @@ from sklearn import neighbors
 
 from ..answers.weights import TINY_DISTANCE
 from ..arrays import Array
+from ..inputs.keywords import DROP_IN_REMEDIES, explain_keywords
 from ..inputs.labels import Labels
 from .base import check_option
 from .queries import ByRadius, as_ragged
@@ -50,6 +51,7 @@ class RadiusNeighborsClassifier(ByRadius, Labelled, neighbors.RadiusNeighborsCla
     ['b', 'a']
     """
 
+    @explain_keywords(DROP_IN_REMEDIES)
     def __init__(
         self,
         radius: float = 1.0,
@@ -160,6 +162,7 @@ class RadiusNeighborsRegressor(ByRadius, Targeted, neighbors.RadiusNeighborsRegr
     array([15.])
     """
 
+    @explain_keywords(DROP_IN_REMEDIES)
     def __init__(
         self,
         radius: float = 1.0,
@@ -219,6 +222,7 @@ class RadiusNeighborsTransformer(ByRadius, neighbors.RadiusNeighborsTransformer)
     [0, 1, 1, 0, 2]
     """
 
+    @explain_keywords(DROP_IN_REMEDIES)
     def __init__(
         self,
         *,

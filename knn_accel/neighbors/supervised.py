@@ -13,6 +13,7 @@ from ..arrays import Array
 from ..inputs.foreign import to_host
 from ..inputs.keywords import DROP_IN_REMEDIES, explain_keywords
 from ..inputs.labels import true_codes
+from ..inputs.parameters import as_sample_weights
 from .queries import ByCount
 from .targets import Labelled, Targeted
 
@@ -108,7 +109,8 @@ class KNeighborsClassifier(_Supervised, Labelled, neighbors.KNeighborsClassifier
         (winners,) = self._ask(X, self._count(), Vote(labels.numbered(), self._weighting(), False))
         winners = np.asarray(to_host(winners))
         truth = true_codes(labels.classes, y, len(winners))
-        return float(accuracy_score(truth, winners, sample_weight=to_host(sample_weight)))
+        weights = as_sample_weights(sample_weight, len(truth))
+        return float(accuracy_score(truth, winners, sample_weight=weights))
 
     def _vote(self, X: Any, shares: bool) -> tuple[Array, ...]:
         if not self.__sklearn_is_fitted__():

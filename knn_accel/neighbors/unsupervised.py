@@ -4,6 +4,7 @@ from typing import Any, Self
 
 from sklearn import neighbors
 
+from ..inputs.keywords import DROP_IN_REMEDIES, explain_keywords
 from .base import check_option
 from .queries import ByCount, ByRadius, check_enough_rows
 from .sparse_graph import MODES, as_graph, own_index_first
@@ -45,6 +46,7 @@ class NearestNeighbors(ByCount, ByRadius, neighbors.NearestNeighbors):
     (array([[1., 2.]]), array([[2, 3]]))
     """
 
+    @explain_keywords(DROP_IN_REMEDIES)
     def __init__(
         self,
         *,
@@ -118,6 +120,7 @@ class KNeighborsTransformer(ByCount, neighbors.KNeighborsTransformer):
     [[0, 1], [1, 0], [2, 0]]
     """
 
+    @explain_keywords(DROP_IN_REMEDIES)
     def __init__(
         self,
         *,
