@@ -9,9 +9,10 @@ from scipy.spatial.distance import cdist
 from sklearn.neighbors import KNeighborsClassifier
 
 from knn_accel import KNN
-from knn_accel.backends.neighbours import Request
+from knn_accel.backends.request import Request
+from knn_accel.inputs.rows import Rows
 from tests import hard_inputs
-from tests.helpers import assert_same
+from tests.helpers import assert_same, searcher_of
 
 from .measure import best_in_turn, in_subprocess, record
 from .real_data import fashion_mnist
@@ -115,7 +116,7 @@ def test_building_grows_with_the_rows(benchmark, make):
 
     def build(count):
         model = KNN(backend="numba").fit(table[:count])
-        model._index.local._prepared.searcher.expect(Request(table[:count], 10), THREADS)
+        searcher_of(model).expect(Request(Rows(table[:count]), 10), THREADS)
 
     def peak(count):
         tracemalloc.start()

@@ -6,7 +6,7 @@ the speed and never the answer.
 """
 
 from .engine.dispatch import available_backends
-from .knn import KNN
+from .knn import KNN, KNNRegressor
 
-__all__ = ["KNN", "available_backends"]
+__all__ = ["KNN", "KNNRegressor", "available_backends"]
 __version__ = "0.1.0"

@@ -9,7 +9,7 @@ import shutil
 import struct
 import uuid
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,17 +19,21 @@ from numpy.lib import format as npy
 
 from . import stored_labels
 from .arrays import Array
+from .inputs.ids import as_ids
 from .inputs.labels import Labels
 
-FORMAT_NAME, FORMAT_VERSION = "knn_accel.KNN", 2
+# A file names the class that saved it.
+FORMAT_PREFIX, FORMAT_VERSION = "knn_accel.KNN", 3
 MANIFEST = "model.json"
 # Stored first. A name of this length puts the values on a 64-byte boundary, for mapping.
 ROWS = "train_rows.npy"
-IDS = "indices.npy"
+INDICES = "indices.npy"
+TARGETS = "targets.npy"
 # A second record of `issued`, which the indices alone do not fix. Older files lack it.
 ISSUED = "issued.npy"
 # The names, in the manifest and the archive, of some labels and of each row's code.
 LABELS, GROUPS = ("classes", "codes"), ("groups", "group_codes")
+IDS = ("ids", "id_codes")
 # A zip member's local header, which ends with the lengths of its name and of its extra field.
 LOCAL_HEADER = struct.Struct("<26xHH")
 # Deflate shrinks nothing by more than this.
@@ -40,18 +44,26 @@ MOST_ISSUED = 2**36
 Model = TypeVar("Model")
 
 
+class StoredColumns(NamedTuple):
+    """What a model has for each of its living rows."""
+
+    labels: Labels | None = None
+    declared: Sequence[int] = ()
+    """The codes of the classes that stay even with no rows."""
+    targets: Array | None = None
+    groups: Labels | None = None
+    ids: Array | None = None
+
+
 class StoredModel(NamedTuple):
     parameters: dict[str, Any]
     rows: Array
     magnitude: float
-    labels: Labels | None
     feature_names: list[str] | None
-    groups: Labels | None
-    declared: list[int]
-    """The codes of the classes that stay even with no rows."""
-    ids: Array | None
+    indices: Array | None
     """The rows' indices, if any of the `issued` have been removed."""
     issued: int
+    columns: StoredColumns
 
 
 def _plain(value: Any) -> Any:
@@ -77,28 +89,39 @@ def _add_labels(
             arrays[f"{name}.npy"] = labels.classes
 
 
-def _write_archive(file: Any, model: StoredModel) -> None:
-    parameters = dict(model.parameters)
-    if isinstance(weights := parameters.pop("class_weight"), Mapping):
+def _write_archive(file: Any, saved_as: str, model: StoredModel) -> None:
+    """In the oldest format that can hold the model."""
+    parameters, columns = dict(model.parameters), model.columns
+    if isinstance(weights := parameters.pop("class_weight", None), Mapping):
         weights = [[stored_labels.encode(label), weight] for label, weight in weights.items()]
     manifest: dict[str, Any] = {
-        "format": FORMAT_NAME,
+        "format": saved_as,
         "version": 1,
         "parameters": parameters,
         "magnitude": model.magnitude,
         "feature_names": model.feature_names,
-        "labelled": model.labels is not None,
+        "labelled": columns.labels is not None,
     }
     arrays = {ROWS: model.rows}
-    _add_labels(manifest, arrays, model.labels, LABELS)
+    _add_labels(manifest, arrays, columns.labels, LABELS)
     tagged = any(isinstance(label, dict) for label in manifest["classes"] or ())
-    if tagged or model.groups or model.declared or model.ids is not None or weights is not None:
-        manifest |= {"version": 2, "class_weight": weights, "declared": model.declared}
-        manifest |= {"grouped": model.groups is not None, "issued": model.issued}
-        _add_labels(manifest, arrays, model.groups, GROUPS)
-        if model.ids is not None:
-            arrays[IDS] = model.ids
+    needs_3 = columns.targets is not None or columns.ids is not None
+    needs_2 = any(each is not None for each in (columns.groups, model.indices, weights))
+    if needs_3 or needs_2 or tagged or columns.declared:
+        manifest |= {"version": 2, "class_weight": weights, "declared": list(columns.declared)}
+        manifest |= {"grouped": columns.groups is not None, "issued": model.issued}
+        _add_labels(manifest, arrays, columns.groups, GROUPS)
+        if model.indices is not None:
+            arrays[INDICES] = model.indices
             arrays[ISSUED] = np.array(model.issued, np.int64)
+    if needs_3:
+        manifest |= {"version": 3, "identified": columns.ids is not None}
+    if columns.ids is not None:
+        sorted_ids, codes = np.unique(columns.ids, return_inverse=True)
+        codes = codes.astype(np.min_scalar_type(len(codes)))
+        _add_labels(manifest, arrays, Labels(sorted_ids, codes), IDS)
+    if columns.targets is not None:
+        arrays[TARGETS] = columns.targets
     text = json.dumps(manifest, indent=1, default=_plain)
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
@@ -107,7 +130,7 @@ def _write_archive(file: Any, model: StoredModel) -> None:
         archive.writestr(MANIFEST, text)
 
 
-def write_model(path: str | os.PathLike[str], model: StoredModel) -> None:
+def write_model(path: str | os.PathLike[str], saved_as: str, model: StoredModel) -> None:
     """Write beside `path`, then replace it in one step, so that a failure leaves it as it was."""
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
@@ -117,7 +140,7 @@ def write_model(path: str | os.PathLike[str], model: StoredModel) -> None:
         with partial.open("xb") as file:
             if target.is_file():
                 shutil.copymode(target, partial)
-            _write_archive(file, model)
+            _write_archive(file, saved_as, model)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(target)
@@ -190,36 +213,58 @@ def _read_labels(
     return Labels(classes, codes)
 
 
-def _read_ids(archive: zipfile.ZipFile, count: int, issued: int) -> Array | None:
+def _read_indices(archive: zipfile.ZipFile, count: int, issued: int) -> Array | None:
     members = archive.namelist()
     if ISSUED in members and _read_array(archive, ISSUED).tolist() != issued:
         raise ValueError(f"its manifest and {ISSUED} disagree on how many indices were issued")
-    if count == issued > 0 and IDS not in members:
+    if count == issued > 0 and INDICES not in members:
         return None
-    if IDS not in members or not count < issued <= MOST_ISSUED:
+    if INDICES not in members or not count < issued <= MOST_ISSUED:
         raise ValueError(f"its {count} rows cannot be what is left of {issued} issued indices")
-    ids = _read_array(archive, IDS)
-    rising = ids.shape == (count,) and (np.diff(ids, prepend=-1, append=issued) > 0).all()
-    if ids.dtype != np.int64 or not rising:
+    indices = _read_array(archive, INDICES)
+    rising = indices.shape == (count,) and (np.diff(indices, prepend=-1, append=issued) > 0).all()
+    if indices.dtype != np.int64 or not rising:
         raise ValueError(f"its indices do not match its rows, or the {issued} that were issued")
-    return ids
+    return indices
 
 
 def _check_room_for_labels(model: StoredModel) -> None:
     """Refuse an `issued` whose labels could not be held: a model has a code for each index."""
-    code_bytes = sum(each.codes.itemsize for each in (model.labels, model.groups) if each)
-    if model.ids is not None and model.issued * code_bytes > psutil.virtual_memory().total:
+    columns = model.columns
+    arrays = [each.codes for each in (columns.labels, columns.groups) if each]
+    arrays += [each for each in (columns.targets, columns.ids) if each is not None]
+    code_bytes = sum(each.itemsize * math.prod(each.shape[1:]) for each in arrays)
+    if model.indices is not None and model.issued * code_bytes > psutil.virtual_memory().total:
         raise ValueError(
             f"it claims {model.issued} issued indices for {len(model.rows)} rows, and their labels "
             "would not fit in this machine's memory"
         )
 
 
-class _NewerFormatError(Exception):
-    pass
+def _read_targets(archive: zipfile.ZipFile, count: int) -> Array:
+    targets = _read_array(archive, TARGETS)
+    fits = targets.ndim in (1, 2) and len(targets) == count and 0 not in targets.shape[1:]
+    if not fits or targets.dtype != np.float64 or not np.isfinite(targets).all():
+        raise ValueError("its targets do not match its rows")
+    return targets
 
 
-def _read_archive(file: Any, mmap: bool) -> StoredModel:
+def _read_columns(archive: zipfile.ZipFile, manifest: dict[str, Any], count: int) -> StoredColumns:
+    ids = _read_labels(archive, manifest, count, IDS, manifest.get("identified", False))
+    return StoredColumns(
+        _read_labels(archive, manifest, count, LABELS, manifest["labelled"]),
+        manifest.get("declared", []),
+        None if manifest["format"] == FORMAT_PREFIX else _read_targets(archive, count),
+        _read_labels(archive, manifest, count, GROUPS, manifest.get("grouped", False)),
+        as_ids(ids.classes[ids.codes], count) if ids else None,
+    )
+
+
+class _OtherFormatError(Exception):
+    """The file may be sound, but is not for this reader."""
+
+
+def _read_archive(file: Any, saved_as: str, mmap: bool) -> StoredModel:
     with zipfile.ZipFile(file) as archive:
         size = os.fstat(file.fileno()).st_size
         if any(
@@ -228,10 +273,15 @@ def _read_archive(file: Any, mmap: bool) -> StoredModel:
         ):
             raise ValueError("it is too short for what it lists")
         manifest = json.loads(archive.read(MANIFEST))
-        if manifest["format"] != FORMAT_NAME:
+        if not manifest["format"].startswith(FORMAT_PREFIX):
             raise ValueError(f"its format is {manifest['format']!r}")
         if manifest["version"] > FORMAT_VERSION:
-            raise _NewerFormatError(manifest["version"])
+            raise _OtherFormatError(
+                f"was saved in format {manifest['version']} by a newer knn_accel. This release "
+                f"reads up to format {FORMAT_VERSION}: upgrade it."
+            )
+        if (owner := manifest["format"]) != saved_as:
+            raise _OtherFormatError(f"holds a {owner}. Open it with {owner}.load.")
         rows = _map_array(file, archive.getinfo(ROWS)) if mmap else _read_array(archive, ROWS)
         if rows.ndim != 2 or not rows.shape[1] or rows.dtype.kind not in "biuf":
             raise ValueError("its rows are not a table of numbers")
@@ -246,17 +296,15 @@ def _read_archive(file: Any, mmap: bool) -> StoredModel:
             parameters if weights is None else parameters | {"class_weight": weights},
             rows,
             float(manifest["magnitude"]),
-            _read_labels(archive, manifest, count, LABELS, manifest["labelled"]),
             names,
-            _read_labels(archive, manifest, count, GROUPS, manifest.get("grouped", False)),
-            manifest.get("declared", []),
-            _read_ids(archive, count, issued),
+            _read_indices(archive, count, issued),
             issued,
+            _read_columns(archive, manifest, count),
         )
 
 
 def read_model(
-    path: str | os.PathLike[str], mmap: bool, build: Callable[[StoredModel], Model]
+    path: str | os.PathLike[str], saved_as: str, mmap: bool, build: Callable[[StoredModel], Model]
 ) -> Model:
     """Read a saved model, and `build` it, which may find faults too. Nothing in it is run."""
     with Path(path).open("rb") as file:
@@ -266,14 +314,11 @@ def read_model(
                 "open it with pickle.load or joblib.load, whichever wrote it."
             )
         try:
-            stored = _read_archive(file, mmap)
+            stored = _read_archive(file, saved_as, mmap)
             _check_room_for_labels(stored)
             return build(stored)
-        except _NewerFormatError as error:
-            raise ValueError(
-                f"{path} was saved in format {error} by a newer knn_accel. This release reads up "
-                f"to format {FORMAT_VERSION}: upgrade it."
-            ) from None
+        except _OtherFormatError as error:
+            raise ValueError(f"{path} {error}") from None
         except (MemoryError, ImportError):
             raise
         except Exception as error:  # damage surfaces from zipfile, json and NumPy in many forms

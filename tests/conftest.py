@@ -1,4 +1,5 @@
 import functools
+import signal
 from importlib.util import find_spec
 
 import pytest
@@ -15,7 +16,7 @@ from .backends.cuda.fixtures import (  # noqa: F401
     real_cupy,
     torch,
 )
-from .backends.numba.forcing import FORCED
+from .backends.numba.forcing import FOR_ANY_QUERIES, FORCED, force
 
 CPU_BACKENDS = ["numpy", "numba"]
 # The modules whose `backend` and `knn` also run on both paths of the cuda backend.
@@ -23,6 +24,8 @@ CONTRACT = {
     "test_search",
     "test_radius",
     "test_filters",
+    "test_short_lists",
+    "test_regression",
     "test_metrics",
     "test_voting",
     "test_inputs",
@@ -35,6 +38,7 @@ OPTIONAL = {
     "distributed": ["distributed"],
     "neighbors": ["imblearn", "pandas"],
     "test_storage.py": ["pandas"],
+    "test_ids.py": ["pandas"],
 }
 
 settings.register_profile(
@@ -67,9 +71,23 @@ def pytest_generate_tests(metafunc):
             PATHS if path.stem in CONTRACT and path.parent.name not in ("numba", "engine") else []
         )
         names = PATHS if path.parent.name == "cuda" else CPU_BACKENDS + on_cuda
-        if path.parent.name == "contract" and path.stem in ("test_search", "test_radius"):
-            names = names + [f"numba:{method}" for method in FORCED]
+        if marker := metafunc.definition.get_closest_marker("forced"):
+            methods = marker.kwargs.get("methods", FOR_ANY_QUERIES)
+            names = names + [f"numba:{method}" for method in methods]
         metafunc.parametrize("backend", names, indirect=True)
+
+
+def pytest_collection_modifyitems(items):
+    items[:] = filter(_forced_method_applies, items)
+
+
+def _forced_method_applies(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    method = str(parameters.get("backend")).partition("numba:")[2]
+    if not method:
+        return True
+    default = item.get_closest_marker("forced").kwargs.get("metric", "euclidean")
+    return FORCED[method].applies_to(parameters.get("metric", default))
 
 
 def _parametrized(metafunc, name):
@@ -78,9 +96,9 @@ def _parametrized(metafunc, name):
 
 
 @pytest.fixture
-def backend(request, monkeypatch):
+def backend(request):
     if request.param.startswith("numba:"):
-        FORCED[request.param.removeprefix("numba:")](monkeypatch)
+        force(request.param.removeprefix("numba:"), request)
         return "numba"
     if request.param not in PATHS:
         return request.param
@@ -91,6 +109,14 @@ def backend(request, monkeypatch):
 def knn(backend):
     """`KNN` on each backend in turn."""
     return functools.partial(KNN, backend=backend)
+
+
+@pytest.fixture
+def interruptible():
+    """A shell ignores SIGINT in a job that it starts in the background, and so would Python."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture

@@ -76,3 +76,12 @@ def awkward_tables(draw, most_rows=150):
     table = table * draw(st.sampled_from([1, 1, 1, 1e-25, 1e20, 1e-160, 1e-310, 1e50]))
     table[-1] = table[0]
     return table[:rows], table[rows:]
+
+
+def index_of(model):
+    return model._fitted.index if hasattr(model, "_fitted") else model._index
+
+
+def searcher_of(model):
+    """The searcher of a model's first segment, for tests of how it works."""
+    return index_of(model).segments.parts[0].store.prepared.searcher

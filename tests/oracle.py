@@ -126,3 +126,30 @@ def eligible_neighbors(rows, queries, k, eligible, metric="euclidean", p=2):
     distances, indices, offsets = radius_neighbors(rows, queries, np.inf, metric, p, eligible)
     first = offsets[:-1, None] + np.arange(k)
     return distances[first], indices[first]
+
+
+def up_to_k(rows, queries, k, eligible=True, radius=np.inf, metric="euclidean", p=2):
+    """`eligible_neighbors` within a radius, with infinity and −1 in the places that are left."""
+    found = radius_neighbors(rows, queries, radius, metric, p, eligible)
+    offsets = found[2]
+    lists = np.full((len(offsets) - 1, k), np.inf), np.full((len(offsets) - 1, k), -1)
+    for i, start in enumerate(offsets[:-1]):
+        length = min(k, offsets[i + 1] - start)
+        for padded, flat in zip(lists, found, strict=False):
+            padded[i, :length] = flat[start : start + length]
+    return lists
+
+
+def means(distances, indices, targets, weights="uniform"):
+    """Each query's weighted mean, in neighbour order, over the places that rows take."""
+    results = np.full((len(indices), *targets.shape[1:]), np.nan)
+    for i, (line, neighbours) in enumerate(zip(distances, indices, strict=True)):
+        total, weighted = 0.0, 0.0
+        for distance, neighbour in zip(line[neighbours >= 0], neighbours, strict=False):
+            weight = 1.0
+            if weights == "distance":
+                weight = float(distance == 0) if line[0] == 0 else 1 / distance
+            total, weighted = total + weight, weighted + weight * targets[neighbour]
+        if total:
+            results[i] = weighted / total
+    return results

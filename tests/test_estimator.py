@@ -12,13 +12,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from knn_accel import KNN, available_backends
+from knn_accel import KNN, KNNRegressor, available_backends
 from knn_accel.inputs.parameters import thread_count
 
 from .helpers import assert_same, normal, run_python
 
 
-@parametrize_with_checks([KNN(), KNN(9, backend="numba", weights="distance")])
+@parametrize_with_checks([KNN(), KNN(9, backend="numba", weights="distance"), KNNRegressor()])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -112,7 +112,7 @@ def test_a_named_backend_never_falls_back():
     script = """
         import sys, numpy, pytest
         sys.modules["llvmlite"] = None
-        from knn_accel import KNN, available_backends
+        from knn_accel import KNN, KNNRegressor, available_backends
         rows = numpy.zeros((50_000, 2))
         with pytest.raises(RuntimeError, match="numba backend cannot run.*pip install"):
             KNN(backend="numba").fit(rows)

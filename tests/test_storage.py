@@ -19,7 +19,7 @@ from sklearn.exceptions import NotFittedError
 
 from knn_accel import KNN
 
-from .helpers import ROOT, assert_same, normal
+from .helpers import ROOT, assert_same, index_of, normal
 
 FIXTURES = ROOT / "tests" / "fixtures"
 ROWS, QUERIES = normal(300, 6), normal(20, 6, seed=1)
@@ -84,7 +84,7 @@ def test_mapping_reads_no_rows_and_the_file_can_be_saved_over(path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < rows.nbytes / 50
-    assert loaded._index.rows.ctypes.data % 64 == 0
+    assert index_of(loaded).rows.values.ctypes.data % 64 == 0
     if os.name == "posix":
         loaded.save(path)
     assert loaded.kneighbors(rows[-1:], 1)[1].tolist() == [[39_999]]
@@ -160,11 +160,11 @@ def rewrite(path, name, content):
 
 
 def test_a_newer_format_is_refused(path):
-    rewrite(path, "model.json", json.dumps({"format": "knn_accel.KNN", "version": 3}))
-    with pytest.raises(ValueError, match="format 3 by a newer knn_accel"):
+    rewrite(path, "model.json", json.dumps({"format": "knn_accel.KNN", "version": 4}))
+    with pytest.raises(ValueError, match="format 4 by a newer knn_accel"):
         KNN.load(path)
-    with pytest.raises(ValueError, match="format 3 by a newer knn_accel"):
-        KNN().__setstate__({"_format": 3})
+    with pytest.raises(ValueError, match="format 4 by a newer knn_accel"):
+        KNN().__setstate__({"_format": 4})
 
 
 def as_npy(array, shape=None):

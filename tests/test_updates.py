@@ -1,7 +1,9 @@
 """Filters and updates at their edges: bad arguments, failures, threads, cost and stored models."""
 
+import contextlib
 import datetime
 import pickle
+import re
 import sys
 import threading
 
@@ -10,11 +12,12 @@ import pytest
 import sklearn
 from sklearn.model_selection import GroupKFold, cross_val_score
 
-from knn_accel import KNN
+import knn_accel
+from knn_accel import KNN, neighbors
 from knn_accel.engine import segments
 
 from .engine.test_large_jobs import scratch_bytes
-from .helpers import ROOT, assert_same, normal
+from .helpers import ROOT, assert_same, index_of, normal
 
 X, Y, GROUPS = normal(80, 4), np.arange(80) % 3, np.array(["x", "y"])[np.arange(80) // 77]
 
@@ -98,14 +101,17 @@ def test_get_rows_has_the_shape_of_its_indices(model):
 
 def test_appends_copy_each_row_a_few_times_and_leave_few_segments(monkeypatch):
     copied, join = [], segments._joined
-    monkeypatch.setattr(
-        segments, "_joined", lambda parts: copied.append(sum(p.size for p in parts)) or join(parts)
-    )
+
+    def counted(parts, magnitude):
+        copied.append(sum(part.numbering.living for part in parts))
+        return join(parts, magnitude)
+
+    monkeypatch.setattr(segments, "_joined", counted)
     model = KNN(backend="numpy").fit(normal(100_000, 2))
     for _ in range(1000):
         model.partial_fit(X[:10, :2])
     assert sum(copied) <= 20 * 10_000
-    assert len(model._index.segments.parts) <= 5
+    assert len(index_of(model).segments.parts) <= 5
 
 
 def test_a_query_during_updates_sees_one_state_or_another():
@@ -133,6 +139,62 @@ def test_filters_and_segments_keep_the_memory_limit(knn, share):
     rows, mask = normal(60_000, 40), np.arange(61_000) % share == 0
     model = knn(memory_limit="12MB").fit(rows).partial_fit(rows[:1000] + 1)
     assert scratch_bytes(lambda: model.kneighbors(rows[:600], where=mask)) <= 12e6
+
+
+@pytest.mark.parametrize("held", [1, 100])
+def test_an_append_that_one_fit_would_refuse_is_refused(knn, held):
+    model = knn(1).fit([[1e154]] * held)
+    with pytest.raises(ValueError, match="overflow"):
+        model.partial_fit([[-1e154]])
+    assert model.radius_neighbors([[1e154]], radius=np.inf, count_only=True).tolist() == [held]
+
+
+def test_a_huge_row_stops_counting_once_it_is_removed(knn, tmp_path):
+    model = knn(1).fit([[1e154], *[[0]] * 99])
+    with pytest.raises(ValueError, match="overflow"):
+        model.kneighbors([[-1e154]])
+    model.remove(0).partial_fit([[-1e154]]).save(tmp_path / "model")
+    assert KNN.load(tmp_path / "model").kneighbors([[-1e154]])[1].tolist() == [[100]]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "KNN",
+        "KNNRegressor",
+        "KNeighborsRegressor",
+        "RadiusNeighborsClassifier",
+        "LocalOutlierFactor",
+    ],
+)
+def test_ctrl_c_at_any_line_of_a_refit_leaves_the_old_model_or_the_new(name):
+    owner = getattr(knn_accel, name, None) or getattr(neighbors, name)
+    model = owner(2, backend="numpy", **({"novelty": True} if "Outlier" in name else {}))
+    tables = {4: (X[:9] / 9, Y[:9]), 2: (X[:7, :2] / 9, 5 + Y[:7])}
+    expected = {width: model.fit(*table).predict(table[0]) for width, table in tables.items()}
+    lines = set()
+
+    def interrupt_a_new_line(frame, event, argument):
+        place = frame.f_code.co_filename, frame.f_lineno
+        if not re.search(r"knn_accel.(knn|neighbors|estimator)", place[0]):
+            return None
+        # Python runs no signal handler between a `with` block's last line and its exit.
+        if event == "line" and place not in lines:
+            lines.add(place)
+            raise KeyboardInterrupt
+        return interrupt_a_new_line
+
+    model.fit(*tables[4])
+    while model.n_features_in_ == 4:
+        with contextlib.suppress(KeyboardInterrupt):
+            sys.settrace(interrupt_a_new_line)
+            try:
+                model.fit(*tables[2])
+            finally:
+                sys.settrace(None)
+        width = model.n_features_in_
+        assert_same([model.predict(tables[width][0])], [expected[width]])
+    assert len(lines) > 20
 
 
 def test_a_splitters_groups_are_not_routed_to_fit():

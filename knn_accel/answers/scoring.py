@@ -2,20 +2,25 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer, mean_squared_error
 
 from ..arrays import Array
+from ..backends.neighbours import NO_ROW
 from ..engine.batch import answer_on_host
 from ..inputs.labels import UNSEEN, Labels, as_labels, encode_labels
 from ..sweep_result import SweepResult
-from .questions import Vote
+from .questions import ABSENT, Vote
 from .sweep import Grid
 
-Scorer = Callable[..., float]
+
+class Measure(NamedTuple):
+    name: str
+    scorer: Callable[..., float]
+    """A function of an estimator, X and the truth."""
 
 
 class _Replay(ClassifierMixin, BaseEstimator):
@@ -32,35 +37,42 @@ class _Replay(ClassifierMixin, BaseEstimator):
         return answer_on_host(self.vote(shares=True), self.distances, self.indices)[0]
 
 
-def _refuse_regression(scoring: Any, name: str) -> None:
+class _Predicted(RegressorMixin, BaseEstimator):
+    """What a scorer takes for a fitted regressor. Its X is its predictions."""
+
+    def predict(self, X: Array) -> Array:
+        return X
+
+
+def refuse_regression(scoring: Any, name: str) -> None:
     """A vote takes each different target for a class, so its errors say nothing of a mean's."""
-    measure = getattr(scoring, "_score_func", scoring)  # of a scorer
+    measure = get_scorer(scoring) if isinstance(scoring, str) else scoring
+    measure = getattr(measure, "_score_func", measure)  # of a scorer
     measure = getattr(measure, "func", measure)  # of a partial
     if getattr(measure, "__module__", None) == mean_squared_error.__module__:
         raise ValueError(
-            f"scoring={name} measures a regression, but KNN votes among classes. Search over "
-            "n_neighbors of knn_accel.neighbors.KNeighborsRegressor instead. If the labels are "
-            "ordered classes, pass a function of your own of the truth and the predictions."
+            f"scoring={name} measures a regression, but KNN votes among classes. Use the sweep "
+            "of knn_accel.KNNRegressor instead. If the labels are ordered classes, pass a "
+            "function of your own of the truth and the predictions."
         )
 
 
-def resolve_scoring(scoring: Any) -> tuple[str, Scorer]:
-    """The measure's name, and a function of a classifier, X and the truth."""
+def resolve_scoring(scoring: Any) -> Measure:
     if isinstance(scoring, str):
-        scorer = get_scorer(scoring)
-        _refuse_regression(scorer, repr(scoring))
-        return scoring, scorer
+        return Measure(scoring, get_scorer(scoring))
     if not callable(scoring):
         raise ValueError(
             "scoring must be the name of a scikit-learn scorer, or a function of the truth and the "
             f"predictions, got {scoring!r}."
         )
     if hasattr(scoring, "get_metadata_routing"):  # from `make_scorer`
-        _refuse_regression(scoring, repr(scoring))
-        return repr(scoring), scoring
+        return Measure(repr(scoring), scoring)
+
+    def scorer(model: Any, X: Array, truth: Array, **weights: Array) -> float:
+        return scoring(truth, model.predict(X), **weights)
+
     name = getattr(getattr(scoring, "func", scoring), "__name__", type(scoring).__name__)
-    _refuse_regression(scoring, name)
-    return name, lambda model, X, truth, **weights: scoring(truth, model.predict(X), **weights)
+    return Measure(name, scorer)
 
 
 def scorable(labels: Labels, codes: Array, y: Any, by_name: bool) -> tuple[Labels, Array]:
@@ -78,7 +90,7 @@ def scorable(labels: Labels, codes: Array, y: Any, by_name: bool) -> tuple[Label
 
 
 def score_grid(
-    scoring: tuple[str, Scorer],
+    measure: Measure,
     grid: Grid,
     found: tuple[Array, ...],
     labels: Labels,
@@ -86,10 +98,23 @@ def score_grid(
     truth: Array,
     sample_weight: Any,
 ) -> SweepResult:
-    (name, scorer), scores = scoring, np.empty(grid.shape)
+    scores = np.empty(grid.shape)
     weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-    for (w, i, _), _ in np.ndenumerate(scores):
-        vote = functools.partial(Vote, labels, grid.weightings[w], class_weights=class_weights)
-        distances, indices = (array[:, : grid.ks[i]] for array in found)
-        scores[w, i] = scorer(_Replay(vote, distances, indices), indices, truth, **weights)
-    return SweepResult(grid.ks, grid.rules, grid.tops, scores, name)
+    all_distances, all_indices = found
+    all_indices[all_indices == ABSENT] = NO_ROW
+    for rule, column, _ in np.ndindex(grid.shape):
+        vote = functools.partial(Vote, labels, grid.weightings[rule], class_weights=class_weights)
+        k = grid.ks[column]
+        replay = _Replay(vote, all_distances[:, :k], all_indices[:, :k])
+        scores[rule, column] = measure.scorer(replay, replay.indices, truth, **weights)
+    return SweepResult(grid.ks, grid.rules, grid.tops, scores, measure.name)
+
+
+def score_predictions(
+    measure: Measure, grid: Grid, predictions: Array, truth: Array, sample_weight: Any
+) -> SweepResult:
+    """A regression's scores, from the answer to its `Means`."""
+    weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+    cells = (predictions[:, cell].copy() for cell in range(grid.size))
+    scores = np.array([measure.scorer(_Predicted(), cell, truth, **weights) for cell in cells])
+    return SweepResult(grid.ks, grid.rules, grid.tops, scores.reshape(grid.shape), measure.name)

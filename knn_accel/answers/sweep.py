@@ -6,7 +6,7 @@ tally of every k.
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -44,6 +44,17 @@ class Grid(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.weightings) * len(self.ks) * len(self.tops)
+
+    def runs(self) -> Iterator[tuple[Weighting, tuple[int, ...]]]:
+        """Each weighting, in the order of the cells, with values of k that share their weights.
+
+        A callable sees whole rows, so its first weights may depend on k. The others' do not.
+        """
+        for weighting in self.weightings:
+            if callable(weighting.rule):
+                yield from ((weighting, (k,)) for k in self.ks)
+            else:
+                yield weighting, self.ks
 
 
 def _listed(values: Any, name: str) -> list[Any]:
@@ -125,31 +136,27 @@ class Marks:
         truth = backend.to_device(self.truth[batch.span])
         marks = xp.empty((self.grid.size, len(truth)), bool)
         cell = 0
-        for weighting in self.grid.weightings:
-            # A callable sees whole rows, so its first weights may depend on k. The others' do not.
-            runs = [(k,) for k in self.grid.ks] if callable(weighting.rule) else [self.grid.ks]
-            for ks in runs:
-                weights = vote_weights(weighting, self.class_weights, batch, codes, ks[-1])
-                classes = len(self.labels.classes)
-                for leaders in _leaders(xp, codes, weights, classes, self.places, ks):
-                    for top in self.grid.tops:
-                        marks[cell] = (leaders[:top] == truth).any(axis=0)
-                        cell += 1
+        classes = max(len(self.labels.classes), 1)
+        for weighting, ks in self.grid.runs():
+            weights = vote_weights(weighting, self.class_weights, batch, codes, ks[-1])
+            for leaders in _leaders(xp, codes, weights, classes, self.places, ks):
+                for top in self.grid.tops:
+                    marks[cell] = (leaders[:top] == truth).any(axis=0)
+                    cell += 1
+        if batch.present is not None:  # a query with no neighbours is wrong
+            marks &= batch.present[:, 0]
         return (np.packbits(backend.to_host(marks).T, axis=1),)
 
 
-def run_sweep(
-    ask: Callable[[int, Marks], tuple[Any, ...]], question: Marks, sample_weight: Any
-) -> SweepResult:
-    """The accuracies of the question's grid, from one call of `ask(k, question)`."""
-    grid = question.grid
-    bits = np.asarray(to_host(ask(grid.ks[-1], question)[0]))
+def accuracies(marks: Any, grid: Grid, sample_weight: Any) -> SweepResult:
+    """The accuracies of a grid, from the answer to its `Marks`."""
+    bits = np.asarray(to_host(marks))
     if sample_weight is None:
         counts = np.zeros(grid.size, np.int64)
         for span in spans(len(bits), max(1, CHUNK_MARKS // grid.size)):
             counts += np.unpackbits(bits[span], axis=1, count=grid.size).sum(axis=0, dtype=np.int64)
         scores = counts / len(bits)
     else:
-        marks = (bits[:, cell // 8] >> 7 - cell % 8 & 1 for cell in range(grid.size))
-        scores = np.array([np.average(each == 1, weights=sample_weight) for each in marks])
+        cells = (bits[:, cell // 8] >> 7 - cell % 8 & 1 for cell in range(grid.size))
+        scores = np.array([np.average(each == 1, weights=sample_weight) for each in cells])
     return SweepResult(grid.ks, grid.rules, grid.tops, scores.reshape(grid.shape))

@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
+from ..backends.protocol import Backend
 from ..engine.batch import Batch
 from ..inputs.labels import UNSEEN, codes_in
 from ..metrics import Metric, as_float
 
 WEIGHT_NAMES = ("uniform", "distance", "softmax")
+# The rule of lists that hold their weights in place of distances.
+GIVEN = "given"
 # Below this, distances are scaled up by a power of two so that sums of 1/d stay finite.
 TINY_DISTANCE = 2.0**-900
 # Times any 1/d, and added up, this stays finite.
@@ -27,20 +30,27 @@ class Weighting:
 
     def weigh(self, batch: Batch, k: int | None = None) -> Array | None:
         """The weights of each query's first k neighbours, or None if all count as 1."""
+        present = None if batch.present is None else batch.present[:, :k]
         if self.rule == "uniform":
-            return None
-        backend, distances = batch.backend, batch.distances[:, :k]
+            return None if present is None else present.astype(np.float64)
+        weights = self._of_distances(batch.backend, batch.distances[:, :k], present)
+        return weights if present is None else np.where(present, weights, 0.0)
+
+    def _of_distances(self, backend: Backend, distances: Array, present: Array | None) -> Array:
         if callable(self.rule):
-            return backend.to_device(_call(self.rule, backend.to_host(distances)))
+            return backend.to_device(_call(self.rule, backend.to_host(distances), present))
+        if self.rule == GIVEN:
+            return distances
         xp, nearest = backend.xp, distances[:, :1]
-        with np.errstate(divide="ignore", over="ignore", under="ignore"):
+        with np.errstate(all="ignore"):
             if self.rule == "softmax":
                 return xp.exp((nearest - distances) / self.temperature)
             inverse = 1 / (distances * xp.where(nearest < TINY_DISTANCE, 2.0**200, 1.0))
         return xp.where(nearest == 0, (distances == 0).astype(xp.float64), inverse)
 
 
-def _call(rule: Callable[[Any], Any], distances: Array) -> Array:
+def _call(rule: Callable[[Any], Any], distances: Array, present: Array | None) -> Array:
+    """A place that no row takes is at infinity, and the weight that it gets is ignored."""
     if not len(distances):
         return distances
     weights = np.asarray(rule(distances.copy()), dtype=np.float64)
@@ -49,11 +59,15 @@ def _call(rule: Callable[[Any], Any], distances: Array) -> Array:
             f"The weights callable returned shape {weights.shape} for distances of shape "
             f"{distances.shape}. It must return one weight for each distance."
         )
+    has_neighbours = np.ones(len(weights), bool)
+    if present is not None:
+        weights = np.where(present, weights, 0.0)
+        has_neighbours = present[:, 0]
     if not ((weights >= 0) & (weights <= np.finfo(np.float64).max / 2 / weights.shape[1])).all():
         raise ValueError(
             "The weights callable returned a weight that is negative, NaN or too large to add up."
         )
-    if not weights.any(axis=1).all():
+    if (has_neighbours & ~weights.any(axis=1)).any():
         raise ValueError("The weights callable gave all neighbours of a query zero weight.")
     return weights
 
@@ -78,6 +92,8 @@ def total_weight(weights: Array | None, k: int) -> Array | float:
     """Each query's weights added in neighbour order, as a column (or just k)."""
     if weights is None:
         return float(k)
+    if isinstance(weights, np.ndarray):  # NumPy defines this as one step after another
+        return np.add.accumulate(weights, axis=1)[:, -1:]
     total = weights[:, :1].copy()
     for column in range(1, k):
         total += weights[:, column : column + 1]
@@ -97,7 +113,7 @@ def check_class_weight(class_weight: Any) -> None:
 def resolve_class_weights(class_weight: Any, classes: Array, counts: Array) -> Array | None:
     """The weight of each class, as scikit-learn defines it, where `counts` rows have each."""
     check_class_weight(class_weight)
-    if not class_weight:
+    if not class_weight or not len(classes):
         return None
     if class_weight == "balanced":
         return counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))

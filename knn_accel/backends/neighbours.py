@@ -1,31 +1,15 @@
-"""What a search is asked for, what it finds, and how what several searches found is merged."""
+"""What a search finds: lists of k, or lists of any length, and how those of two searches merge."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
 
 from ..arrays import Array, Namespace
 from ..inputs.foreign import to_host
 
-
-class Request(NamedTuple):
-    """The k nearest training rows to each of some queries."""
-
-    queries: Array
-    k: int
-    own_start: int | None = None
-    """If the queries are consecutive training rows, the index of the first."""
-
-    def part(self, span: slice) -> "Request":
-        """The same for some consecutive queries."""
-        start = None if self.own_start is None else self.own_start + span.start
-        return self._replace(queries=self.queries[span], own_start=start)
-
-
-class Run(NamedTuple):
-    """Consecutive queries, and the only rows that they may find, in rising order."""
-
-    queries: slice
-    rows: Array
+NO_ROW = np.iinfo(np.int64).max
+"""The index in a place that no row takes. The rank there is infinity, so such places come last."""
 
 
 class Neighbours(NamedTuple):
@@ -34,23 +18,108 @@ class Neighbours(NamedTuple):
     ranks: Array
     indices: Array
 
+    def part(self, chosen: slice | Array) -> "Neighbours":
+        return Neighbours(self.ranks[chosen], self.indices[chosen])
 
-class Found(NamedTuple):
-    """Neighbours on the device, and each query's last one on the host, where it can be checked."""
+    def on_host(self) -> "Neighbours":
+        return Neighbours(to_host(self.ranks), to_host(self.indices))
 
-    neighbours: Neighbours
-    last: Neighbours
+    def put(self, chosen: slice | Array, lists: "Neighbours") -> None:
+        """Overwrite the first places of the `chosen` lines."""
+        width = lists.ranks.shape[1]
+        self.ranks[chosen, :width] = lists.ranks
+        self.indices[chosen, :width] = lists.indices
 
-    @staticmethod
-    def of(neighbours: Neighbours) -> "Found":
-        return Found(neighbours, Neighbours(*(to_host(each[:, -1]) for each in neighbours)))
+    def only(self, kept: Array) -> "Neighbours":
+        """Host lists with no row in the places that are not `kept`."""
+        return Neighbours(np.where(kept, self.ranks, np.inf), np.where(kept, self.indices, NO_ROW))
 
 
 def allocate(xp: Namespace, queries: int, k: int) -> Neighbours:
     return Neighbours(xp.empty((queries, k)), xp.empty((queries, k), xp.int64))
 
 
-def merge(xp: Namespace, k: int, parts: Sequence[Neighbours]) -> Neighbours:
+def no_neighbours(queries: int, k: int) -> Neighbours:
+    """Host lists with no rows yet."""
+    return Neighbours(np.full((queries, k), np.inf), np.full((queries, k), NO_ROW))
+
+
+class Pairs(NamedTuple):
+    """Queries (*owners*) and rows, in no order."""
+
+    owners: Array
+    indices: Array
+    ranks: Array
+
+    def only(self, mask: Array) -> "Pairs":
+        return Pairs(self.owners[mask], self.indices[mask], self.ranks[mask])
+
+
+class Ragged(NamedTuple):
+    """Each query's count, and all their lists end to end, each sorted by rank and then index.
+
+    They are on the host. The lists are empty if they were not wanted, or would have been too long.
+    """
+
+    counts: Array
+    ranks: Array
+    indices: Array
+
+    @property
+    def is_listed(self) -> bool:
+        return len(self.indices) == int(self.counts.sum())
+
+    def offsets(self) -> Array:
+        """Query i owns the entries from `offsets[i]` to `offsets[i + 1]`."""
+        return np.concatenate([[0], np.cumsum(self.counts)])
+
+    def pairs(self) -> Pairs:
+        return Pairs(np.repeat(np.arange(len(self.counts)), self.counts), self.indices, self.ranks)
+
+    def part(self, span: slice) -> "Ragged":
+        start = self.counts[: span.start].sum()
+        entries = slice(start, start + self.counts[span].sum())
+        return Ragged(self.counts[span], self.ranks[entries], self.indices[entries])
+
+    def on_host(self) -> "Ragged":
+        return self
+
+    def padded(self, k: int, chosen: slice | Array = slice(None)) -> Neighbours:
+        """The first k entries of the `chosen` lists."""
+        present = np.arange(k) < self.counts[chosen][:, None]
+        entries = (self.offsets()[:-1][chosen][:, None] + np.arange(k))[present]
+        lists = no_neighbours(*present.shape)
+        lists.ranks[present] = self.ranks[entries]
+        lists.indices[present] = self.indices[entries]
+        return lists
+
+
+Lists: TypeAlias = Neighbours | Ragged
+
+
+def counts_only(counts: Array) -> Ragged:
+    return Ragged(counts, np.empty(0), np.empty(0, np.int64))
+
+
+def as_ragged(queries: int, parts: Sequence[Pairs], is_sorted: bool = False) -> Ragged:
+    """The lists that some pairs make."""
+    if not parts:
+        return counts_only(np.zeros(queries, np.int64))
+    owners, indices, ranks = map(np.concatenate, zip(*parts, strict=True))
+    order = slice(None) if is_sorted else np.lexsort((indices, ranks, owners))
+    return Ragged(np.bincount(owners, minlength=queries), ranks[order], indices[order])
+
+
+class Found(NamedTuple):
+    """The lists of one batch, which is a span of a request's queries."""
+
+    span: slice
+    lists: Lists
+    last: Neighbours | None = None
+    """A host copy of the last place of each list, from a GPU that has sent it back anyway."""
+
+
+def merge_nearest(xp: Namespace, k: int, parts: Sequence[Neighbours]) -> Neighbours:
     """The best k of the same queries' neighbours among different rows."""
     ranks, indices = (xp.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True))
     # CuPy's lexsort has no axis. A stable sort by rank keeps this order among ties.
@@ -60,8 +129,18 @@ def merge(xp: Namespace, k: int, parts: Sequence[Neighbours]) -> Neighbours:
     return Neighbours(*(xp.take_along_axis(array, order, axis=1) for array in (ranks, indices)))
 
 
-def without_own(xp: Namespace, found: Neighbours, own_rows: Array) -> Neighbours:
-    """Drop each query's own row, or its last neighbour if all of them came before that row."""
-    own = found.indices == own_rows[:, None]
-    shifted = xp.cumsum(own, axis=1)[:, :-1] > 0
-    return Neighbours(*(xp.where(shifted, array[:, 1:], array[:, :-1]) for array in found))
+def merge(first: Lists, second: Lists) -> Lists:
+    """The same queries' host lists among different rows, as one. `first` may be overwritten."""
+    if isinstance(first, Neighbours) and isinstance(second, Neighbours):
+        (changed,) = (second.indices[:, 0] != NO_ROW).nonzero()
+        if len(changed):
+            k = first.ranks.shape[1]
+            first.put(changed, merge_nearest(np, k, [first.part(changed), second.part(changed)]))
+        return first
+    assert isinstance(first, Ragged)
+    assert isinstance(second, Ragged)
+    if not (first.is_listed and second.is_listed):
+        return counts_only(first.counts + second.counts)
+    if not len(second.indices):
+        return first
+    return as_ragged(len(first.counts), [first.pairs(), second.pairs()])

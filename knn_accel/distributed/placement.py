@@ -23,12 +23,12 @@ from distributed import (
     stealing,
 )
 
-from ..engine.segmented import SegmentedIndex
+from ..engine.local import LocalIndex
 from .tasks import build_shard, search_shard
 
 
 class _Replica(WorkerPlugin):
-    def __init__(self, index: SegmentedIndex) -> None:
+    def __init__(self, index: LocalIndex) -> None:
         self.index = index
 
 
@@ -51,7 +51,7 @@ class _Janitor(SchedulerPlugin):
 class _Ticket:
     """An index in the process that made this, and the name of its replica in any other."""
 
-    def __init__(self, name: str, index: SegmentedIndex | None = None, lease: Any = None) -> None:
+    def __init__(self, name: str, index: LocalIndex | None = None, lease: Any = None) -> None:
         self.name, self.index, self.lease = name, index, lease
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -70,10 +70,10 @@ def _lease_task(ticket: _Ticket) -> Any:
     return Delayed(ticket.name, {ticket.name: (_present, ticket)})
 
 
-_leases: weakref.WeakKeyDictionary[SegmentedIndex, Future] = weakref.WeakKeyDictionary()
+_leases: weakref.WeakKeyDictionary[LocalIndex, Future] = weakref.WeakKeyDictionary()
 
 
-def share(index: SegmentedIndex) -> Any:
+def share(index: LocalIndex) -> Any:
     """A task argument from which `resolve` gets `index`, wherever the task runs."""
     try:
         client = default_client()
@@ -89,8 +89,8 @@ def share(index: SegmentedIndex) -> Any:
     return _lease_task(_Ticket(str(lease.key), index, lease))
 
 
-def resolve(shared: SegmentedIndex | _Ticket) -> SegmentedIndex:
-    if isinstance(shared, SegmentedIndex):
+def resolve(shared: LocalIndex | _Ticket) -> LocalIndex:
+    if isinstance(shared, LocalIndex):
         return shared
     try:
         return shared.index or cast(_Replica, get_worker().plugins[shared.name]).index

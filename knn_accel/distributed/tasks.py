@@ -1,6 +1,7 @@
 """What runs on the workers."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,17 +10,15 @@ import numpy as np
 from distributed import get_worker
 
 from ..arrays import Array
-from ..backends.neighbours import Neighbours, Request, merge, without_own
-from ..backends.within import Within, merge_within
+from ..backends.filters import Filter
+from ..backends.neighbours import Lists, Neighbours, Ragged, merge
+from ..backends.request import Request
 from ..engine.batch import Question, answer_on_host
-from ..engine.eligible import NOBODY
-from ..engine.filters import Filter
-from ..engine.gather import gather
-from ..engine.index import Settings
 from ..engine.local import LocalIndex
-from ..engine.plain import PlainIndex
-from ..engine.radius import Radius
-from ..engine.segmented import SegmentedIndex
+from ..engine.radius import as_arrays
+from ..engine.settings import Settings
+from ..engine.short_lists import refuse_cut_by_radius
+from ..inputs.rows import Rows
 from ..inputs.tables import as_table
 from ..metrics import Metric
 
@@ -35,17 +34,13 @@ def _here(settings: Settings) -> Settings:
 
 @dataclass(frozen=True)
 class Shard:
-    """A chunk of training rows that begins at row `start`."""
+    """A chunk of training rows, which have their indices among all the rows."""
 
-    index: PlainIndex
-    start: int
+    index: LocalIndex
 
     def __sizeof__(self) -> int:
         """Tells Dask that queries are cheaper to move than this is."""
-        return int(self.index.rows.nbytes)
-
-    def narrow(self, only: Filter) -> Filter:
-        return only.for_rows(slice(self.start, self.start + len(self.index.rows)))
+        return self.index.rows.count * self.index.rows.row_bytes
 
 
 @contextlib.contextmanager
@@ -56,37 +51,43 @@ def _in_chunk(number: int) -> Iterator[None]:
         raise ValueError(f"In chunk {number} of the Dask array: {error}") from error
 
 
+def with_filter(request: Request, for_rows: Filter) -> Request:
+    return request._replace(row_filter=for_rows._replace(keys=request.row_filter.keys))
+
+
+def _with_queries(request: Request, block: Any) -> Request:
+    return request._replace(queries=Rows(as_table(block, allow_empty=True)))
+
+
 def answer_block(
-    index: SegmentedIndex,
+    index: LocalIndex,
     settings: Settings,
     question: Question,
-    k: int,
-    only: Filter,
+    request: Request,
     block: Any,
     number: int,
     start: int,
 ) -> tuple[Any, ...]:
-    """Answer a chunk of queries against a whole model."""
+    """Answer a chunk of queries against a whole model. Lists by radius stay on the host."""
     with _in_chunk(number):
-        request = Request(as_table(block, allow_empty=True), k)
-        return index.ask(request, question, _here(settings), block, only, start)
-
-
-def block_within(
-    index: SegmentedIndex, settings: Settings, radius: Radius, only: Filter, block: Any, number: int
-) -> Within:
-    with _in_chunk(number):
-        queries = as_table(block, allow_empty=True)
-        return index.within(queries, False, radius, only, _here(settings))
+        output_like = None if request.k is None else block
+        request = _with_queries(request, block)
+        return index.ask(request, question, _here(settings), output_like, start)
 
 
 def build_shard(
     metric: Metric, k: int, settings: Settings, block: Any, number: int, start: int
 ) -> Shard:
     with _in_chunk(number):
-        index = LocalIndex(as_table(block, allow_empty=False), metric)
-    index.prepare(_here(settings), min(k, len(index.rows)))
-    return Shard(PlainIndex(index), start)
+        rows = Rows(as_table(block, allow_empty=False))
+        stop = start + rows.count
+        index = LocalIndex.of(rows, metric, indices=range(start, stop), issued=stop)
+    index.prepare(_here(settings), k)
+    return Shard(index)
+
+
+def rows_of(shard: Shard) -> Array:
+    return shard.index.rows.values
 
 
 def backend_name(shard: Shard, settings: Settings) -> str:
@@ -94,66 +95,34 @@ def backend_name(shard: Shard, settings: Settings) -> str:
 
 
 def search_shard(
-    shard: Shard, settings: Settings, k: int, only: Filter, block: Any, number: int
-) -> Neighbours:
+    shard: Shard, settings: Settings, request: Request, block: Any, number: int
+) -> Lists:
+    """A chunk's lists among one shard's rows, which may be too few."""
+    request = request._replace(allow_fewer=True)
+    own_rows = request.self_indices
+    if own_rows is not None and not shard.index.segments.is_living(own_rows[:1]).any():
+        request = request._replace(self_indices=None)  # they are another shard's rows
     with _in_chunk(number):
-        request, index = Request(as_table(block, allow_empty=True), k), shard.index
-        if only.is_open:
-            request = request._replace(k=min(k, len(index.rows)))
-            ranks, indices = index.local.neighbours(request, _here(settings))
-        else:
-            parts = (
-                found for _, found in index.nearest(request, shard.narrow(only), _here(settings))
-            )
-            ranks, indices = gather(parts, len(request.queries), like=None)
-    return Neighbours(ranks, indices + shard.start * (indices != NOBODY))
+        return shard.index.find(_with_queries(request, block), _here(settings))
 
 
-def search_shard_within(
-    shard: Shard,
-    settings: Settings,
-    radius: Radius,
-    only: Filter,
-    block: Any,
-    number: int,
-    own: int | None,
-) -> Within:
-    """With `own`, the queries are the training rows from that index on, and are left out."""
-    if own == shard.start:
-        return _shifted(
-            shard,
-            shard.index.within(shard.index.rows, True, radius, shard.narrow(only), _here(settings)),
-        )
-    return _shifted(
-        shard, block_within(shard.index, settings, radius, shard.narrow(only), block, number)
-    )
-
-
-def _shifted(shard: Shard, found: Within) -> Within:
-    return found._replace(indices=found.indices + shard.start)
-
-
-def finish_within(metric: Metric, *parts: Within) -> Within:
-    """One chunk's lists from every shard, with distances in place of ranks."""
-    found = merge_within(parts)
-    return found._replace(ranks=metric.distances(np, found.ranks))
-
-
-def merge_lists(k: int, *parts: Neighbours) -> Neighbours:
-    return merge(np, k, parts)
+def merge_lists(first: Lists, *others: Lists) -> Lists:
+    """A task's inputs may be used again, so they are left as they are."""
+    if isinstance(first, Neighbours):
+        first = Neighbours(first.ranks.copy(), first.indices.copy())
+    return functools.reduce(merge, others, first)
 
 
 def answer_lists(
-    metric: Metric, question: Question, found: Neighbours, start: int, own: bool
+    metric: Metric, question: Question, request: Request, lists: Lists, start: int
 ) -> tuple[Array, ...]:
-    """Answer from merged lists. With `own`, the queries are training rows, to be left out."""
-    ranks, indices = without_own(np, found, start + np.arange(len(found.ranks))) if own else found
-    return answer_on_host(question, metric.distances(np, ranks), indices, start)
+    """What `Index.ask` returns for a chunk, from its merged lists."""
+    if isinstance(lists, Ragged):
+        return as_arrays(metric, request, lists._replace(ranks=lists.ranks.copy()))
+    if request.max_ranks is not None and not request.allow_fewer:
+        refuse_cut_by_radius(lists.indices, start)
+    return answer_on_host(question, metric.distances(np, lists.ranks), lists.indices, start)
 
 
-def with_keys(only: Filter, keys: Array) -> Filter:
-    return only._replace(keys=keys)
-
-
-def offsets(*counts: Array) -> Array:
-    return np.cumsum(np.concatenate([[0], *counts]))
+def joined_offsets(*offsets: Array) -> Array:
+    return np.cumsum(np.concatenate([[0], *map(np.diff, offsets)]))

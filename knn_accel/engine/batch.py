@@ -6,27 +6,33 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from ..arrays import Array, spans
+import numpy as np
+
+from ..arrays import Array, shifted, spans
+from ..backends.neighbours import NO_ROW, Found, Lists, Neighbours, Ragged
 from ..backends.protocol import Backend
+from ..backends.request import Request
+from ..inputs.foreign import device_of
+from ..metrics import Metric
+from . import memory
 from .dispatch import load_backend
 from .gather import Part, gather
+from .short_lists import refuse_cut_by_radius
 
-# Larger batches are no faster.
-BATCH_MEMORY = 2**26
-# A neighbour's rank and index, and their copies on the way to a weighted vote.
-NEIGHBOUR_BYTES = 80
+# What `answer_on_host` may take for a batch is a share of this.
+HOST_MEMORY = memory.BATCH_SHARE * memory.MAX_BATCH_BYTES
 
 
 class Uploads:
     """A device's copies of host arrays, each kept for as long as its original lives."""
 
     def __init__(self) -> None:
-        self._copies: dict[int, tuple[weakref.ref[Array], Array]] = {}
+        self._copies: dict[tuple[int, str], tuple[weakref.ref[Array], Array]] = {}
 
     def get(self, backend: Backend, values: Array) -> Array:
         if backend.device is None:
             return values
-        key, owner = id(values), weakref.ref(self)
+        key, owner = (id(values), backend.name), weakref.ref(self)
 
         def evict(dead: object) -> None:
             if uploads := owner():
@@ -45,8 +51,11 @@ class Batch:
     span: slice
     """The queries' places among all those of the call."""
     indices: Array
+    """A place that no row takes has index 0, so that anything can be looked up."""
     measure: Callable[[], Array]
     """Gives the distances, which many questions never need."""
+    present: Array | None = None
+    """A mask of the places that rows take, unless that is all. Such lists are on the host."""
     uploads: Uploads = field(default_factory=Uploads)
 
     @functools.cached_property
@@ -68,9 +77,40 @@ class Question(Protocol):
     def answer(self, batch: Batch) -> tuple[Part, ...]: ...
 
 
-def batch_queries(memory: int, k: int, query_bytes: int) -> int:
-    """How many queries of a batch fit in `memory`."""
-    return max(1, min(memory, BATCH_MEMORY) // (k * NEIGHBOUR_BYTES + query_bytes))
+def backend_holding(lists: Lists, searcher: Backend) -> Backend:
+    """The backend that found some lists, or NumPy if they have left its GPU."""
+    on_its_device = searcher.device is None or device_of(lists.indices) == searcher.device
+    return searcher if on_its_device else load_backend("numpy")
+
+
+def _split_absent(indices: Array) -> tuple[Array, Array | None]:
+    """A batch's `indices` and `present`."""
+    if not isinstance(indices, np.ndarray) or not (indices[:, -1] == NO_ROW).any():
+        return indices, None
+    present = indices != NO_ROW
+    return np.where(present, indices, 0), present
+
+
+def answer_batch(
+    question: Question,
+    request: Request,
+    metric: Metric,
+    uploads: Uploads,
+    start: int,
+    backend: Backend,
+    found: Found,
+) -> tuple[Part, ...]:
+    """Answer one batch of a request, whose queries are those of a call from number `start` on."""
+    assert isinstance(found.lists, Neighbours)
+    ranks, indices = found.lists
+    span = shifted(found.span, start)
+    present = None
+    if request.allow_fewer:
+        indices, present = _split_absent(indices)
+    elif request.max_ranks is not None:
+        refuse_cut_by_radius(indices, span.start)
+    measure = functools.partial(metric.distances, backend.xp, ranks)
+    return question.answer(Batch(backend, span, indices, measure, present, uploads))
 
 
 def answer_on_host(
@@ -80,10 +120,31 @@ def answer_on_host(
     count, k = indices.shape
 
     def answer(span: slice) -> tuple[Part, ...]:
-        places = slice(start + span.start, start + span.stop)
-        batch = Batch(load_backend("numpy"), places, indices[span], lambda: distances[span])
-        return question.answer(batch)
+        some, present = _split_absent(indices[span])
+        places = shifted(span, start)
+        return question.answer(
+            Batch(load_backend("numpy"), places, some, lambda: distances[span], present)
+        )
 
-    size = batch_queries(BATCH_MEMORY, k, question.query_bytes)
+    size = memory.max_queries(HOST_MEMORY, k, question.query_bytes)
     parts = list(spans(count, size)) or [slice(0, 0)]
     return gather(map(answer, parts), count, like=None)
+
+
+def answer_ragged(question: Question, lists: Ragged) -> tuple[Array, ...]:
+    """Answer from lists of any length, which hold distances in place of ranks.
+
+    Lists whose lengths are within a factor of two are padded alike, and answered together.
+    """
+    count = len(lists.counts)
+    results = answer_on_host(question, *lists.padded(1, slice(0)))
+    results = tuple(np.empty_like(each, shape=(count, *each.shape[1:])) for each in results)
+    size_classes = np.frexp(lists.counts)[1]
+    for size_class in np.unique(size_classes):
+        alike = np.flatnonzero(size_classes == size_class)
+        width = max(1, int(lists.counts[alike].max()))
+        for span in spans(len(alike), memory.max_queries(HOST_MEMORY, width, 0)):
+            answers = answer_on_host(question, *lists.padded(width, alike[span]))
+            for result, answer in zip(results, answers, strict=True):
+                result[alike[span]] = answer
+    return results

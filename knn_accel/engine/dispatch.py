@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable
 
 from ..arrays import Array
-from ..backends.neighbours import Request
 from ..backends.protocol import Backend, BackendUnavailableError
 from ..inputs.foreign import device_of
 from ..metrics import Metric
@@ -103,22 +102,22 @@ def _screen_seconds(rows: Array, metric: Metric, queries: int) -> float:
     return 1e-9 * max(queries, LEAST_QUERIES) * len(rows) * pair_nanoseconds
 
 
-def _recheck_seconds(rows: Array, request: Request) -> float:
+def _recheck_seconds(rows: Array, queries: int, k: int) -> float:
     """And what it then takes over the neighbours."""
     neighbour_nanoseconds = 300 + 4 * rows.shape[1]
-    return 1e-9 * len(request.queries) * request.k * neighbour_nanoseconds
+    return 1e-9 * queries * k * neighbour_nanoseconds
 
 
-def outgrows_numpy(rows: Array, metric: Metric, request: Request) -> bool:
+def outgrows_numpy(rows: Array, metric: Metric, queries: int, k: int) -> bool:
     """Whether "auto" should go over to numba for this request on a small table, and can.
 
     A request that is not trivial counts toward loading it, which the whole process does only once.
     """
     global _numpy_spent
-    screen_seconds = _screen_seconds(rows, metric, len(request.queries))
+    screen_seconds = _screen_seconds(rows, metric, queries)
     if screen_seconds < TRIVIAL_SECONDS:
         return False
-    _numpy_spent += screen_seconds + _recheck_seconds(rows, request)
+    _numpy_spent += screen_seconds + _recheck_seconds(rows, queries, k)
     loaded = "knn_accel.backends.numba" in sys.modules
     return (loaded or _numpy_spent > LOADING_SECONDS) and _usable("numba")
 

@@ -1,34 +1,29 @@
-"""Radius search above the backends: limits, batches of unknown size, and refusing the hopeless."""
+"""A radius as a rank, and results whose size is not known until they are found."""
 
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import humanfriendly
 import numpy as np
 
 from ..arrays import Array, spans
 from ..backends.host import free_host_memory
-from ..backends.within import Within
+from ..backends.neighbours import Found, Lists, Ragged
+from ..backends.request import Request
 from ..inputs.foreign import to_host
+from ..inputs.places import warn_of_wide_radius
 from ..metrics import Metric
 
-# An entry of the result, and the most that one takes on its way there.
-ENTRY_BYTES, PASSING_BYTES = 16, 128
-SAMPLE_QUERIES = 32
 LARGEST = float(np.finfo(np.float64).max)
-
-
-class Radius(NamedTuple):
-    """A radius search, apart from its queries."""
-
-    limits: Array
-    """The greatest rank inside, for each query or for all."""
-    listed: bool
-    """Whether more than the counts is wanted."""
-
-    def for_queries(self, chosen: slice) -> "Radius":
-        return self._replace(limits=self.limits[chosen]) if self.limits.ndim else self
+# A distance and an index of the result.
+ENTRY_BYTES = 16
+# A result of up to this many entries is taken to fit, and one that grows is checked this often.
+UNCHECKED_ENTRIES = 2**22
+# A result's size is estimated from this many queries, and from GROWTH times as many while the
+# estimate is too large only because of the sample's OUTLIERS longest lists.
+SAMPLE_QUERIES, GROWTH, OUTLIERS = 32, 8, 4
+CHUNK_ENTRIES = 2**14
 
 
 def _greatest_ranks(metric: Metric, radii: Array) -> Array:
@@ -48,8 +43,8 @@ def _greatest_ranks(metric: Metric, radii: Array) -> Array:
     return inside.view(np.float64)
 
 
-def resolve_radius(radius: Any, metric: Metric, queries: float, listed: bool) -> Radius:
-    """Check a radius for so many queries, which is NaN if Dask does not know."""
+def resolve_radius(radius: Any, metric: Metric, queries: float) -> Array:
+    """A request's `max_ranks` for so many queries, which is NaN if Dask does not know."""
     try:
         radii = np.asarray(to_host(radius))
         radii = radii.astype(np.float64, casting="unsafe" if radii.dtype == object else "same_kind")
@@ -61,66 +56,71 @@ def resolve_radius(radius: Any, metric: Metric, queries: float, listed: bool) ->
         raise ValueError("radius must be a number, not NaN, None or masked.")
     if metric.primitive.is_distance and (radii < 0).any():
         raise ValueError(f"radius must not be negative under this metric, got {radii.min()}.")
+    warn_of_wide_radius(metric, radii)
     if metric.reports_ranks:
-        return Radius(radii.clip(-LARGEST, LARGEST), listed)
-    return Radius(_greatest_ranks(metric, radii.reshape(-1) + 0.0).reshape(np.shape(radii)), listed)
+        return np.asarray(radii.clip(-LARGEST, LARGEST))
+    return _greatest_ranks(metric, radii.reshape(-1) + 0.0).reshape(np.shape(radii))
 
 
-def refuse_if_too_large(entries: float, held: int = 0) -> None:
-    """Raise if a result of so many entries, `held` of them in memory already, could not fit."""
-    if (entries - held) * ENTRY_BYTES > (free := free_host_memory()):
-        size, room = (humanfriendly.format_size(n) for n in (int(entries * ENTRY_BYTES), free))
-        raise MemoryError(
-            f"This radius finds about {entries:.2g} neighbours in all, which would take {size}. "
-            f"Only {room} is free. Use a smaller radius or fewer queries, or just count them."
-        )
+def _fits(entries: float) -> bool:
+    return entries * ENTRY_BYTES <= free_host_memory()
 
 
-def in_batches(
-    search: Callable[[slice, int], Within], count: int, size: int, most: int
-) -> Iterator[tuple[slice, Within]]:
-    """Lists for spans of up to `size` queries, each with at most `most` entries or one query."""
-    start, length = 0, size
-    while start < count:
-        span = slice(start, min(start + length, count))
-        found = search(span, most if span.stop - start > 1 else 2**62)
-        if found.listed:
-            yield span, found
-            start = span.stop
-        if not found.listed or found.counts.any():
-            fitting = int(0.7 * most / found.counts.mean())
-            length = max(1, min(fitting, size if found.listed else length // 2))
+def _too_large(entries: float) -> MemoryError:
+    size = humanfriendly.format_size(int(entries * ENTRY_BYTES))
+    free = humanfriendly.format_size(free_host_memory())
+    return MemoryError(
+        f"This radius finds about {entries:.2g} neighbours in all, which would take {size}. "
+        f"Only {free} is free. Use a smaller radius or fewer queries, or just count them."
+    )
 
 
-class Growing:
-    """The result of a radius search, which grows in place as batches arrive."""
-
-    def __init__(self, queries: int, listed: bool) -> None:
-        self.listed, self.counts = listed, np.zeros(queries, np.int64)
-        self.ranks, self.indices, self.checked = np.empty(0), np.empty(0, np.int64), 2**22
-
-    def add(self, span: slice, found: Within) -> None:
-        self.counts[span] = found.counts
-        if not self.listed:
+def refuse_hopeless(request: Request, rows: int, find: Callable[[Request], Lists]) -> None:
+    """Raise if counting for a sample of the queries shows that the lists could not fit."""
+    count = request.queries.count
+    if count * rows <= UNCHECKED_ENTRIES or _fits(count * rows):
+        return
+    counting = request._replace(self_indices=None, count_only=True)
+    size = SAMPLE_QUERIES
+    while True:
+        size = min(size, count)
+        sample = np.sort(np.random.default_rng(0).choice(count, size, replace=False))
+        lists = find(counting.take(sample))
+        assert isinstance(lists, Ragged)
+        estimate = count * float(lists.counts.mean())
+        if _fits(estimate):
             return
-        held, total = len(self.ranks), len(self.ranks) + len(found.ranks)
-        if total > self.checked:  # in case the estimate was too low
-            self.checked = total + 2**22
-            refuse_if_too_large(
-                min(self.checked, math.ceil(total * len(self.counts) / span.stop)), held
-            )
-        for whole, part in ((self.ranks, found.ranks), (self.indices, found.indices)):
-            whole.resize(total, refcheck=False)
-            whole[held:] = part
-
-    def result(self) -> Within:
-        return Within(self.counts, self.ranks, self.indices)
+        if size == count or not _fits(count * np.sort(lists.counts)[:-OUTLIERS].mean()):
+            raise _too_large(estimate)
+        size *= GROWTH
 
 
-def as_arrays(metric: Metric, found: Within, listed: bool) -> tuple[Array, ...]:
+def join_batches(batches: Iterable[Found], queries: int) -> Ragged:
+    """The lists of all the queries. They grow in place as batches arrive."""
+    counts = np.zeros(queries, np.int64)
+    ranks, indices = np.empty(0), np.empty(0, np.int64)
+    checked = UNCHECKED_ENTRIES
+    for span, lists, _ in batches:
+        assert isinstance(lists, Ragged)
+        if span.stop - span.start == queries:
+            return lists
+        counts[span] = lists.counts
+        before, after = len(ranks), len(ranks) + len(lists.ranks)
+        if after > checked:  # in case the estimate was too low
+            checked = after + UNCHECKED_ENTRIES
+            expected = math.ceil(after * queries / span.stop)
+            if not _fits(min(checked, expected) - before):
+                raise _too_large(expected)
+        for whole, part in ((ranks, lists.ranks), (indices, lists.indices)):
+            whole.resize(after, refcheck=False)
+            whole[before:] = part
+    return Ragged(counts, ranks, indices)
+
+
+def as_arrays(metric: Metric, request: Request, lists: Ragged) -> tuple[Array, ...]:
     """Distances, indices and offsets, or just the counts. The ranks are overwritten."""
-    if not listed:
-        return (found.counts,)
-    for span in spans(len(found.ranks), 2**14):
-        found.ranks[span] = metric.distances(np, found.ranks[span])
-    return found.ranks, found.indices, np.concatenate([[0], np.cumsum(found.counts)])
+    if request.count_only:
+        return (lists.counts,)
+    for span in spans(len(lists.ranks), CHUNK_ENTRIES):
+        lists.ranks[span] = metric.distances(np, lists.ranks[span])
+    return lists.ranks, lists.indices, lists.offsets()

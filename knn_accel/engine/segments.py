@@ -1,90 +1,59 @@
-"""Rows in several immutable segments: what filters, radius searches and updates run on.
+"""A model's rows, in immutable segments.
 
 An append makes a new segment, and merges it into those before it that are not much larger. A
-removal masks rows, until they are a large share of their segment. Neither changes an index in use.
+removal marks rows, until they are a large share of their segment. Neither disturbs a search.
 """
 
-import mmap
-from collections.abc import Sequence
-from typing import NamedTuple, cast
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arrays import Array
-from ..inputs.foreign import to_host
-from ..inputs.tables import StoredTable, memory_owner
+from ..backends.numbering import Numbering
+from ..inputs.magnitudes import may_overflow
+from ..inputs.rows import Rows, StoredRows
+from ..inputs.tables import StoredTable
 from ..metrics import Metric
-from .filters import Filter
-from .local import LocalIndex
+from .store import Store
 
 # Each segment has at least this many times the rows of the next. A row is then copied about four
 # times for each such step up, and a search has few segments to visit.
 SIZE_RATIO = 8
-MOST_DEAD_SHARE = 0.25
+MAX_REMOVED_SHARE = 0.25
 
 
 class Segment(NamedTuple):
-    local: LocalIndex
-    ids: Array | range
-    """The rows' indices, rising."""
-    living: Array | None = None
-    """The positions of the rows that have not been removed, unless that is all of them."""
+    store: Store
+    numbering: Numbering
 
-    @property
-    def size(self) -> int:
-        return len(self.ids if self.living is None else self.living)
+    def living_rows(self, span: slice = slice(None)) -> Rows:
+        if self.numbering.removed is None:
+            return self.store.rows.part(span)
+        return self.store.rows.take(self.numbering.living_positions(span))
 
-    def ids_at(self, positions: Array) -> Array:
-        if isinstance(self.ids, range):
-            return positions + self.ids.start
-        return self.ids.take(positions, mode="clip")
-
-    def positions(self, span: slice = slice(None)) -> Array:
-        """Those of a span of the living rows."""
-        return np.arange(*span.indices(self.size)) if self.living is None else self.living[span]
-
-    def find(self, ids: Array) -> tuple[Array, Array]:
-        """Which of `ids` are its living rows, and their positions."""
-        if isinstance(self.ids, range):
-            positions = (ids - self.ids.start).clip(0, len(self.ids) - 1)
-        else:
-            positions = np.searchsorted(self.ids, ids).clip(0, len(self.ids) - 1)
-        own = self.ids_at(positions) == ids
-        if self.living is not None:
-            own &= (
-                self.living.take(np.searchsorted(self.living, positions), mode="clip") == positions
-            )
-        return own, positions[own]
-
-    def narrow(self, only: Filter) -> Filter:
-        """A filter on all indices, as one on its positions."""
-        alive = None
-        if self.living is not None:
-            alive = np.zeros(len(self.ids), bool)
-            alive[self.living] = True
-        whole = isinstance(self.ids, range)
-        return only.for_rows(
-            slice(self.ids[0], self.ids[-1] + 1) if whole else cast(Array, self.ids), alive
-        )
-
-    def host_rows(self) -> Array:
-        return to_host(self.local.rows if self.living is None else self.local.take(self.living))
+    def living_indices(self, span: slice = slice(None)) -> Array:
+        return self.numbering.indices_at(self.numbering.living_positions(span))
 
 
-def compact_ids(ids: Array) -> Array | range:
-    consecutive = len(ids) and ids[-1] - ids[0] == len(ids) - 1
-    return range(int(ids[0]), int(ids[-1]) + 1) if consecutive else ids
+def _joined(parts: Sequence[Segment], magnitude: float | None) -> Segment:
+    """A host copy of their living rows, which are checked again unless `magnitude` is given."""
+    rows = Rows.join([part.living_rows() for part in parts])
+    indices = np.concatenate([part.living_indices() for part in parts])
+    return Segment(Store(rows, parts[0].store.metric, magnitude), Numbering.of(indices))
 
 
-def _joined(segments: Sequence[Segment]) -> Segment:
-    first, rows = segments[0].local, np.concatenate([each.host_rows() for each in segments])
-    ids = np.concatenate([each.ids_at(each.positions()) for each in segments])
-    magnitude = max(each.local.magnitude for each in segments)
-    return Segment(LocalIndex(rows, first.metric, first.held, magnitude), compact_ids(ids))
-
-
-def _is_mapped(segment: Segment) -> bool:
-    return isinstance(memory_owner(segment.local.rows), mmap.mmap)
+def _compacted(part: Segment) -> Segment:
+    """After a removal: the segment, or a copy without the removed rows if they are a burden."""
+    store, numbering = part
+    if not numbering.living:
+        return part
+    if may_overflow(store.metric, store.rows.features, store.magnitude):
+        return _joined([part], None)  # a huge row that has gone must not limit the queries
+    if numbering.living < (1 - MAX_REMOVED_SHARE) * numbering.count and not store.rows.is_mapped:
+        return _joined([part], store.magnitude)
+    return part
 
 
 class Segments:
@@ -93,92 +62,147 @@ class Segments:
     def __init__(
         self, parts: Sequence[Segment], issued: int, features: int, metric: Metric
     ) -> None:
-        self.parts, self.issued, self.metric = [part for part in parts if part.size], issued, metric
-        self.shape = (sum(part.size for part in self.parts), features)
-        self.dtype = np.result_type(bool, *(part.local.rows.dtype for part in self.parts))
+        self.parts = tuple(part for part in parts if part.numbering.living)
+        self.issued = issued
+        self.features = features
+        self.metric = metric
+        self.living = sum(part.numbering.living for part in self.parts)
+        self.dtype = np.result_type(bool, *(part.store.rows.dtype for part in self.parts))
 
     @classmethod
-    def of(cls, index: LocalIndex, ids: Array | None = None, issued: int = 0) -> "Segments":
-        count, features = index.rows.shape
-        segment = Segment(index, range(count) if ids is None else compact_ids(ids))
-        return cls([segment], issued or count, features, index.metric)
+    def of(
+        cls,
+        rows: Rows,
+        metric: Metric,
+        indices: Array | range | None = None,
+        issued: int = 0,
+        **checks: Any,
+    ) -> "Segments":
+        """One segment. Its rows have `indices` out of `issued`, or else the first indices.
+
+        `checks` goes to `Store`.
+        """
+        metric = metric.over(rows.features)
+        numbering = Numbering.of(range(rows.count) if indices is None else indices)
+        parts = [Segment(Store(rows, metric, **checks), numbering)] if rows.count else []
+        return cls(parts, issued or rows.count, rows.features, metric)
 
     def _with(self, parts: Sequence[Segment], added: int = 0) -> "Segments":
-        return Segments(parts, self.issued + added, self.shape[1], self.metric)
+        return Segments(parts, self.issued + added, self.features, self.metric)
 
-    def current(self) -> "Segments":
-        """As `LocalIndex.current`. Only the first segment can be an array of the caller's."""
-        if not self.parts or (now := self.parts[0].local.current()) is self.parts[0].local:
-            return self
-        return self._with([self.parts[0]._replace(local=now), *self.parts[1:]])
+    @property
+    def magnitude(self) -> float:
+        return max([part.store.magnitude for part in self.parts], default=0.0)
 
-    def appended(self, rows: Array) -> "Segments":
-        index = LocalIndex(np.array(to_host(rows)), self.metric)
-        parts, tail = (
-            list(self.parts),
-            [Segment(index, range(self.issued, self.issued + len(rows)))],
-        )
-        while parts and parts[-1].size < SIZE_RATIO * sum(part.size for part in tail):
-            if _is_mapped(parts[-1]):
+    def notice_edits(self) -> None:
+        """Only the first segment can be an array of the caller's."""
+        if self.parts:
+            self.parts[0].store.notice_edits()
+
+    def check_queries(self, queries: Rows, are_its_own: bool) -> None:
+        """Refuse queries that have no answer. Its own rows need only their first check."""
+        magnitude = self.magnitude
+        if not are_its_own:
+            self._refuse_overflow([queries], max(magnitude, queries.check(self.metric)))
+
+    def _refuse_overflow(self, queries: Sequence[Rows], magnitude: float) -> None:
+        """Raise if a rank from `queries` could overflow. `magnitude` bounds them and the rows."""
+        if self.parts and may_overflow(self.metric, self.features, magnitude):
+            corners = Rows(np.vstack([part.store.rows.corners() for part in self.parts])).corners()
+            for rows in queries:
+                rows.refuse_overflow(self.metric, corners)
+
+    def appended(self, rows: Rows) -> "Segments":
+        """With a copy of some more rows."""
+        indices = range(self.issued, self.issued + rows.count)
+        added = Segment(Store(rows.host_copy(), self.metric), Numbering.of(indices))
+        whole = self._with([*self.parts, added])
+        whole._refuse_overflow([part.store.rows for part in whole.parts], whole.magnitude)
+        kept, merged = list(self.parts), [added]
+        while kept and not kept[-1].store.rows.is_mapped:
+            if kept[-1].numbering.living >= SIZE_RATIO * sum(m.numbering.living for m in merged):
                 break
-            tail.insert(0, parts.pop())
-        return self._with([*parts, _joined(tail) if len(tail) > 1 else tail[0]], len(rows))
+            merged.insert(0, kept.pop())
+        if len(merged) > 1:
+            added = _joined(merged, max(part.store.magnitude for part in merged))
+        return self._with([*kept, added], rows.count)
 
-    def _located(self, ids: Array) -> list[tuple[Array, Array]]:
-        found = [part.find(ids) for part in self.parts]
-        if not (known := np.any([own for own, _ in found] or [ids != ids], axis=0)).all():
-            index = ids[known.argmin()]
-            fate = (
-                "has been removed"
-                if 0 <= index < self.issued
-                else f"is not in range({self.issued})"
-            )
+    def is_living(self, indices: Array) -> Array:
+        living = np.zeros(indices.shape, bool)
+        for part in self.parts:
+            living |= part.numbering.find(indices)[0]
+        return living
+
+    def check_living(self, indices: Array) -> None:
+        living = self.is_living(indices)
+        if not living.all():
+            index = indices[~living][0]
+            was_issued = 0 <= index < self.issued
+            fate = "has been removed" if was_issued else f"is not in range({self.issued})"
             raise IndexError(f"Row {index} {fate}.")
-        return found
 
-    def without(self, ids: Array) -> "Segments":
+    def without(self, indices: Array) -> "Segments":
+        """With some different rows removed."""
+        self.check_living(indices)
         parts = []
-        for part, (_, positions) in zip(self.parts, self._located(ids), strict=True):
+        for part in self.parts:
+            positions = part.numbering.find(indices)[1]
             if len(positions):
-                living = part.positions()
-                part = part._replace(living=np.delete(living, np.searchsorted(living, positions)))
-                if 0 < part.size < (1 - MOST_DEAD_SHARE) * len(part.ids) and not _is_mapped(part):
-                    part = _joined([part])
+                part = _compacted(part._replace(numbering=part.numbering.without(positions)))
             parts.append(part)
         return self._with(parts)
 
-    def take(self, ids: Array) -> Array:
-        rows = np.empty((len(ids), self.shape[1]), self.dtype)
-        for part, (own, positions) in zip(self.parts, self._located(ids), strict=True):
-            rows[own] = to_host(part.local.take(positions))
+    def take(self, indices: Array) -> Array:
+        """A host copy of some rows."""
+        self.check_living(indices)
+        rows = np.empty((len(indices), self.features), self.dtype)
+        for part in self.parts:
+            found, positions = part.numbering.find(indices)
+            rows[found] = part.store.rows.take(positions).to_array()
         return rows
 
-    def living_ids(self) -> Array:
-        return np.concatenate([np.arange(0), *(p.ids_at(p.positions()) for p in self.parts)])
+    def _pieces(self, span: slice) -> Iterator[tuple[Segment, slice]]:
+        """A span of all the living rows, as a span of each segment's."""
+        start, stop, _ = span.indices(self.living)
+        offsets = itertools.accumulate((part.numbering.living for part in self.parts), initial=0)
+        for part, offset in zip(self.parts, offsets, strict=False):
+            if start < offset + part.numbering.living and stop > offset:
+                yield part, slice(max(start - offset, 0), stop - offset)
 
-    def held_and_magnitude(self) -> tuple[int, float]:
-        """As for a `LocalIndex` of all the rows."""
-        indexes = [part.local for part in self.parts]
-        return (indexes[0].held, max(each.magnitude for each in indexes)) if indexes else (0, 0.0)
+    def living_indices(self, span: slice = slice(None)) -> Array:
+        """The indices of a span of the living rows."""
+        pieces = [part.living_indices(piece) for part, piece in self._pieces(span)]
+        return np.concatenate([np.arange(0), *pieces])
 
-    def whole(self) -> Array:
-        """All living rows as one host array."""
-        tables = [part.host_rows() for part in self.parts] or [np.empty(self.shape)]
-        return tables[0] if len(tables) == 1 else np.concatenate(tables)
+    def living_array(self, span: slice = slice(None)) -> Array:
+        """A span of the living rows as a host array, which is a copy only if it must be."""
+        pieces = [part.living_rows(piece) for part, piece in self._pieces(span)]
+        if not pieces:
+            return np.empty((0, self.features))
+        return (pieces[0] if len(pieces) == 1 else Rows.join(pieces)).to_array()
+
+    def living_rows(self) -> Rows:
+        """The living rows, which are copied only as they are sliced."""
+        if len(self.parts) == 1 and self.parts[0].numbering.removed is None:
+            return self.parts[0].store.rows
+        return StoredRows(StoredTable(_LivingRows(self)))
 
 
 class _LivingRows:
     def __init__(self, segments: Segments) -> None:
-        self.segments, self.shape, self.dtype = segments, segments.shape, segments.dtype
-        self.ids = segments.living_ids()
+        self.segments = segments
+        self.shape = (segments.living, segments.features)
+        self.dtype = segments.dtype
 
     def __getitem__(self, span: slice) -> Array:
-        return self.segments.take(self.ids[span])
+        return self.segments.living_array(span)
 
 
-def living_rows(segments: Segments) -> Array:
-    """The living rows as a table, which is copied only as it is sliced."""
-    parts = segments.parts
-    if len(parts) == 1 and parts[0].living is None:
-        return parts[0].local.rows
-    return cast(Array, StoredTable(_LivingRows(segments)))
+class LivingIndices:
+    """The indices of the living rows, which are worked out as they are sliced."""
+
+    def __init__(self, segments: Segments) -> None:
+        self.segments = segments
+
+    def __getitem__(self, span: slice) -> Array:
+        return self.segments.living_indices(span)

@@ -9,27 +9,28 @@ Past a pole the formula's terms cancel, leaving 8u of error under a root. And a 
 coordinates is rounded by u of their size. `_chord_error` adds both.
 """
 
-import itertools
-from typing import cast
+import functools
+from collections.abc import Iterator
 
 import numpy as np
 
 from ..arrays import Array, spans
-from ..backends.neighbours import Neighbours, Request, allocate
-from ..backends.protocol import Backend, Searcher
-from ..backends.within import Ball, Pairs, Within, collect
-from ..inputs.foreign import to_host
+from ..backends.batches import collect, radius_batches
+from ..backends.neighbours import NO_ROW, Found, Neighbours, Pairs, Ragged, no_neighbours
+from ..backends.protocol import Backend
+from ..backends.request import Budget, Request
 from ..inputs.magnitudes import row_chunks
+from ..inputs.rows import Rows, StoredRows
 from ..inputs.tables import StoredTable
 from ..metrics import resolve_metric
-from .radius import in_batches
 
 CHORD_ERROR, CANCELLATION_ERROR = 1e-13, 2e-7
 # A row's unit vector and a host copy of it, and the formula's temporaries for a pair, in bytes.
 ROW_BYTES, PAIR_BYTES = 40, 256
-MOST_PAIRS = 2**19
-# A search asks for this many more than k, and then for GROWTH times as many until that is enough.
-SPARE, GROWTH = 1, 8
+MAX_PAIRS = 2**19
+CHUNK_PLACES = 2**12
+# A search asks for this many more than k, which shows whether the k-th is in doubt.
+SPARE = 1
 
 
 def angles(queries: Array, rows: Array) -> Array:
@@ -50,7 +51,7 @@ def angles(queries: Array, rows: Array) -> Array:
 
 def _unit_vectors(places: Array) -> Array:
     vectors = np.empty((len(places), 3))
-    for span in spans(len(places), 2**12):
+    for span in spans(len(places), CHUNK_PLACES):
         lat, lon = places[span].astype(np.float64).T
         across = np.cos(lat)
         vectors[span] = np.column_stack([across * np.cos(lon), across * np.sin(lon), np.sin(lat)])
@@ -65,69 +66,92 @@ def _chord_error(places: Array) -> float:
 class _Vectors:
     """Places, whose unit vectors are worked out as they are sliced."""
 
-    def __init__(self, places: Array) -> None:
-        self.places, self.shape, self.dtype = places, (len(places), 3), np.dtype(np.float64)
+    def __init__(self, places: Rows) -> None:
+        self.places = places
+        self.shape = (places.count, 3)
+        self.dtype = np.dtype(np.float64)
 
     def __getitem__(self, span: slice) -> Array:
-        return _unit_vectors(to_host(self.places[span]))
+        return _unit_vectors(self.places.part(span).to_array())
 
 
 def least_memory(backend: Backend, rows: int, k: int) -> int:
     return ROW_BYTES * rows + 2 * max(backend.least_memory(3, k + SPARE), PAIR_BYTES * (k + SPARE))
 
 
-class SphereSearcher(Searcher):
-    def __init__(self, backend: Backend, rows: Array, memory: int, threads: int) -> None:
-        self.backend, self.rows = backend, to_host(rows)
-        memory = (memory - ROW_BYTES * len(rows)) // 2
-        self.error, self.most = _chord_error(self.rows), min(MOST_PAIRS, memory // PAIR_BYTES)
-        self.chords = backend.prepare(
-            _unit_vectors(self.rows), resolve_metric("euclidean", 2), memory, threads
-        )
+class SphereSearcher:
+    """A `Searcher` of places. Half of what their vectors leave of its memory goes to the chords."""
 
-    def _ball(self, places: Array, limits: Array) -> Ball:
+    def __init__(self, backend: Backend, rows: Rows, memory: int, threads: int) -> None:
+        self.places = rows.to_array()
+        self.error = _chord_error(self.places)
+        memory = (memory - ROW_BYTES * rows.count) // 2
+        self.max_pairs = min(MAX_PAIRS, memory // PAIR_BYTES)
+        vectors = Rows(_unit_vectors(self.places))
+        self.chords = backend.prepare(vectors, resolve_metric("euclidean", 2), memory, threads)
+
+    def search(self, request: Request, budget: Budget) -> Iterator[Found]:
+        if request.k is None:
+            within = functools.partial(self._within, budget=budget)
+            yield from radius_batches(within, request, budget, self.max_pairs)
+            return
+        width = request.k + SPARE
+        size = min(budget.max_queries, self.max_pairs // width + 1)
+        by_chord = self._by_chord(request)._replace(k=width)
+        for span, nearest, _ in self.chords.search(by_chord, budget._replace(max_queries=size)):
+            assert isinstance(nearest, Neighbours)
+            yield Found(span, self._nearest(request.part(span), nearest.on_host(), budget))
+
+    def _reach(self, queries: Rows, max_angles: Array) -> Array:
         """The squared chords beyond which no row is within these angles."""
-        chords = 2 * np.sin(np.minimum(limits, np.pi) / 2) + self.error + _chord_error(places)
-        return Ball(_unit_vectors(places), chords**2)
+        parts = (queries.part(span).to_array() for span in spans(queries.count, CHUNK_PLACES))
+        error = self.error + max(map(_chord_error, parts))
+        return np.asarray((2 * np.sin(np.minimum(max_angles, np.pi) / 2) + error) ** 2)
 
-    def expect(self, request: Request | Ball, threads: int) -> int:
-        places = cast(Array, StoredTable(_Vectors(request.queries)))
-        if isinstance(request, Ball):
-            chords = 2 * np.sin(np.minimum(request.limits, np.pi) / 2)
-            return self.chords.expect(Ball(places, chords**2), threads)
-        return self.chords.expect(Request(places, request.k), threads)
+    def _by_chord(self, request: Request) -> Request:
+        """A request among the unit vectors, whose radius leaves out no row that is inside."""
+        vectors = StoredRows(StoredTable(_Vectors(request.queries)))
+        if request.max_ranks is None:
+            return request._replace(queries=vectors)
+        reach = self._reach(request.queries, request.max_ranks)
+        return request._replace(queries=vectors, max_ranks=reach, count_only=False)
 
-    def search(self, request: Request, threads: int) -> Neighbours:
-        places, k = to_host(request.queries).astype(np.float64), request.k
-        found, pending, width = allocate(np, len(places), k), np.arange(len(places)), k + SPARE
-        while len(pending):
-            width, unproven = min(width, len(self.rows)), []
-            for some in (pending[span] for span in spans(len(pending), self.most // width + 1)):
-                nearest = self.chords.search(Request(_unit_vectors(places[some]), width), threads)
-                squares, indices = map(to_host, nearest)
-                indices = np.sort(indices, axis=1)
-                ranks = angles(
-                    places[some, None], self.rows.take(indices, 0, mode="clip").astype(float)
-                )
-                best = np.argsort(ranks, axis=1, kind="stable")[:, :k]
-                found.ranks[some] = np.take_along_axis(ranks, best, axis=1)
-                found.indices[some] = np.take_along_axis(indices, best, axis=1)
-                reach = self._ball(places[some], found.ranks[some, -1]).limits
-                unproven.append(some[(squares[:, -1] <= reach) & (width < len(self.rows))])
-            pending, width = np.concatenate(unproven), GROWTH * width
-        return Neighbours(*map(self.backend.to_device, found))
+    def _nearest(self, request: Request, by_chord: Neighbours, budget: Budget) -> Neighbours:
+        """The k nearest by angle, from a few more by chord."""
+        assert request.k
+        places = request.queries.to_array().astype(np.float64)
+        indices = np.sort(by_chord.indices, axis=1)
+        ranks = angles(places[:, None], self.places.take(indices, 0, mode="clip").astype(float))
+        inside = (indices != NO_ROW) & (ranks <= request.each_max_rank()[:, None])
+        candidates = Neighbours(ranks, indices).only(inside)
+        best = np.argsort(candidates.ranks, axis=1, kind="stable")[:, : request.k]
+        lists = Neighbours(*(np.take_along_axis(array, best, axis=1) for array in candidates))
 
-    def search_within(self, ball: Ball, most: int, threads: int) -> Within:
-        places = to_host(ball.queries).astype(np.float64)
-        wider = self._ball(places, ball.limits)
+        # A row that was not listed may be nearer only if the last one listed is within reach.
+        max_angles = np.minimum(lists.ranks[:, -1], request.each_max_rank())
+        doubtful = np.flatnonzero(by_chord.ranks[:, -1] <= self._reach(request.queries, max_angles))
+        if len(doubtful):
+            by_radius = request._replace(k=None, max_ranks=max_angles).take(doubtful)
+            lists.put(doubtful, self._first_within(by_radius, request.k, budget))
+        return lists
 
-        def search(span: slice, room: int) -> Within:
-            return self.chords.search_within(wider.part(span), room, threads)
+    def _first_within(self, request: Request, k: int, budget: Budget) -> Neighbours:
+        lists = no_neighbours(request.queries.count, k)
+        for span, inside, _ in self.search(request, budget):
+            assert isinstance(inside, Ragged)
+            lists.put(span, inside.padded(k))
+        return lists
 
-        def ranked(span: slice, found: Within) -> Pairs:
-            owners, indices, _ = found.pairs()
-            owners += span.start
-            return Pairs(owners, indices, angles(places[owners], self.rows[indices].astype(float)))
+    def _within(self, request: Request, max_entries: int, budget: Budget) -> Ragged:
+        places = request.queries.to_array().astype(np.float64)
+        budget = Budget(budget.threads, budget.max_queries, self.max_pairs)
 
-        batches = in_batches(search, len(places), len(places), self.most)
-        return collect(ball.limits, most, itertools.starmap(ranked, batches))
+        def candidates() -> Iterator[Pairs]:
+            for span, lists, _ in self.chords.search(self._by_chord(request), budget):
+                assert isinstance(lists, Ragged)
+                owners, indices, _ = lists.pairs()
+                owners += span.start
+                ranks = angles(places[owners], self.places[indices].astype(float))
+                yield Pairs(owners, indices, ranks)
+
+        return collect(request, max_entries, candidates())

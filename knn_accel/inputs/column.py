@@ -11,9 +11,7 @@ import numpy as np
 from ..arrays import Array, spans
 from .labels import CHUNK_LABELS, Labels, codes_in, shared_if_single
 from .matching import UNSEEN, positions_in, with_classes
-
-# Room grows by this factor, so that an append copies a few codes on average for each that it adds.
-GROWTH = 1.5
+from .room import extended, filled, spread
 
 
 def _code_type(count: int) -> np.dtype:
@@ -35,30 +33,9 @@ def _recounted(counts: Array, codes: Array, change: int) -> Array:
     return counts
 
 
-def _spread(codes: Array, ids: Array | None, issued: int) -> Array:
-    """The codes of the rows `ids`, each at its index."""
-    if ids is None:
-        return codes
-    room = np.zeros(issued, codes.dtype)
-    room[ids] = codes
-    return room
-
-
-def _filled(room: Array, length: int) -> Array:
-    # A GPU keeps its copy for as long as the array lives, which a new view does not.
-    return room if length == len(room) else room[:length]
-
-
 def _extended(room: Array, length: int, added: Array, code_count: int) -> Array:
     """Room that has `added` after its first `length` codes. Each is below `code_count`."""
-    stop = length + len(added)
-    dtype = np.promote_types(room.dtype, _code_type(code_count))
-    if stop > len(room) or dtype != room.dtype:
-        larger = np.empty(int(GROWTH * stop), dtype)
-        larger[:length] = room[:length]
-        room = larger
-    room[length:stop] = added
-    return room
+    return extended(room, length, added.astype(_code_type(code_count)))
 
 
 def _joined(classes: Array, labels: Array, name: str) -> tuple[Array, Array, Array]:
@@ -99,27 +76,27 @@ class Column(NamedTuple):
     def of(
         cls,
         labels: Labels,
-        ids: Array | None = None,
+        indices: Array | None = None,
         issued: int = 0,
         declared: Array | None = None,
     ) -> "Column":
-        """A column of these labels. With `ids`, they belong to those of `issued` indices."""
-        room = _spread(labels.codes, ids, issued)
+        """A column of these labels. With `indices`, they belong to those of `issued` indices."""
+        room = spread(labels.codes, indices, issued)
         kept = np.zeros(len(labels.classes), bool) if declared is None else declared
         column = cls(labels.classes, room, len(room), _counted(labels), kept)
-        if ids is None:
+        if indices is None:
             return column
-        intact = int(np.count_nonzero(ids == np.arange(issued - len(ids), issued)))
-        first = int(ids[0]) if len(ids) else issued
+        intact = int(np.count_nonzero(indices == np.arange(issued - len(indices), issued)))
+        first = int(indices[0]) if len(indices) else issued
         return column._replace(removed_prefix=first, intact_from=issued - intact)
 
     @property
     def labels(self) -> Labels:
-        return Labels(self.classes, _filled(self.room, self.length))
+        return Labels(self.classes, filled(self.room, self.length))
 
-    def labels_at(self, ids: Array | None) -> Labels:
-        """The labels of the rows `ids`, or of all."""
-        return self.labels if ids is None else Labels(self.classes, self.room[ids])
+    def labels_at(self, indices: Array | None) -> Labels:
+        """The labels of the rows `indices`, or of all."""
+        return self.labels if indices is None else Labels(self.classes, self.room[indices])
 
     def _recoded(self, new_codes: Array, class_count: int) -> Array:
         """Room in which each code is replaced by its entry of `new_codes`."""
@@ -158,10 +135,10 @@ class Column(NamedTuple):
             counts=_recounted(column.counts, added, 1),
         )
 
-    def without(self, ids: Array) -> "Column":
+    def without(self, indices: Array) -> "Column":
         """A class goes with its last row, as it would in a new fit."""
-        counts = _recounted(self.counts, self.room[ids], -1)
-        intact_from = max(self.intact_from, int(ids.max(initial=-1)) + 1)
+        counts = _recounted(self.counts, self.room[indices], -1)
+        intact_from = max(self.intact_from, int(indices.max(initial=-1)) + 1)
         column = self._replace(counts=counts, intact_from=intact_from)
         if self.length - counts.sum() == intact_from:  # as in a sliding window
             column = column._replace(removed_prefix=intact_from)
@@ -191,16 +168,16 @@ class GroupColumn(NamedTuple):
     """How many rows that have not been removed have each code."""
 
     @classmethod
-    def of(cls, labels: Labels, ids: Array | None = None, issued: int = 0) -> "GroupColumn":
-        """A column of these labels. With `ids`, they belong to those of `issued` indices."""
-        room = _spread(labels.codes, ids, issued)
+    def of(cls, labels: Labels, indices: Array | None = None, issued: int = 0) -> "GroupColumn":
+        """A column of these labels. With `indices`, they belong to those of `issued` indices."""
+        room = spread(labels.codes, indices, issued)
         class_codes = np.arange(len(labels.classes))
         return cls(labels.classes, class_codes, room, len(room), _counted(labels))._pruned()
 
     @property
     def codes(self) -> Array:
         """Each index's code, which is not a position in `classes`."""
-        return _filled(self.room, self.length)
+        return filled(self.room, self.length)
 
     def codes_of(self, groups: Any, count: int, name: str) -> Array:
         """The codes, or UNSEEN, of a group for each of `count` queries, or of one for all."""
@@ -210,11 +187,13 @@ class GroupColumn(NamedTuple):
         codes[known] = self.class_codes[codes[known]]
         return codes
 
-    def labels_at(self, ids: Array | None) -> Labels:
-        """The labels of the rows `ids`, or of all, coded by position as they are stored."""
+    def labels_at(self, indices: Array | None) -> Labels:
+        """The labels of some rows, or of all, coded by position as they are stored."""
         positions = np.zeros(len(self.counts), _code_type(len(self.classes)))
         positions[self.class_codes] = np.arange(len(self.classes))
-        return Labels(self.classes, positions[self.codes if ids is None else self.room[ids]])
+        return Labels(
+            self.classes, positions[self.codes if indices is None else self.room[indices]]
+        )
 
     def appended(self, labels: Labels, name: str) -> "GroupColumn":
         classes, positions, inserted = _joined(self.classes, labels.classes, name)
@@ -229,9 +208,9 @@ class GroupColumn(NamedTuple):
         length = self.length + len(added)
         return GroupColumn(classes, class_codes, room, length, _recounted(counts, added, 1))
 
-    def without(self, ids: Array) -> "GroupColumn":
+    def without(self, indices: Array) -> "GroupColumn":
         """A group goes with its last row."""
-        codes = self.room[ids]
+        codes = self.room[indices]
         column = self._replace(counts=_recounted(self.counts, codes, -1))
         return column if column.counts[codes].all() else column._pruned()
 

@@ -96,21 +96,20 @@ def _farthest_ranks(metric: Metric, points: Array, low: Array, high: Array) -> A
     assert_never(metric.primitive)
 
 
-def refuse_overflow(metric: Metric, queries: Array, rows: Array, magnitude: float) -> None:
-    """Raise if a query's rank to the far corner of the rows' bounding box overflows.
-
-    `magnitude` bounds the values in both tables, and nearly always settles the matter alone.
-    """
+def may_overflow(metric: Metric, features: int, magnitude: float) -> bool:
+    """Whether a rank between rows with no value larger than `magnitude` could overflow."""
+    if metric.unit_rows or metric.primitive.counts:
+        return False
     degree = 2 if metric.primitive is Primitive.PRODUCTS else metric.p
     # Below p = 1 the root is larger than the rank, and overflows first.
     exponent = max(degree, 1) * (math.log2(max(magnitude, 1)) + 1)
-    exponent += math.log2(rows.shape[1]) / min(degree, 1)
-    if metric.unit_rows or metric.primitive.counts or exponent < 1023:
-        return
-    with on_device_of(rows):
-        low, high = (
-            to_host(end).astype(np.float64) for end in (rows.min(axis=0), rows.max(axis=0))
-        )
+    return exponent + math.log2(features) / min(degree, 1) >= 1023
+
+
+def refuse_overflow(metric: Metric, queries: Array, corners: Array) -> None:
+    """Raise if a query's rank to the far side of the box between two `corners` overflows."""
+    degree = 2 if metric.primitive is Primitive.PRODUCTS else metric.p
+    low, high = corners
     for span in row_chunks(queries):
         with np.errstate(over="ignore"):
             points = to_host(queries[span]).astype(np.float64)
@@ -123,9 +122,9 @@ def refuse_overflow(metric: Metric, queries: Array, rows: Array, magnitude: floa
             )
 
 
-def may_underflow(metric: Metric, queries: Array, rows: Array) -> bool:
+def may_underflow(metric: Metric, *dtypes: np.dtype) -> bool:
     """Whether a term could be lost. No gap between float32 values or integers is below 2⁻¹⁴⁹."""
-    wide = any(table.dtype.kind == "f" and table.dtype.itemsize > 4 for table in (queries, rows))
+    wide = any(dtype.kind == "f" and dtype.itemsize > 4 for dtype in dtypes)
     return not (metric.primitive.counts or metric.on_sphere) and (wide or metric.p * 149 > 1074)
 
 

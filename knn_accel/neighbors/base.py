@@ -8,14 +8,29 @@ from typing import Any
 
 from scipy import sparse
 from sklearn import neighbors
+from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import InvalidParameterError
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ..arrays import Array
+from ..backends.request import Request
 from ..engine.dispatch import check_backend
-from ..estimator import SearchEstimator, is_dask
+from ..engine.index import Index
+from ..engine.settings import Settings
+from ..estimator import (
+    Search,
+    build_index,
+    check_columns,
+    check_metric_unchanged,
+    is_dask,
+    local_index,
+    pickled_index,
+    pop_pickle_format,
+    pop_pickled_index,
+    record_features,
+)
 from ..inputs.parameters import check_count
+from ..inputs.rows import Rows
 from ..inputs.tables import as_table, is_sparse
 from ..metrics import Metric, as_float, resolve_metric
 from . import handover
@@ -38,23 +53,35 @@ def check_option(value: Any, name: str, options: tuple[str, ...]) -> None:
         raise ValueError(f"Unknown {name} {value!r}. Valid values: {', '.join(options)}.")
 
 
+def _resolve(name: Any, p: Any) -> Metric:
+    metric = resolve_metric(name, p)
+    return dataclasses.replace(metric, any_latitude=True) if metric.on_sphere else metric
+
+
 def _in_hand(X: Any) -> Any:
     """Compute a Dask data frame or a chunked xarray, as scikit-learn does. Arrays stay lazy."""
     return X.compute() if is_dask(X) and not hasattr(type(X), "numblocks") else X
 
 
-class DropIn(SearchEstimator):
+class DropIn(BaseEstimator):
     """A fitted drop-in has an `_index`, or else `_peer_rows` that scikit-learn searches.
 
     The *peer*, scikit-learn's `NearestNeighbors`, is never pickled but built again when needed,
     so that a pickle does not depend on scikit-learn's version.
     """
 
+    metric: Any
+    p: Any
+    n_jobs: int | None
     n_neighbors: int
     radius: float
     algorithm: str
     leaf_size: int
     metric_params: dict[str, Any] | None
+
+    n_features_in_: int
+    _index: Index
+    _fitted_metric: tuple[str, float]
 
     # scikit-learn's functions read these three from any instance of its classes.
     _fit_method = "brute"
@@ -66,12 +93,13 @@ class DropIn(SearchEstimator):
 
     @property
     def _fit_X(self) -> Any:
-        return self._peer_rows if self._handed_over() else self._index.rows
+        return self._peer_rows if self._handed_over() else self._index.rows.values
 
     @property
     def backend_(self) -> str:
         """The backend that queries run on, or "sklearn" if the fit was handed over."""
-        return "sklearn" if self._handed_over() else super().backend_
+        check_is_fitted(self)
+        return "sklearn" if self._handed_over() else self._index.backend_name(Settings.of(self))
 
     def _engine_metric(self) -> tuple[str, Any] | None:
         return handover.engine_metric(self.metric, self.p, self.metric_params)
@@ -79,10 +107,12 @@ class DropIn(SearchEstimator):
     def _metric_parameters(self) -> tuple[Any, Any]:
         return self._engine_metric() or (None, None)
 
-    @staticmethod
-    def _resolve(name: Any, p: Any) -> Metric:
-        metric = resolve_metric(name, p)
-        return dataclasses.replace(metric, any_latitude=metric.on_sphere)
+    def _metric(self) -> Metric:
+        return _resolve(*self._metric_parameters())
+
+    def _overrides(self, method: str, owner: type) -> bool:
+        """Whether a subclass has its own version of a method, which the others must then call."""
+        return getattr(getattr(self, method), "__func__", None) is not getattr(owner, method)
 
     def _handed_over(self) -> bool:
         return hasattr(self, "_peer_rows")
@@ -114,7 +144,7 @@ class DropIn(SearchEstimator):
         check_count(self.leaf_size, "leaf_size")
         if not isinstance(self.metric_params, dict | None):
             raise ValueError(f"metric_params must be a dict or None, got {self.metric_params!r}.")
-        self._settings()
+        Settings.of(self)
         if self._engine_metric():
             self._metric()
 
@@ -132,14 +162,14 @@ class DropIn(SearchEstimator):
         rows = handover.as_peer_table(X, allow_empty=False)
         return rows, rows.shape[0]
 
-    def _fit_rows(self, X: Any, rows: Any, held: int = 0) -> None:
-        """Fit the engine or the peer. If this raises, the estimator is as it was."""
+    def _fit_rows(self, X: Any, rows: Any, label_bytes: int = 0) -> None:
+        """Fit the engine or the peer. The caller makes that `all_or_nothing`."""
         parameters = {name: getattr(self, name) for name in PEER_PARAMETERS}
         peers = {}
         if self._uncovered(X):
             peer = neighbors.NearestNeighbors(**parameters, n_jobs=self.n_jobs).fit(rows)
             if not handover.is_prebuilt(X):
-                self._check_columns(X, rows, reset=True)
+                record_features(self, X, rows.shape[1])
             else:
                 validate_data(self, X, reset=True, skip_check_array=True)
                 self.__dict__.pop("n_features_in_", None)
@@ -153,9 +183,13 @@ class DropIn(SearchEstimator):
             if self._metric().p < 1:
                 message = "Mind that for 0 < p < 1, Minkowski metrics are not distance metrics."
                 warnings.warn(message, stacklevel=3)
-            self._fit_index(X, rows, self.n_neighbors or 1, held)
+            k, settings = self.n_neighbors or 1, Settings.of(self)
+            self._index = build_index(X, Rows(rows), self._metric(), k, settings, label_bytes)
+            name, power = self._metric_parameters()
+            self._fitted_metric = name, float(power)
+            record_features(self, X, rows.shape[1])
             self.__dict__.pop("_peer_rows", None)
-            count, power = len(rows), self._metric_parameters()[1]
+            count = len(rows)
             effective = handover.effective_metric(self.metric, power, self.metric_params)
         self.effective_metric_, self.effective_metric_params_ = effective
         self.n_samples_fit_ = count
@@ -167,12 +201,16 @@ class DropIn(SearchEstimator):
         self._refuse_if_backend_named(what)
         fitted = self._peer_parameters
         if not self._handed_over():
-            self._queries(None)  # refuses a changed metric
+            check_metric_unchanged(self._metric_parameters(), self._fitted_metric)
+            local_index(self._index, what)
         elif (self.metric, self.p) != (fitted["metric"], fitted["p"]):
             raise ValueError("metric or p changed after the model was fitted. Call fit again.")
         queries = None if X is None else handover.as_peer_table(X, allow_empty=True)
         if queries is not None and hasattr(self, "n_features_in_"):
-            queries = self._check_columns(X, queries, reset=False)
+            if queries.shape == (0, 0):  # an empty list says nothing of its width
+                queries = queries.reshape(0, self.n_features_in_)
+            else:
+                check_columns(self, X, queries.shape[1], self.n_features_in_)
         # The trees that scikit-learn may choose for dense rows take no sparse queries.
         mixed = sparse.issparse(queries) and not self._handed_over()
         algorithm = "brute" if mixed else fitted["algorithm"]
@@ -182,13 +220,22 @@ class DropIn(SearchEstimator):
         self._peers[algorithm].n_jobs = self.n_jobs
         return self._peers[algorithm], queries
 
-    def _route(self, X: Any) -> tuple[Any, Array | None]:
+    def _search(self, X: Any, k: int | None) -> Search:
+        """The search for X by the engine, or else by scikit-learn."""
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
         X = _in_hand(X)
         if not self._handed_over() and not is_sparse(X):
-            return super()._route(X)
+            check_metric_unchanged(self._metric_parameters(), self._fitted_metric)
+            return Search.of(self, self._index, X, k)
         what = "a model that scikit-learn fitted" if self._handed_over() else "sparse input"
         peer, queries = self._peer(X, what)
-        return handover.PeerIndex(peer), queries
+        index: Any = handover.PeerIndex(peer)
+        if queries is None:
+            request = Request(index.rows, k, self_indices=index.indices)
+        else:
+            request = Request(Rows(queries), k)
+        return Search(index, request, Settings.of(self), None)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "n_samples_fit_")
@@ -199,7 +246,9 @@ class DropIn(SearchEstimator):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
+        state = {**vars(self), "_format": 1}
+        if index := state.pop("_index", None):
+            state |= pickled_index(index)
         state.pop("_peers", None)
         if sparse.issparse(state.get("_peer_rows")):
             rows = state.pop("_peer_rows")
@@ -207,7 +256,11 @@ class DropIn(SearchEstimator):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        state = dict(state)
+        pop_pickle_format(state)
+        if "_rows" in state:
+            state["_index"] = pop_pickled_index(state, _resolve(*state["_fitted_metric"]))
+        self.__dict__.update(state)
         if stored := self.__dict__.pop("_peer_csr", None):
             self._peer_rows = sparse.csr_matrix(*stored)
         if self.__sklearn_is_fitted__():

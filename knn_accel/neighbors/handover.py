@@ -7,10 +7,11 @@ from sklearn.neighbors import BallTree, KDTree, NearestNeighbors
 from sklearn.utils import check_array
 
 from ..arrays import Array
-from ..backends.neighbours import Request
+from ..backends.request import Request
 from ..engine.batch import Question, answer_on_host
-from ..engine.index import Settings
+from ..engine.settings import Settings
 from ..inputs.frames import naming_bad_column
+from ..inputs.rows import Rows
 from ..inputs.tables import unpacked
 from ..metrics import ALIASES
 
@@ -72,35 +73,40 @@ def as_peer_table(X: Any, *, allow_empty: bool) -> Any:
         )
 
 
+def _queries(request: Request) -> Any:
+    return request.queries.values if request.self_indices is None else None
+
+
+def as_flat_lists(distances: Any, indices: Any) -> tuple[Array, Array, Array]:
+    """What scikit-learn's `radius_neighbors` returns, as `KNN`'s does."""
+    offsets = np.cumsum([0, *map(len, indices)])
+    flat_distances = np.concatenate([np.empty(0), *distances])
+    return flat_distances, np.concatenate([np.arange(0), *indices]).astype(np.int64), offsets
+
+
 class PeerIndex:
     """What stands for an `Index` in a search that is handed over: scikit-learn's own."""
 
     def __init__(self, peer: NearestNeighbors) -> None:
-        self.peer, self.rows = peer, peer._fit_X
-
-    def backend_name(self, settings: Settings) -> str:
-        return "sklearn"
+        self.peer = peer
+        self.rows = Rows(peer._fit_X)
+        self.indices = range(self.rows.count)
 
     def ask(
-        self, request: Request, question: Question, settings: Settings, like: object, only: object
+        self, request: Request, question: Question, settings: Settings, output_like: object
     ) -> tuple[Array, ...]:
-        queries, k = request.queries if request.own_start is None else None, request.k
-        if request.queries.shape[0]:
-            distances, indices = self.peer.kneighbors(queries, k)
+        assert request.k
+        if request.queries.count:
+            distances, indices = self.peer.kneighbors(_queries(request), request.k)
         else:
-            distances = indices = np.empty((0, k))
+            distances = indices = np.empty((0, request.k))
         return answer_on_host(
             question, np.asarray(distances, np.float64), np.asarray(indices, np.int64)
         )
 
-    def lists_within(self, queries: Any, radius: Any, sort: bool) -> tuple[Array, Array, Array]:
+    def lists_within(self, request: Request, radius: Any, sort: bool) -> tuple[Array, Array, Array]:
         """As `KNN.radius_neighbors`."""
-        if queries is not None and not queries.shape[0]:
-            return np.empty(0), np.empty(0, np.int64), np.zeros(1, np.int64)
-        distances, indices = self.peer.radius_neighbors(queries, radius, sort_results=sort)
-        offsets = np.cumsum([0, *map(len, indices)])
-        return (
-            np.concatenate(distances).astype(np.float64),
-            np.concatenate(indices).astype(np.int64),
-            offsets,
-        )
+        if not request.queries.count:
+            return as_flat_lists([], [])
+        found = self.peer.radius_neighbors(_queries(request), radius, sort_results=sort)
+        return as_flat_lists(*found)

@@ -9,6 +9,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from ..arrays import Array
+from ..estimator import all_or_nothing
 from ..inputs.keywords import DROP_IN_REMEDIES, explain_keywords
 from ..metrics import as_float
 from .queries import ByCount
@@ -87,7 +88,12 @@ class LocalOutlierFactor(ByCount, neighbors.LocalOutlierFactor):
                 f"n_neighbors ({self.n_neighbors}) is greater than the total number of samples"
             )
             warnings.warn(f"{message} ({count}), so {k} are used.", stacklevel=2)
-        self._fit_rows(X, rows)
+        with all_or_nothing(self):
+            self._fit_rows(X, rows)
+            self._score_training_rows(k)
+        return self
+
+    def _score_training_rows(self, k: int) -> None:
         self.n_neighbors_ = k
         distances, indices = self._host_neighbours(None, k)
         self._reaches = distances[:, -1].copy()
@@ -97,8 +103,7 @@ class LocalOutlierFactor(ByCount, neighbors.LocalOutlierFactor):
         self.offset_ = AUTO_OFFSET if auto else np.percentile(scores, 100 * self.contamination)
         if not self.novelty and scores.min() < -DEGENERATE_FACTOR:
             message = "Duplicate values are leading to incorrect results. Raise n_neighbors."
-            warnings.warn(message, stacklevel=2)
-        return self
+            warnings.warn(message, stacklevel=3)
 
     def _density(self, distances: Array, indices: Array) -> Array:
         """No row counts as nearer to a neighbour than that neighbour's own k-th is."""

@@ -5,11 +5,12 @@ import sys
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
+from ..answers.questions import Listing
 from ..arrays import Array
-from ..engine.batch import Question
-from ..estimator import Filtering, is_dask, unfiltered
+from ..backends.neighbours import Ragged, as_ragged
+from ..engine.batch import Question, answer_on_host
+from ..estimator import is_dask
 from ..inputs.foreign import to_host
 from ..inputs.parameters import check_count
 from . import handover
@@ -46,7 +47,8 @@ class ByCount(DropIn):
             Only with `return_distance`.
         indices : int64 array of shape (queries, n_neighbors)
         """
-        return self._kneighbors(X, self._count(n_neighbors), return_distance)
+        results = self._ask(X, self._count(n_neighbors), Listing(bool(return_distance)))
+        return results if return_distance else results[0]
 
     def kneighbors_graph(
         self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
@@ -71,16 +73,22 @@ class ByCount(DropIn):
                 self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors"
             )
 
-    def _ask(
-        self, X: Any, k: int, question: Question, filtering: Filtering = unfiltered
-    ) -> tuple[Array, ...]:
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
+    def _ask(self, X: Any, k: int, question: Question) -> tuple[Array, ...]:
+        search = self._search(X, k)
         check_enough_rows(k, self.n_samples_fit_, leave_one_out=X is None)
-        return super()._ask(X, k, question)
+        return search.ask(question)
+
+    def _answer(self, X: Any, question: Question) -> tuple[Array, ...]:
+        """Answer from the neighbours that `kneighbors` gives, even if a subclass replaces it."""
+        if not self._overrides("kneighbors", ByCount):
+            return self._ask(X, self._count(), question)
+        distances, indices = (np.asarray(to_host(each)) for each in self.kneighbors(X))
+        order = np.argsort(distances, axis=1, kind="stable")
+        distances = np.take_along_axis(distances, order, axis=1).astype(np.float64)
+        return answer_on_host(question, distances, np.take_along_axis(indices, order, axis=1))
 
 
-def as_ragged(values: Array, offsets: Array) -> Array:
+def as_objects(values: Array, offsets: Array) -> Array:
     """An array of objects, each the array of one query's values."""
     pieces = (values[start:stop] for start, stop in itertools.pairwise(offsets.tolist()))
     return np.fromiter(pieces, object, len(offsets) - 1)
@@ -89,15 +97,25 @@ def as_ragged(values: Array, offsets: Array) -> Array:
 class ByRadius(DropIn):
     def _lists(self, X: Any, radius: Any = None, sort: bool = True) -> tuple[Array, Array, Array]:
         """Flat distances and indices, and the queries' offsets. The engine's always are sorted."""
-        check_is_fitted(self)
-        radius, (index, queries) = self.radius if radius is None else radius, self._route(X)
-        if isinstance(index, handover.PeerIndex):
-            return index.lists_within(queries, radius, sort)
-        found = self._within(index, queries, radius, listed=True, like=None)
+        radius = self.radius if radius is None else radius
+        search = self._search(X, None)
+        if isinstance(search.searched, handover.PeerIndex):
+            return search.searched.lists_within(search.request, radius, sort)
+        found = search.within(radius)._replace(output_like=None).ask(Listing(with_distances=True))
         distances, indices, offsets = (
             sys.modules["dask"].compute(*found) if is_dask(found[0]) else found
         )
         return distances, indices, offsets
+
+    def _public_lists(self, X: Any, radius: Any = None, sort: bool = True) -> Ragged:
+        """What `radius_neighbors` gives, even if a subclass replaces it. Ranks are distances."""
+        if not self._overrides("radius_neighbors", ByRadius):
+            distances, indices, offsets = self._lists(X, radius, sort)
+            return Ragged(np.diff(offsets), distances, indices)
+        found = self.radius_neighbors(X) if radius is None else self.radius_neighbors(X, radius)
+        distances, indices, offsets = handover.as_flat_lists(*found)
+        lists = Ragged(np.diff(offsets), distances, indices)
+        return as_ragged(len(lists.counts), [lists.pairs()]) if sort else lists
 
     def radius_neighbors(
         self,
@@ -116,8 +134,8 @@ class ByRadius(DropIn):
         if sort_results and not return_distance:
             raise ValueError("sort_results needs return_distance=True.")
         distances, indices, offsets = self._lists(X, radius, sort_results)
-        lists = as_ragged(indices, offsets)
-        return (as_ragged(distances, offsets), lists) if return_distance else lists
+        lists = as_objects(indices, offsets)
+        return (as_objects(distances, offsets), lists) if return_distance else lists
 
     def radius_neighbors_graph(
         self,
@@ -128,7 +146,6 @@ class ByRadius(DropIn):
     ) -> Any:
         """The result of `radius_neighbors` as a CSR matrix, of ones or of distances by `mode`."""
         check_option(mode, "mode", MODES)
-        distances, indices, offsets = self._lists(X, radius, sort_results)
-        return ragged_graph(
-            distances if mode == "distance" else None, indices, offsets, self.n_samples_fit_
-        )
+        lists = self._public_lists(X, radius, sort_results)
+        distances = lists.ranks if mode == "distance" else None
+        return ragged_graph(distances, lists.indices, lists.offsets(), self.n_samples_fit_)

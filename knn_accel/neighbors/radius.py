@@ -6,30 +6,34 @@ from typing import Any, Self
 import numpy as np
 from sklearn import neighbors
 
-from ..answers.weights import TINY_DISTANCE
+from ..answers.means import Mean
+from ..answers.questions import Vote
+from ..answers.weights import GIVEN, Weighting
 from ..arrays import Array
+from ..backends.neighbours import Ragged, as_ragged
+from ..engine.batch import answer_ragged
+from ..estimator import all_or_nothing
 from ..inputs.keywords import DROP_IN_REMEDIES, explain_keywords
 from ..inputs.labels import Labels
 from .base import check_option
-from .queries import ByRadius, as_ragged
+from .queries import ByRadius, as_objects
 from .sparse_graph import MODES
 from .targets import Labelled, Targeted
 
 
-def _weighed(model: Any, X: Any) -> tuple[Array, Array, Array, Array]:
-    """Each query's count of neighbours, and each neighbour's query, index and weight."""
-    distances, indices, offsets = model._lists(X)
-    counts, rule = np.diff(offsets), model._weighting().rule
-    owners = np.repeat(np.arange(len(counts)), counts)
-    if callable(rule):
-        given = rule(as_ragged(distances, offsets))
-        return counts, owners, indices, np.concatenate([np.empty(0), *given]).astype(np.float64)
-    if rule == "uniform":
-        return counts, owners, indices, np.ones(len(owners))
-    nearest = distances[offsets[owners]]
-    with np.errstate(divide="ignore", over="ignore"):
-        inverse = 1 / (distances * np.where(nearest < TINY_DISTANCE, 2.0**200, 1.0))
-    return counts, owners, indices, np.where(nearest == 0, distances == 0, inverse)
+def _weighed_lists(model: Any, X: Any) -> tuple[Ragged, Weighting, Array]:
+    """The lists to predict from, how to weigh them, and the queries that have no neighbours.
+
+    A callable takes all the lists at once, as in scikit-learn. Its weights replace the distances.
+    """
+    lists, weighting = model._public_lists(X), model._weighting()
+    lonely = np.flatnonzero(lists.counts == 0)
+    if not callable(weighting.rule):
+        return lists, weighting, lonely
+    given = weighting.rule(as_objects(lists.ranks, lists.offsets()))
+    pairs = lists.pairs()._replace(ranks=np.concatenate([np.empty(0), *given]).astype(np.float64))
+    voting = as_ragged(len(lists.counts), [pairs.only(pairs.ranks != 0)], is_sorted=True)
+    return voting, Weighting(GIVEN, temperature=1.0), lonely
 
 
 class RadiusNeighborsClassifier(ByRadius, Labelled, neighbors.RadiusNeighborsClassifier):
@@ -100,50 +104,50 @@ class RadiusNeighborsClassifier(ByRadius, Labelled, neighbors.RadiusNeighborsCla
                 )
         return labels
 
-    def _check_labels(self, outputs: list[Labels]) -> None:
-        self._outlier_labels(outputs)
-
     def fit(self, X: Any, y: Any) -> Self:
         """Index the rows X, whose labels y have shape (rows,) or (rows, outputs)."""
-        self.outlier_label_ = self._outlier_labels(super().fit(X, y)._outputs())
+        with all_or_nothing(self):
+            self.outlier_label_ = self._outlier_labels(super().fit(X, y)._outputs())
         return self
 
-    def _tallies(self, X: Any) -> list[Array]:
-        counts, owners, indices, weights = _weighed(self, X)
-        lonely, tallies = np.flatnonzero(counts == 0), []
+    def _votes(self, X: Any, shares: bool) -> list[Array]:
+        """Each output's winners, or shares."""
+        lists, weighting, lonely = _weighed_lists(self, X)
         if len(lonely) and self.outlier_label_ is None:
             raise ValueError(
                 f"No neighbors found for test samples {lonely!r}. Use a larger radius, or give an "
                 "outlier_label."
             )
-        for output, (classes, codes) in enumerate(self._outputs()):
-            cells, size = owners * len(classes) + codes[indices], len(counts) * len(classes)
-            tallies.append(
-                np.bincount(cells, weights, size).astype(float).reshape(-1, len(classes))
-            )
-            if len(lonely):
-                tallies[-1][lonely] = known = classes == (label := self.outlier_label_[output])
-                if not np.any(known):
-                    message = f"Outlier label {label} is not in training classes, so has no column."
-                    warnings.warn(message, stacklevel=3)
-        return tallies
+        results = []
+        for output, labels in enumerate(self._outputs()):
+            classes = labels.classes
+            label = classes[0] if self.outlier_label_ is None else self.outlier_label_[output]
+            vote = Vote(labels, weighting, shares, outcomes=np.append(classes, label))
+            (result,) = answer_ragged(vote, lists)
+            if len(lonely) and not np.any(classes == label):
+                message = f"Outlier label {label} is not in training classes, so has no column."
+                warnings.warn(message, stacklevel=3)
+            if shares:
+                result[lonely] = classes == label
+            results.append(result)
+        return results
 
     def predict_proba(self, X: Any) -> Array | list[Array]:
         """Each class's share of the vote; a list for several outputs. `X=None` is leave-one-out."""
-        shares = []
-        for tallies in self._tallies(X):
-            totals = tallies.sum(axis=1, keepdims=True)
-            shares.append(tallies / np.where(totals == 0, 1, totals))
+        shares = self._votes(X, shares=True)
         return shares if self.outputs_2d_ else shares[0]
 
     def predict(self, X: Any) -> Array:
         """The class that wins each query's vote, for each output. `X=None` is leave-one-out."""
-        winners = []
-        for output, tallies in enumerate(self._tallies(X)):
-            winners.append(self._outputs()[output].classes[tallies.argmax(axis=1)])
-            if self.outlier_label_ is not None:
-                winners[-1][~tallies.any(axis=1)] = self.outlier_label_[output]
+        if self._overrides("predict_proba", RadiusNeighborsClassifier):
+            return neighbors.RadiusNeighborsClassifier.predict(self, X)
+        winners = self._votes(X, shares=False)
         return np.stack(winners, axis=1) if self.outputs_2d_ else winners[0]
+
+    @property
+    def _y(self) -> Array:
+        """The codes, as scikit-learn's `predict` reads them."""
+        return np.stack(self._codes, axis=1) if self.outputs_2d_ else self._codes[0]
 
 
 class RadiusNeighborsRegressor(ByRadius, Targeted, neighbors.RadiusNeighborsRegressor):
@@ -192,17 +196,13 @@ class RadiusNeighborsRegressor(ByRadius, Targeted, neighbors.RadiusNeighborsRegr
 
     def predict(self, X: Any) -> Array:
         """The weighted mean of the neighbours' targets, or NaN. `X=None` is leave-one-out."""
-        counts, owners, indices, weights = _weighed(self, X)
-        if not counts.all():
+        lists, weighting, lonely = _weighed_lists(self, X)
+        if len(lonely):
             message = (
                 "One or more samples have no neighbors within specified radius; predicting NaN."
             )
             warnings.warn(message, stacklevel=2)
-        columns = self._targets.reshape(len(self._targets), -1).T
-        sums = [np.bincount(owners, weights * each[indices], len(counts)) for each in columns]
-        with np.errstate(invalid="ignore"):
-            means = np.stack(sums, axis=1) / np.bincount(owners, weights, len(counts))[:, None]
-        return means.reshape(len(counts), *self._targets.shape[1:])
+        return answer_ragged(Mean(self._targets, weighting), lists)[0]
 
 
 class RadiusNeighborsTransformer(ByRadius, neighbors.RadiusNeighborsTransformer):
@@ -260,7 +260,8 @@ class RadiusNeighborsTransformer(ByRadius, neighbors.RadiusNeighborsTransformer)
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Index the rows X. y is ignored."""
-        self._fit_rows(X, self._training_rows(X)[0])
+        with all_or_nothing(self):
+            self._fit_rows(X, self._training_rows(X)[0])
         return self
 
     def transform(self, X: Any) -> Any:

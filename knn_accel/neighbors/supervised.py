@@ -8,7 +8,8 @@ from sklearn import neighbors
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
-from ..answers.questions import Mean, Vote, Votes
+from ..answers.means import Mean
+from ..answers.questions import Vote, Votes
 from ..arrays import Array
 from ..inputs.foreign import to_host
 from ..inputs.keywords import DROP_IN_REMEDIES, explain_keywords
@@ -103,10 +104,10 @@ class KNeighborsClassifier(_Supervised, Labelled, neighbors.KNeighborsClassifier
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy. Labels compare by value, in any container. `X=None` is leave-one-out."""
         check_is_fitted(self)
-        if self.outputs_2d_:
+        if self.outputs_2d_ or self._overrides("predict", KNeighborsClassifier):
             return float(super().score(X, y, sample_weight))
         (labels,) = self._outputs()
-        (winners,) = self._ask(X, self._count(), Vote(labels.numbered(), self._weighting(), False))
+        (winners,) = self._answer(X, Vote(labels, self._weighting(), shares=False).numbered())
         winners = np.asarray(to_host(winners))
         truth = true_codes(labels.classes, y, len(winners))
         weights = as_sample_weights(sample_weight, len(truth))
@@ -116,7 +117,7 @@ class KNeighborsClassifier(_Supervised, Labelled, neighbors.KNeighborsClassifier
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         votes = tuple(Vote(labels, self._weighting(), shares) for labels in self._outputs())
-        return self._ask(X, self._count(), Votes(votes) if self.outputs_2d_ else votes[0])
+        return self._answer(X, Votes(votes) if self.outputs_2d_ else votes[0])
 
 
 class KNeighborsRegressor(_Supervised, Targeted, neighbors.KNeighborsRegressor):
@@ -159,4 +160,4 @@ class KNeighborsRegressor(_Supervised, Targeted, neighbors.KNeighborsRegressor):
         """The weighted mean of the neighbours' targets, in float64. `X=None` is leave-one-out."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        return self._ask(X, self._count(), Mean(self._targets, self._weighting()))[0]
+        return self._answer(X, Mean(self._targets, self._weighting()))[0]

@@ -6,16 +6,16 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import is_regressor
 from sklearn.metrics import accuracy_score, r2_score
-from sklearn.utils import check_array
 
 from ..answers.weights import Weighting
 from ..arrays import Array
+from ..estimator import all_or_nothing
 from ..inputs.foreign import to_host
 from ..inputs.frames import as_frame, has_times
 from ..inputs.labels import Labels, encode_labels, refuse_sparse
 from ..inputs.parameters import as_sample_weights
 from ..inputs.tables import first_masked_row
-from ..inputs.times import starts_with_time
+from ..inputs.targets import as_targets
 from .base import DropIn, check_option
 
 
@@ -28,7 +28,7 @@ class _Weighted(DropIn):
         predicted = np.asarray(to_host(self.predict(X)))
         weights = as_sample_weights(sample_weight, len(predicted))
         if is_regressor(self):
-            return float(r2_score(_as_targets(y, len(predicted)), predicted, sample_weight=weights))
+            return float(r2_score(as_targets(y, len(predicted)), predicted, sample_weight=weights))
         if (row := first_masked_row(y)) is not None:  # which scikit-learn overlooks
             raise ValueError(f"y has a missing label (None, NaN or masked), first in row {row}.")
         return float(accuracy_score(to_host(y), predicted, sample_weight=weights))
@@ -75,53 +75,17 @@ class Labelled(_Weighted):
         rows, count = self._training_rows(X)
         columns = _label_columns(y)
         outputs = [encode_labels(column, count) for column in columns or [y]]
-        self._check_labels(outputs)
-        self._fit_rows(X, rows, held=sum(labels.codes.nbytes for labels in outputs))
-        self.outputs_2d_ = columns is not None
-        self.classes_ = [labels.classes for labels in outputs] if columns else outputs[0].classes
-        self._codes = [labels.codes for labels in outputs]
+        classes = [labels.classes for labels in outputs]
+        with all_or_nothing(self):
+            self._fit_rows(X, rows, sum(labels.codes.nbytes for labels in outputs))
+            self.outputs_2d_ = columns is not None
+            self.classes_ = classes if columns else classes[0]
+            self._codes = [labels.codes for labels in outputs]
         return self
-
-    def _check_labels(self, outputs: list[Labels]) -> None:
-        """A last chance to refuse a fit."""
 
     def _outputs(self) -> list[Labels]:
         classes: Any = self.classes_ if self.outputs_2d_ else [self.classes_]
         return list(map(Labels, classes, self._codes))
-
-
-def _are_times(y: Any) -> bool:
-    if (frame := as_frame(y)) is not None:
-        return has_times(frame)
-    return starts_with_time(np.asarray(y[:1] if isinstance(y, list | tuple) else y))
-
-
-def _as_targets(y: Any, count: int) -> Array:
-    """A float64 copy of y, which has `count` rows of finite numbers."""
-    y = to_host(y)
-    if _are_times(y):
-        raise TypeError(
-            "y holds dates or durations, whose mean would come back as a number with no unit. "
-            "Convert them first, as with y / np.timedelta64(1, 's'), and drop any that are missing."
-        )
-    targets = check_array(
-        y,
-        dtype=np.float64,
-        ensure_2d=False,
-        ensure_all_finite=False,
-        copy=True,
-        input_name="y",
-    )
-    if len(targets) != count:
-        raise ValueError(
-            f"X and y have inconsistent numbers of samples: {count} rows, {len(targets)} targets."
-        )
-    row = first_masked_row(y)
-    if row is None and not (finite := np.isfinite(targets)).all():
-        row = int(np.nonzero(~finite)[0][0])
-    if row is not None:
-        raise ValueError(f"y has NaN, infinity or a masked value, first in row {row}.")
-    return targets
 
 
 class Targeted(_Weighted):
@@ -132,7 +96,8 @@ class Targeted(_Weighted):
         """
         self._check_supervision(y)
         rows, count = self._training_rows(X)
-        targets = _as_targets(y, count)
-        self._fit_rows(X, rows, held=targets.nbytes)
-        self._targets = targets
+        targets = as_targets(y, count)
+        with all_or_nothing(self):
+            self._fit_rows(X, rows, targets.nbytes)
+            self._targets = targets
         return self

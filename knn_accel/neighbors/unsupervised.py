@@ -4,6 +4,7 @@ from typing import Any, Self
 
 from sklearn import neighbors
 
+from ..estimator import all_or_nothing
 from ..inputs.keywords import DROP_IN_REMEDIES, explain_keywords
 from .base import check_option
 from .queries import ByCount, ByRadius, check_enough_rows
@@ -79,7 +80,8 @@ class NearestNeighbors(ByCount, ByRadius, neighbors.NearestNeighbors):
 
         The model refers to an array X instead of copying it. After changing X, fit again.
         """
-        self._fit_rows(X, self._training_rows(X)[0])
+        with all_or_nothing(self):
+            self._fit_rows(X, self._training_rows(X)[0])
         return self
 
 
@@ -157,7 +159,8 @@ class KNeighborsTransformer(ByCount, neighbors.KNeighborsTransformer):
 
         The model refers to an array X instead of copying it. After changing X, fit again.
         """
-        self._fit_rows(X, self._training_rows(X)[0])
+        with all_or_nothing(self):
+            self._fit_rows(X, self._training_rows(X)[0])
         return self
 
     def transform(self, X: Any) -> Any:
@@ -171,7 +174,8 @@ class KNeighborsTransformer(ByCount, neighbors.KNeighborsTransformer):
         """
         rows, count = self._training_rows(X)
         check_enough_rows(self._width(), count, leave_one_out=False)
-        self._fit_rows(X, rows)
+        with all_or_nothing(self):
+            self._fit_rows(X, rows)
         distances, indices = self._host_neighbours(X, self._width())
         own_is_nearest = isinstance(self.metric, str) and self.metric != "precomputed"
         indices = own_index_first(distances, indices, own_is_nearest)

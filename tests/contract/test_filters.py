@@ -1,5 +1,6 @@
 """Filters, updates and class weights: always the answer of a fresh fit on the eligible rows."""
 
+import functools
 import pickle
 
 import numpy as np
@@ -10,10 +11,12 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 from sklearn.utils.class_weight import compute_class_weight
 
 from knn_accel import KNN
-from knn_accel.engine import eligible
+from knn_accel.backends.filtering import FilteringSearcher
+from knn_accel.backends.numba.narrowing import Narrowing, Way
 
 from .. import hard_inputs, oracle
-from ..helpers import METRICS, assert_same
+from ..backends.numba.forcing import FOR_ANY_QUERIES, force
+from ..helpers import METRICS, assert_same, searcher_of
 
 ROWS, QUERIES = hard_inputs.make("decimal_grid", 600, 20)
 LABELS = np.array(list("abc"))[np.arange(600) % 7 % 3]
@@ -32,16 +35,14 @@ FILTERS = {
 }
 
 
-@pytest.fixture(params=["longer lists", "copy", "in place"])
-def way(request, monkeypatch):
-    """Each way of filtering is made the cheapest, where the backend has it."""
-    costs, scale = eligible._Search._costs, np.ones((3, 1))
-    scale[request.param_index] = 1e-9
-    monkeypatch.setattr(eligible._Search, "_costs", lambda *given: costs(*given) * scale)
+def spy(monkeypatch, owner, method):
+    """A list that grows whenever a method is called for some queries."""
+    calls, original = [], getattr(owner, method)
+    monkeypatch.setattr(owner, method, lambda *given: calls.append(1) or original(*given))
+    return calls
 
 
-@pytest.mark.parametrize("name", FILTERS)
-def test_a_filter_gives_the_neighbours_and_votes_of_the_eligible_rows(knn, way, name):
+def check_filter(knn, name):
     (only, allowed), model = FILTERS[name], knn(5).fit(ROWS, LABELS, GROUPS)
     expected = oracle.eligible_neighbors(ROWS, QUERIES, 5, allowed)
     assert_same(model.kneighbors(QUERIES, **only), expected)
@@ -50,6 +51,62 @@ def test_a_filter_gives_the_neighbours_and_votes_of_the_eligible_rows(knn, way, 
     assert_same(model.radius_neighbors(QUERIES, radius=0.5, **only), inside)
     counts = model.radius_neighbors(QUERIES, radius=0.5, count_only=True, **only)
     assert_same([counts], [np.diff(inside[2])])
+
+
+@pytest.mark.parametrize("name", FILTERS)
+@pytest.mark.parametrize("way", ["all rows", "few rows"])
+def test_a_filter_gives_the_neighbours_and_votes_of_the_eligible_rows(
+    knn, backend, monkeypatch, way, name
+):
+    """By searching all the rows, and by searching the eligible ones alone."""
+    is_few = way == "few rows"
+    if backend == "numba":
+        take_way(monkeypatch, Way.LISTED if is_few else Way.USUAL)
+        calls = spy(monkeypatch, Narrowing, "_search_listed")
+    else:
+        monkeypatch.setattr(
+            FilteringSearcher, "_copying_is_cheaper", lambda *given: np.full(len(given[2]), is_few)
+        )
+        calls = spy(monkeypatch, FilteringSearcher, "_members")
+    check_filter(knn, name)
+    assert bool(calls) == is_few
+
+
+def take_way(monkeypatch, way):
+    monkeypatch.setattr("knn_accel.backends.numba.search.WIDE_SHARE", np.inf)
+    monkeypatch.setattr(Narrowing, "_ways", lambda self, pending: np.full(len(pending), way))
+
+
+@pytest.mark.parametrize("name", FILTERS)
+def test_a_scan_of_the_eligible_rows_gives_the_same(monkeypatch, always_screen, name):
+    take_way(monkeypatch, Way.SCANNED)
+    calls = spy(monkeypatch, Narrowing, "_scan")
+    check_filter(functools.partial(KNN, backend="numba"), name)
+    assert calls
+
+
+@pytest.mark.parametrize("name", FILTERS)
+@pytest.mark.parametrize("method", FOR_ANY_QUERIES)
+def test_every_numba_method_tests_the_filter_itself(request, monkeypatch, method, name):
+    take_way(monkeypatch, Way.USUAL)
+    force(method, request)
+    check_filter(functools.partial(KNN, backend="numba"), name)
+
+
+@pytest.mark.parametrize("groups", [3, 300, 70_000])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "hamming"])
+def test_copies_give_their_first_eligible_rows_whatever_the_width_of_a_code(groups, metric):
+    rng = np.random.default_rng(0)
+    rows = rng.integers(2, size=(70_000, 5))
+    codes, queries = np.arange(70_000) % groups, np.vstack([np.zeros(5), rows[:5]])
+    keys = np.array([0, 1, 2, groups - 1, 256 % groups, 65_536 % groups])
+    model = KNN(4, metric=metric, backend="numba").fit(rows, groups=codes).remove(range(3, 40))
+    living = (np.arange(70_000) < 3) | (np.arange(70_000) >= 40)
+    expected = oracle.eligible_neighbors(
+        rows, queries, 4, living & (keys[:, None] != codes), metric
+    )
+    assert_same(model.kneighbors(queries, outside=keys), expected)
+    assert searcher_of(model).copies
 
 
 @pytest.mark.parametrize(("metric", "p"), METRICS)
@@ -92,6 +149,7 @@ def test_a_class_weight_multiplies_each_vote(knn, class_weight, weights):
         assert swept == model.score(queries, LABELS[:20], **only)
 
 
+@pytest.mark.forced(methods=["tree", "int8-heads", "folded"])
 def test_any_history_of_updates_answers_as_a_fresh_fit(knn, backend, tmp_path):
     seeds = st.integers(0, 2**32).map(np.random.default_rng)
 

@@ -25,6 +25,7 @@ def boundary_case(name, metric, p):
 
 
 @pytest.mark.parametrize(("metric", "p"), METRICS)
+@pytest.mark.forced
 def test_a_row_at_exactly_the_radius_is_inside_and_one_bit_beyond_is_not(knn, metric, p):
     for name in ("offset", "decimal_grid", "low_dimensional_grid", "outliers", "zero_vectors"):
         rows, queries, cases = boundary_case(name, metric, p)
@@ -36,6 +37,7 @@ def test_a_row_at_exactly_the_radius_is_inside_and_one_bit_beyond_is_not(knn, me
 
 
 @pytest.mark.parametrize("p", [0.4, 1.5])
+@pytest.mark.forced(metric="minkowski")
 def test_the_radius_agrees_with_kneighbors_under_a_fractional_power(knn, p):
     model, queries = knn(7, metric="minkowski", p=p).fit(normal(500, 6)), normal(30, 6, seed=1)
     distances, indices = model.kneighbors(queries)
@@ -46,6 +48,7 @@ def test_the_radius_agrees_with_kneighbors_under_a_fractional_power(knn, p):
 @pytest.mark.parametrize(("metric", "p"), METRICS)
 @given(tables=awkward_tables(80), share=st.sampled_from([0, 0.1, 1]), own=st.booleans())
 @settings(max_examples=12)
+@pytest.mark.forced
 def test_any_table_gets_the_exact_lists(knn, always_screen, metric, p, tables, share, own):
     rows, queries = (np.vstack(tables), None) if own else tables
     distances = oracle.kneighbors(rows, queries, len(rows) - own, metric, p)[0]
@@ -62,6 +65,7 @@ def test_any_table_gets_the_exact_lists(knn, always_screen, metric, p, tables, s
 
 @pytest.mark.parametrize(("n_jobs", "memory_limit"), [(3, None), (1, "4MB")])
 @pytest.mark.parametrize("radius", [0, 1.5, 3])
+@pytest.mark.forced
 def test_a_self_search_leaves_out_each_own_index_whatever_the_batches(
     knn, radius, n_jobs, memory_limit
 ):
@@ -77,6 +81,7 @@ def self_case(radius):
     return rows, oracle.radius_neighbors(rows, None, radius)
 
 
+@pytest.mark.forced
 def test_no_queries_no_neighbours_and_an_infinite_radius(knn):
     model = knn().fit(rows := normal(50, 4))
     nothing = np.empty(0), np.empty(0, np.int64)

@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 from .. import hard_inputs, oracle
+from ..backends.numba.forcing import FORCED
 from ..helpers import METRICS, SCREENED_METRICS, assert_same, awkward_tables, normal
 
 
@@ -21,6 +22,7 @@ def hard_case(name, metric):
 
 @pytest.mark.parametrize("metric", SCREENED_METRICS)
 @pytest.mark.parametrize("name", hard_inputs.MAKERS)
+@pytest.mark.forced
 def test_hard_inputs_get_the_exact_answer(knn, name, metric):
     rows, queries, expected = hard_case(name, metric)
     assert_same(knn(metric=metric).fit(rows).kneighbors(queries), expected)
@@ -28,6 +30,7 @@ def test_hard_inputs_get_the_exact_answer(knn, name, metric):
 
 @pytest.mark.parametrize(("metric", "p"), METRICS)
 @given(tables=awkward_tables(), share=st.sampled_from([0, 0.03, 0.1, 0.5, 1]))
+@pytest.mark.forced
 def test_any_table_gets_the_exact_answer(knn, always_screen, metric, p, tables, share):
     rows, queries = tables
     k = max(1, int(share * len(rows)))
@@ -38,6 +41,7 @@ def test_any_table_gets_the_exact_answer(knn, always_screen, metric, p, tables, 
 @pytest.mark.parametrize(("metric", "p"), METRICS)
 @given(tables=awkward_tables(), k=st.integers(1, 6))
 @settings(max_examples=15)
+@pytest.mark.forced(methods=FORCED)
 def test_any_table_gets_its_own_neighbours(knn, always_screen, metric, p, tables, k):
     rows = np.vstack(tables)
     k = min(k, len(rows) - 1)
@@ -47,6 +51,7 @@ def test_any_table_gets_its_own_neighbours(knn, always_screen, metric, p, tables
 
 @pytest.mark.parametrize("p", [0.3, 1.5, 7.25])
 @pytest.mark.parametrize("name", ["offset", "far_clusters", "heavy_tails", "latitude_longitude"])
+@pytest.mark.forced(metric="minkowski")
 def test_fractional_powers_find_the_same_distances(knn, name, p):
     rows, queries = hard_inputs.make(name, 1500, 30)
     actual = knn(metric="minkowski", p=p).fit(rows).kneighbors(queries)[0]
@@ -56,6 +61,7 @@ def test_fractional_powers_find_the_same_distances(knn, name, p):
 
 @pytest.mark.parametrize("metric", SCREENED_METRICS)
 @pytest.mark.parametrize("k", [3, 80])
+@pytest.mark.forced(methods=["tree", "folded", "sparse"])
 def test_sparse_rows_with_zero_rows_and_masses_of_ties(knn, metric, k):
     table = (np.random.default_rng(0).random((630, 1100)) < 0.002) * np.float32(-1)
     actual = knn(k, metric=metric).fit(table[30:]).kneighbors(table[:30])
@@ -69,6 +75,7 @@ def test_sparse_rows_with_zero_rows_and_masses_of_ties(knn, metric, k):
     + [("minkowski", "minkowski", p) for p in (0.5, 1, 1.5, 2, 3, 6, np.inf)],
 )
 @pytest.mark.parametrize("features", [2, 13])
+@pytest.mark.forced
 def test_distances_are_scipys(knn, metric, name, p, features):
     rows, queries = normal(700, features), normal(20, features, seed=1)
     distances, indices = knn(5, metric=metric, p=p).fit(rows).kneighbors(queries)
@@ -79,6 +86,7 @@ def test_distances_are_scipys(knn, metric, name, p, features):
 
 @pytest.mark.parametrize(("metric", "p"), METRICS)
 @pytest.mark.parametrize("features", [3, 20])
+@pytest.mark.forced(methods=FORCED)
 def test_leave_one_out_drops_the_own_index_even_among_duplicates(knn, metric, p, features):
     rows = normal(60, features)[np.random.default_rng(0).integers(60, size=400)]
     actual = knn(4, metric=metric, p=p).fit(rows).kneighbors()
@@ -86,6 +94,7 @@ def test_leave_one_out_drops_the_own_index_even_among_duplicates(knn, metric, p,
 
 
 @pytest.mark.parametrize("k", [1, 50, 1000, 1500])
+@pytest.mark.forced
 def test_any_k_up_to_all_rows(knn, k):
     rows, queries = hard_inputs.make("binary", 1500, 9)
     assert_same(knn().fit(rows).kneighbors(queries, k), oracle.kneighbors(rows, queries, k))
@@ -93,6 +102,7 @@ def test_any_k_up_to_all_rows(knn, k):
 
 @pytest.mark.parametrize("name", ["decimal_grid", "low_dimensional_grid", "far_clusters"])
 @pytest.mark.parametrize("count", [1, 7, 130])
+@pytest.mark.forced
 def test_threads_memory_and_batch_size_do_not_change_the_answer(knn, backend, name, count):
     size = 10_000 if backend == "cuda" else 40_000  # an emulated GPU is slow
     rows, queries = hard_inputs.make(name, size, count)
@@ -104,6 +114,7 @@ def test_threads_memory_and_batch_size_do_not_change_the_answer(knn, backend, na
 
 @pytest.mark.parametrize("metric", SCREENED_METRICS)
 @pytest.mark.parametrize("scale", [1e-30, 1e4, 1e30, 1e120])
+@pytest.mark.forced
 def test_queries_far_outside_the_training_range(knn, metric, scale):
     rows, queries = normal(900, 12), normal(20, 12, seed=1).astype(np.float64)
     queries[::2] *= scale
@@ -112,6 +123,7 @@ def test_queries_far_outside_the_training_range(knn, metric, scale):
 
 
 @pytest.mark.parametrize("features", [1, 100_000])
+@pytest.mark.forced(methods=["tree", "folded", "sparse"])
 def test_one_feature_and_a_hundred_thousand(knn, features):
     signs = np.random.default_rng(0).choice(np.int8([-127, 127]), (6, features))
     rows = np.repeat(signs, 5, axis=0)  # equal rows give the largest possible integer sums
@@ -120,6 +132,7 @@ def test_one_feature_and_a_hundred_thousand(knn, features):
 
 
 @pytest.mark.parametrize("scale", [1e-320, 1e-200, 1e200, 1e307])
+@pytest.mark.forced(metric="cosine")
 def test_cosine_ignores_any_magnitude(knn, scale):
     rows = normal(300, 9).astype(np.float64) * scale
     actual = knn(metric="cosine").fit(rows).kneighbors(rows[:20])
@@ -127,6 +140,7 @@ def test_cosine_ignores_any_magnitude(knn, scale):
     assert (actual[0][:, 0] == 0).all()
 
 
+@pytest.mark.forced(metric="cosine")
 def test_a_zero_vector_is_at_one_from_every_row_under_cosine(knn):
     model = knn(4, metric="cosine").fit([[1, 0], [0, 0], [-3, 0], [2, 0]])
     distances, indices = model.kneighbors([[5, 0], [0, 0]])
@@ -134,6 +148,7 @@ def test_a_zero_vector_is_at_one_from_every_row_under_cosine(knn):
     assert indices.tolist() == [[0, 3, 1, 2], [0, 1, 2, 3]]
 
 
+@pytest.mark.forced
 def test_a_huge_constant_column_is_no_overflow(knn):
     model = knn(1).fit([[1e300, 1.0], [1e300, 5.0]])
     assert_same(model.kneighbors([[1e300, 4.0]]), (np.array([[1.0]]), np.array([[1]])))
@@ -147,6 +162,7 @@ def test_an_empty_batch_gives_empty_arrays(knn):
     assert model.set_params(weights="uniform").predict_proba(empty).shape == (0, 2)
 
 
+@pytest.mark.forced(metric="cosine")
 def test_mostly_zero_rows_with_a_tiny_centre_keep_the_tie_order_under_cosine(knn):
     rng = np.random.default_rng(0)
     rows = softmax(rng.standard_normal((1500, 32)) * 100, axis=1) * (rng.random((1500, 1)) < 0.2)
@@ -154,6 +170,7 @@ def test_mostly_zero_rows_with_a_tiny_centre_keep_the_tie_order_under_cosine(knn
     assert_same(actual, oracle.kneighbors(rows, rows[:30], 3, "cosine"))
 
 
+@pytest.mark.forced(metric="inner_product")
 def test_inner_products_far_beyond_the_typical_ones(knn):
     rng = np.random.default_rng(0)
     rows, queries = rng.random((20_000, 8)) * 1e-150, rng.random((8, 8)) * 1e-140

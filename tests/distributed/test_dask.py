@@ -50,7 +50,7 @@ def log_preparations():
     backend, log = load_backend("numpy"), []
 
     def prepare(rows, metric, memory, threads):
-        log.append((len(rows), threads))
+        log.append((rows.count, threads))
         return type(backend).prepare(backend, rows, metric, memory, threads)
 
     backend.prepare, get_worker().preparations = prepare, log

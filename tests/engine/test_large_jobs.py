@@ -1,6 +1,7 @@
 """Memory limits, mapped files, progress and Ctrl-C."""
 
 import _thread
+import gc
 import re
 import threading
 import time
@@ -21,6 +22,7 @@ on_the_host = pytest.mark.parametrize("backend", ["numpy", "numba"])
 def scratch_bytes(call):
     """The peak that `call` allocates beyond what it returns. A first call loads the compiler."""
     call()
+    gc.collect()
     tracemalloc.start()
     try:
         results = call()
@@ -146,7 +148,7 @@ def test_progress_shows_the_count_rate_and_time_left(knn, capsys):
 
 @on_the_host
 @pytest.mark.parametrize("n_jobs", [1, 2])
-def test_ctrl_c_stops_a_search_and_leaves_the_model_usable(knn, n_jobs):
+def test_ctrl_c_stops_a_search_and_leaves_the_model_usable(knn, interruptible, n_jobs):
     rows = normal(40_000, 64)
     model = knn(metric="minkowski", p=1.5, n_jobs=n_jobs).fit(rows)
     before = model.kneighbors(rows[:1])

@@ -13,14 +13,14 @@ from knn_accel import KNN
 from knn_accel.engine import radius as radius_module
 from knn_accel.metrics import resolve_metric
 
-from ..helpers import assert_same, normal
+from ..helpers import assert_same, normal, searcher_of
 from .test_large_jobs import scratch_bytes
 
 
 @given(radius=st.floats(0, allow_infinity=True), p=st.sampled_from([0.01, 0.5, 1.5, 2, 3, 500]))
 def test_a_limit_is_the_greatest_rank_within_the_radius(radius, p):
     metric = resolve_metric("minkowski", p)
-    limit = radius_module.resolve_radius([radius], metric, 1, True).limits
+    limit = radius_module.resolve_radius([radius], metric, 1)
     with np.errstate(over="ignore"):
         assert metric.distances(np, limit) <= radius
         assert metric.distances(np, np.nextafter(limit, np.inf)) > radius or radius == np.inf
@@ -51,11 +51,31 @@ def test_a_result_that_cannot_fit_is_refused_at_once_with_its_size():
 
 def test_a_result_that_outgrows_its_estimate_is_refused_too(monkeypatch):
     monkeypatch.setattr(radius_module, "free_host_memory", lambda: 10**7)
-    radii = np.where(np.arange(6400) % 200, 99.0, 0)  # the sample sees only the zeros
+    monkeypatch.setattr(radius_module, "refuse_hopeless", lambda *given: None)
+    radii = np.full(6400, 99.0)
     with pytest.raises(MemoryError, match="would take"):
         KNN(memory_limit="200MB").fit(normal(5000, 2)).radius_neighbors(
             normal(6400, 2), radius=radii
         )
+
+
+@pytest.mark.parametrize("large", [[0], range(0, 30_000, 938)], ids=["one", "evenly spread"])
+def test_a_few_large_radii_among_many_of_zero_are_not_refused(monkeypatch, large):
+    monkeypatch.setattr(radius_module, "free_host_memory", lambda: 10**8)
+    rows, radii = normal(30_000, 2), np.zeros(30_000)
+    # The first query of the sample too, whatever that is.
+    radii[[*large, np.random.default_rng(0).choice(30_000, 32, replace=False)[0]]] = 99
+    offsets = KNN().fit(rows).radius_neighbors(radius=radii)[2]
+    assert_same([np.diff(offsets)], [np.where(radii > 0, 29_999, 0)])
+
+
+def test_rows_that_the_filter_excludes_are_not_expected_in_the_result(knn, monkeypatch):
+    monkeypatch.setattr(radius_module, "free_host_memory", lambda: 10**6)
+    groups = np.arange(4000) % 4
+    rows = normal(4000, 2) / 100 + 10 * groups[:, None]
+    rows[0] = rows[1]
+    offsets = knn().fit(rows, groups=groups).radius_neighbors(radius=1, outside=True)[2]
+    assert np.diff(offsets).tolist() == [1000, *(groups[1:] == 1)]
 
 
 @pytest.mark.parametrize("count_only", [False, True])
@@ -77,7 +97,7 @@ def test_progress_counts_the_queries(knn, capsys):
     assert re.search(r"200/200 \[", capsys.readouterr().err)
 
 
-def test_ctrl_c_stops_a_radius_search(knn):
+def test_ctrl_c_stops_a_radius_search(knn, interruptible):
     rows = normal(40_000, 64)
     model = knn(metric="minkowski", p=1.5).fit(rows)
     model.radius_neighbors(rows[:30], radius=13)
@@ -93,7 +113,7 @@ def test_near_copies_among_noise_are_found_by_short_heads():
     _, indices, offsets = model.radius_neighbors(radius=0.05)
     assert indices.tolist() == [i + (1, -1)[i % 50] for i in np.flatnonzero(np.diff(offsets))]
     assert len(indices) == 800
-    assert model._index.local._prepared.searcher.plan.stages[0].method.projection.length <= 96
+    assert searcher_of(model).planner.stages[0].method.projection.length <= 96
 
 
 def test_queries_that_a_screen_gives_up_on_do_not_swell_its_log():

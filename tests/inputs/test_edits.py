@@ -58,7 +58,7 @@ def test_rows_that_are_no_longer_finite_are_an_error(knn, metric, value):
 
 @pytest.mark.parametrize("copies", [1, 10])
 def test_no_index_out_of_range_is_returned_even_if_the_edit_goes_unseen(knn, monkeypatch, copies):
-    monkeypatch.setattr("knn_accel.engine.local.may_change", lambda rows: False)
+    monkeypatch.setattr("knn_accel.inputs.rows.Rows.may_change", False)
     rows = np.repeat(normal(500, 64), copies, axis=0)
     model = knn().fit(rows)
     rows.fill(np.nan)
@@ -111,7 +111,7 @@ def test_sizes_past_a_limit_are_refused_at_once():
 
 
 def test_underflow_in_one_of_many_batches_gets_the_warning(monkeypatch):
-    monkeypatch.setattr("knn_accel.engine.local.batch_queries", lambda *arguments: 1)
+    monkeypatch.setattr("knn_accel.engine.memory.max_queries", lambda *arguments: 1)
     queries = np.zeros((40, 1))
     queries[7] = 1e-200
     with pytest.warns(UserWarning, match="underflow"):

@@ -9,7 +9,7 @@ import scipy.sparse
 from knn_accel import KNN
 
 from .. import oracle
-from ..helpers import assert_same, normal
+from ..helpers import assert_same, index_of, normal
 
 DTYPES = [*"?bBhHiIlLefdg", ">f2", ">f4", ">f8", ">i2", ">u8"]
 
@@ -44,7 +44,7 @@ def test_every_dtype_is_read_as_float64_and_never_copied(knn, dtype):
     rows, queries = table[:400], table[400:]
     model = knn().fit(rows)
     assert_same(model.kneighbors(queries), oracle.kneighbors(rows, queries, 10))
-    assert model._index.rows is rows
+    assert index_of(model).rows.values is rows
 
 
 def assert_reads_as_an_array(knn, held, metric):

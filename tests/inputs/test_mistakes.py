@@ -129,7 +129,7 @@ def test_dates_beside_numbers_stay_dates_as_outputs():
     ids=["name", "r2", "scorer", "function", "partial"],
 )
 def test_a_sweep_refuses_a_measure_of_regression(scoring):
-    with pytest.raises(ValueError, match=r"knn_accel\.neighbors\.KNeighborsRegressor"):
+    with pytest.raises(ValueError, match=r"knn_accel\.KNNRegressor"):
         KNN(3).fit(X, Y).sweep(scoring=scoring)
 
 

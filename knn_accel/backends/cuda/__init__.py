@@ -6,6 +6,7 @@ kernels in `kernels/`: a screen lists each query's candidates without storing a 
 on the card (`selftest`). `resident` chooses the path, and `search` fits it into device memory.
 """
 
+import functools
 import threading
 import warnings
 from typing import Any
@@ -13,8 +14,10 @@ from typing import Any
 from knn_accel.arrays import Array, Namespace
 from knn_accel.errors import INSTALL_CUPY, cuda_unavailable
 from knn_accel.inputs.foreign import to_host
+from knn_accel.inputs.rows import Rows
 from knn_accel.metrics import Metric, resolve_metric
 
+from ..filtering import FilteringSearcher
 from ..portable.vote import tally
 from ..protocol import Searcher
 from . import search, selftest
@@ -98,9 +101,10 @@ class CudaBackend:
     def least_memory(self, features: int, k: int) -> int:
         return search.least_memory(features, k)
 
-    def prepare(self, rows: Array, metric: Metric, memory: int, threads: int) -> Searcher:
+    def prepare(self, rows: Rows, metric: Metric, memory: int, threads: int) -> Searcher:
         tile = self.tile if self._fused(metric) else None
-        return search.CudaSearcher(self.gpu, rows, metric, memory, tile)
+        open_search = functools.partial(search.CudaSearch, self.gpu, self.device or 0, metric, tile)
+        return FilteringSearcher(open_search, self.least_memory, rows, memory)
 
     def vote(self, codes: Array, weights: Array | None, classes: int) -> Array:
         if self._tested and self.portable_because is None:

@@ -8,8 +8,8 @@ import numpy as np
 from knn_accel.arrays import Array, spans
 
 from ..download import Download
-from ..neighbours import Neighbours, allocate
-from ..within import Ball, Pairs
+from ..neighbours import Neighbours, Pairs, allocate
+from ..request import Request
 from . import screens
 from .passes import Passes, slots_for
 from .records import NO_ROW, OVERFLOWED, REPORT, Results
@@ -130,22 +130,25 @@ class FusedSearch:
             del passes  # before the next lists are allocated
         return Download(reports, aside=False)
 
-    def candidates(self, ball: Ball, settled: Array) -> Iterator[Pairs]:
-        """Host pairs that include all those within the ball, for each query marked as `settled`."""
+    def candidates(self, request: Request, settled: Array) -> Iterator[Pairs]:
+        """Host pairs that include all those within the radius, for queries marked as `settled`."""
         # With no sample, some attempts are the same.
         for attempt in dict.fromkeys(a._replace(share=1) for a in self.attempts(RADIUS_K)[:-1]):
             chosen = np.flatnonzero(~settled)
             # Each candidate comes back as a rank and an index.
             size = min(self.block_size(3 * attempt.capacity), attempt.screen.prompt_queries)
             for span in spans(len(chosen), min(size, RADIUS_ENTRIES // attempt.capacity)):
-                pairs, settled[chosen[span]] = self._listed(attempt, ball.at(chosen[span]))
+                pairs, settled[chosen[span]] = self._listed(attempt, request.take(chosen[span]))
                 yield pairs._replace(owners=chosen[span][pairs.owners])
 
-    def _listed(self, attempt: Attempt, ball: Ball) -> tuple[Pairs, Array]:
+    def _listed(self, attempt: Attempt, request: Request) -> tuple[Pairs, Array]:
         """The candidates of the queries whose lists hold them all, and a mask of those queries."""
-        xp, reports = self.xp, np.zeros((len(ball.limits), 1), REPORT)
-        reports["rank"][:, 0], reports["index"] = ball.limits, NO_ROW
-        passes = Passes(attempt.screen, upload(xp, ball.queries), attempt.capacity, NO_ROW)
+        xp = self.xp
+        reports = np.zeros((request.queries.count, 1), REPORT)
+        reports["rank"][:, 0] = request.each_max_rank()
+        reports["index"] = NO_ROW
+        queries = upload(xp, request.queries.values)
+        passes = Passes(attempt.screen, queries, attempt.capacity, NO_ROW)
         passes.restart(xp.asarray(reports.view(np.uint64)), limited=True)
         passes.scan()
         counts = xp.asnumpy(passes.lists.counts).astype(np.int64)

@@ -2,16 +2,17 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from typing import cast
 
 import numpy as np
 
 from knn_accel.arrays import Array, spans
 from knn_accel.metrics import Metric, Primitive
 
-from ..neighbours import Found, Neighbours, Request
+from ..neighbours import Found, Neighbours, Pairs
 from ..portable import screen
-from ..portable.search import Device, PortableSearcher, frame_of
-from ..within import Ball, Pairs, Within, collect
+from ..portable.search import Device, PortableSearch, frame_of
+from ..request import Request
 from . import screens
 from .fused import LARGEST_K, FusedSearch
 from .gpu import Gpu
@@ -65,8 +66,8 @@ class ResidentRows:
         self.fused = FusedSearch(chosen, query_bytes, scratch // 2)
 
     @functools.cached_property
-    def portable(self) -> PortableSearcher:
-        return PortableSearcher(portable_device(self.gpu), self.rows, self.metric, self.scratch)
+    def portable(self) -> PortableSearch:
+        return PortableSearch(portable_device(self.gpu), self.rows, self.metric, self.scratch)
 
     def prompt_queries(self) -> int:
         """The most queries to queue before waiting for the card."""
@@ -74,36 +75,36 @@ class ResidentRows:
             return max(LEAST_BATCH, screens.FLOAT32_TERMS // self.rows.size)
         return max(LEAST_BATCH, self.fused.screens[0].prompt_queries)
 
-    def begin(self, request: Request) -> Callable[[], Found]:
+    def begin(self, queries: Array, k: int) -> Callable[[], Found]:
         """Queue what needs no waiting, for queries on the host or the device. Call for the rest."""
-        if self.fused is None or request.k > LARGEST_K:
-            return lambda: Found.of(self.portable.search(request, threads=1))
-        attempts = self.fused.attempts(request.k)
+        everyone = slice(0, len(queries))
+        if self.fused is None or k > LARGEST_K:
+            return lambda: Found(everyone, self.portable.nearest(queries, k))
+        attempts = self.fused.attempts(k)
         size = self.fused.block_size(attempts[0].capacity)
-        if isinstance(request.queries, np.ndarray):
+        if isinstance(queries, np.ndarray):
             size = min(size, HOST_BLOCK_QUERIES)
-        settle = self.fused.begin(
-            *arriving(self.gpu.xp, request.queries, size), request.k, attempts
-        )
+        settle = self.fused.begin(*arriving(self.gpu.xp, queries, size), k, attempts)
 
         def finish() -> Found:
-            found, reports, _ = settle()
-            return Found(found, Neighbours(reports["rank"], reports["index"]))
+            lists, reports, _ = settle()
+            return Found(everyone, lists, Neighbours(reports["rank"], reports["index"]))
 
         return finish
 
-    def search(self, request: Request) -> Neighbours:
-        return self.begin(request)().neighbours
+    def nearest(self, queries: Array, k: int) -> Neighbours:
+        return cast(Neighbours, self.begin(queries, k)().lists)
 
-    def search_within(self, ball: Ball, most: int) -> Within:
-        return collect(ball.limits, most, self._candidates(ball))
+    def candidates(self, request: Request) -> Iterator[Pairs]:
+        """Host pairs that include all those within the radius.
 
-    def _candidates(self, ball: Ball) -> Iterator[Pairs]:
-        """Queries with too many rows for a list take the portable path, which suits them."""
-        settled = np.zeros(len(ball.limits), bool)
+        Queries with too many rows for a list take the portable path, which suits them.
+        """
+        settled = np.zeros(request.queries.count, bool)
         if self.fused:
-            yield from self.fused.candidates(ball, settled)
+            yield from self.fused.candidates(request, settled)
         left = np.flatnonzero(~settled)
         for span in spans(len(left), max(1, self.scratch // 64 // self.rows.shape[1])):
-            for pairs in self.portable.candidates(ball.at(left[span])):
+            some = request.take(left[span])
+            for pairs in self.portable.candidates(some.queries.values, some.each_max_rank()):
                 yield pairs._replace(owners=left[span][pairs.owners])

@@ -10,12 +10,13 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from knn_accel.arrays import Array, spans
+from knn_accel.inputs.rows import Rows
 from knn_accel.metrics import PARTIAL_SUMS, Metric
 
-from ..neighbours import Found, Neighbours, Request, allocate, merge
+from ..batches import collect
+from ..neighbours import Found, Neighbours, Pairs, Ragged, allocate, merge_nearest
 from ..portable.search import PAIR_BYTES, VALUE_BYTES
-from ..protocol import Searcher
-from ..within import Ball, Within, merge_within
+from ..request import Request
 from .gpu import Gpu
 from .programs import Tile
 from .resident import ResidentRows
@@ -23,7 +24,7 @@ from .screens import packed_bytes
 from .transfer import device_dtype, upload
 
 Result = TypeVar("Result")
-Search = Callable[[Request], Neighbours]
+Search = Callable[[Array, int], Neighbours]
 
 # Kernels hold a row's position in 32 bits, with room to step past the end.
 MOST_SLAB_ROWS = 2**30
@@ -48,13 +49,14 @@ class _Plan(NamedTuple):
     resident: ResidentRows | None
 
 
-class CudaSearcher(Searcher):
-    """Searches host or device `rows` within `memory` bytes, or fewer if the card runs out."""
+class CudaSearch:
+    """A `PlainSearch` of host or device `rows` in `memory` bytes, or fewer if the card runs out."""
 
     def __init__(
-        self, gpu: Gpu, rows: Array, metric: Metric, memory: int, tile: Tile | None
+        self, gpu: Gpu, device: int, metric: Metric, tile: Tile | None, rows: Rows, memory: int
     ) -> None:
-        self.gpu, self.rows, self.metric, self.tile = gpu, rows, metric, tile
+        self.gpu, self.device, self.metric, self.tile = gpu, device, metric, tile
+        self.rows: Array = rows.readable_from(device).values
         self._memory, self._planning = memory, threading.Lock()
         self._plan: _Plan | None = None
         self._shrinking(lambda plan: None, k=1)
@@ -92,85 +94,92 @@ class CudaSearcher(Searcher):
                 if self._memory == memory:  # else another thread has seen to it
                     self._memory, self._plan = memory // 2, None
 
-    def expect(self, request: Request | Ball, threads: int) -> int:
+    def batch_size(self, request: Request) -> int:
         plan = self._plan
         if not plan or not plan.resident:  # streamed rows are uploaded again for every batch
             return sys.maxsize
-        room = self._room(plan, request) // 2 if isinstance(request, Request) else sys.maxsize
-        return max(1, min(plan.resident.prompt_queries(), room))
+        size = plan.resident.prompt_queries()
+        if request.k is not None:  # two batches are on the card at once
+            size = min(size, self._room(plan, request.queries.values, request.k) // 2)
+        return max(1, size)
 
-    def _room(self, plan: _Plan, request: Request) -> int:
+    def _room(self, plan: _Plan, queries: Array, k: int) -> int:
         """How many such queries and their results fit on the card at a time."""
-        row_bytes = request.queries.shape[1] * device_dtype(request.queries.dtype).itemsize
-        return max(1, plan.scratch // (row_bytes + MERGE_BYTES * request.k))
+        row_bytes = queries.shape[1] * device_dtype(queries.dtype).itemsize
+        return max(1, plan.scratch // (row_bytes + MERGE_BYTES * k))
 
-    def search(self, request: Request, threads: int) -> Neighbours:
-        def work(plan: _Plan) -> Neighbours:
-            search = plan.resident.search if plan.resident else partial(self._stream, plan)
-            return self._in_parts(search, request, self._room(plan, request))
+    def _readable(self, request: Request) -> Request:
+        return request._replace(queries=request.queries.readable_from(self.device))
 
-        return self._shrinking(work, request.k)
-
-    def search_each(self, requests: Iterable[Request], threads: int) -> Iterator[Found]:
+    def nearest(self, batches: Iterable[Request], threads: int) -> Iterator[Found]:
         """A batch is queued before the one ahead of it is waited for, so the card never idles."""
-        requested: list[Request] = []
+        requested: list[tuple[Array, int]] = []
         queued: list[Callable[[], Found]] = []  # for the first of those
 
         def finish() -> Found:
-            request = requested.pop(0)
+            queries, k = requested.pop(0)
             if queued:
                 with contextlib.suppress(MemoryError):
                     return queued.pop(0)()
             queued.clear()  # what is queued holds the rows, which may have to make room
-            return Found.of(self.search(request, threads))
+            return Found(slice(0, len(queries)), self._nearest_now(queries, k))
 
-        for request in requests:
-            requested.append(request)
-            queued += self._begin(request)
+        for request in map(self._readable, batches):
+            assert request.k
+            requested.append((request.queries.values, request.k))
+            queued += self._begin(*requested[-1])
             while len(requested) > 1 or len(requested) > len(queued):
                 yield finish()
         if requested:
             yield finish()
 
-    def _begin(self, request: Request) -> list[Callable[[], Found]]:
+    def _begin(self, queries: Array, k: int) -> list[Callable[[], Found]]:
         """What `ResidentRows.begin` returns, or nothing if the batch has no room beside another."""
         plan = self._plan
-        if plan and plan.resident and len(request.queries) <= self._room(plan, request) // 2:
+        if plan and plan.resident and len(queries) <= self._room(plan, queries, k) // 2:
             with contextlib.suppress(MemoryError):
-                return [plan.resident.begin(request)]
+                return [plan.resident.begin(queries, k)]
         return []
 
-    def search_within(self, ball: Ball, most: int, threads: int) -> Within:
-        def work(plan: _Plan) -> Within:
-            if plan.resident:
-                return plan.resident.search_within(ball, most)
-            parts, left = [], most
-            for span in spans(len(self.rows), plan.slab_rows):
-                slab = ResidentRows(self.gpu, self.rows[span], self.metric, plan.scratch, self.tile)
-                part = slab.search_within(ball, left)
-                del slab  # before the next is allocated
-                parts.append(part._replace(indices=part.indices + span.start))
-                left -= int(part.counts.sum())
-            return merge_within(parts)
+    def _nearest_now(self, queries: Array, k: int) -> Neighbours:
+        def work(plan: _Plan) -> Neighbours:
+            search = plan.resident.nearest if plan.resident else partial(self._stream, plan)
+            return self._in_parts(search, queries, k, self._room(plan, queries, k))
 
-        return self._shrinking(work, k=1)
+        return self._shrinking(work, k)
 
-    def _in_parts(self, search: Search, request: Request, size: int) -> Neighbours:
-        if size >= (count := len(request.queries)):
-            return search(request)
-        found = allocate(self.gpu.xp, count, request.k)
-        for span in spans(count, size):
-            found.ranks[span], found.indices[span] = search(request.part(span))
-        return found
+    def _in_parts(self, search: Search, queries: Array, k: int, size: int) -> Neighbours:
+        if size >= len(queries):
+            return search(queries, k)
+        lists = allocate(self.gpu.xp, len(queries), k)
+        for span in spans(len(queries), size):
+            lists.put(span, search(queries[span], k))
+        return lists
 
-    def _stream(self, plan: _Plan, request: Request) -> Neighbours:
+    def _slab(self, plan: _Plan, span: slice) -> ResidentRows:
+        return ResidentRows(self.gpu, self.rows[span], self.metric, plan.scratch, self.tile)
+
+    def _stream(self, plan: _Plan, queries: Array, k: int) -> Neighbours:
         xp = self.gpu.xp
-        queries = upload(xp, request.queries)
-        found = allocate(xp, len(queries), 0)
+        queries = upload(xp, queries)
+        lists = allocate(xp, len(queries), 0)
         for span in spans(len(self.rows), plan.slab_rows):
-            slab = ResidentRows(self.gpu, self.rows[span], self.metric, plan.scratch, self.tile)
-            within = Request(queries, min(request.k, span.stop - span.start))
-            ranks, indices = self._in_parts(slab.search, within, slab.prompt_queries())
+            slab = self._slab(plan, span)
+            slab_k = min(k, span.stop - span.start)
+            ranks, indices = self._in_parts(slab.nearest, queries, slab_k, slab.prompt_queries())
             del slab  # before the next is allocated
-            found = merge(xp, request.k, [found, Neighbours(ranks, indices + span.start)])
-        return found
+            lists = merge_nearest(xp, k, [lists, Neighbours(ranks, indices + span.start)])
+        return lists
+
+    def within(self, request: Request, max_entries: int, threads: int) -> Ragged:
+        request = self._readable(request)
+
+        def candidates(plan: _Plan) -> Iterator[Pairs]:
+            if plan.resident:
+                yield from plan.resident.candidates(request)
+                return
+            for span in spans(len(self.rows), plan.slab_rows):
+                for pairs in self._slab(plan, span).candidates(request):
+                    yield pairs._replace(indices=pairs.indices + span.start)
+
+        return self._shrinking(lambda plan: collect(request, max_entries, candidates(plan)), k=1)

@@ -5,13 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from knn_accel.arrays import Array, spans
+from knn_accel.inputs.rows import Rows
 from knn_accel.metrics import Metric
 
+from ..batches import collect
 from ..neighbours import Neighbours
 from ..portable.distance import as_points
 from ..portable.search import by_sorting
 from ..portable.vote import tally
-from ..within import Ball
+from ..request import Request
 from .gpu import Gpu
 from .programs import LARGEST_POWER, Tile
 from .records import OVERFLOWED
@@ -69,11 +71,11 @@ def check_search(gpu: Gpu, metric: Metric, tile: Tile) -> None:
             raise SelfTestError("the screen let too many rows through")
         compare(Neighbours(*map(xp.asnumpy, found)), count)
     count = min(BATCHES)
-    within = slab.search_within(Ball(queries[:count], ranks[:count, 4 * K]), count * ROWS)
+    request = Request(Rows(queries[:count]), None, ranks[:count, 4 * K])
+    within = collect(request, count * ROWS, slab.candidates(request))
     if (within.counts < K).any():
         raise SelfTestError("its radius search misses rows")
-    firsts = (np.cumsum(within.counts) - within.counts)[:, None] + np.arange(K)
-    compare(Neighbours(within.ranks[firsts], within.indices[firsts]), count)
+    compare(within.padded(K), count)
 
 
 def check_vote(gpu: Gpu) -> None:

@@ -11,11 +11,12 @@ and the tile (`microkernel`).
 """
 
 from knn_accel.arrays import Array
+from knn_accel.inputs.rows import Rows
 from knn_accel.metrics import Metric
 
 from ..host import HostBackend
 from ..protocol import Searcher
-from . import division, search, vote
+from . import executor, search, vote
 from .jit import KERNELS
 from .screen import tiles
 
@@ -34,9 +35,9 @@ class NumbaBackend(HostBackend):
         return f"CPU, tiles {' and '.join(names)}"
 
     def least_memory(self, features: int, k: int) -> int:
-        return division.least_memory(self.cpu, features, k)
+        return executor.least_memory(self.cpu, features, k)
 
-    def prepare(self, rows: Array, metric: Metric, memory: int, threads: int) -> Searcher:
+    def prepare(self, rows: Rows, metric: Metric, memory: int, threads: int) -> Searcher:
         return search.NumbaSearcher(self.cpu, rows, metric, memory, threads)
 
     def vote(self, codes: Array, weights: Array | None, classes: int) -> Array:

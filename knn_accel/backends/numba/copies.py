@@ -1,26 +1,21 @@
 """Folding copies: rows that are the same point tie exactly, so one of them is searched for all.
 
-A row among the k nearest has its first copy among them too, as that has the same rank and no higher
-index. So the k nearest *distinct* rows, taken in order of their first copies, lead to the answer.
+Methods see the distinct rows. A sink's selector turns each that is offered into all of its copies.
 """
 
-import functools
 import math
 import operator
-from threading import Event
 from typing import NamedTuple
 
 import numpy as np
 
 from knn_accel.arrays import Array, spans
 
-from ..neighbours import Neighbours
 from .exact import topk
 from .exact.reading import Table, read
 from .jit import caller, kernel, routine
-from .jit.arrays import Float64_2D, Int64_1D, Int64_2D, Out
+from .jit.arrays import Float64_2D, Int64_1D, Out
 from .jit.simd import F64, I64, Code, Value, Variable
-from .threads import run_tasks
 
 # The peak while folding, and what is kept, for each row.
 PEAK_BYTES, KEPT_BYTES = 64, 24
@@ -36,6 +31,12 @@ class Copies(NamedTuple):
     firsts: Int64_1D
     starts: Int64_1D
     members: Int64_1D
+
+    def kinds(self) -> Array:
+        """Which distinct row each row is."""
+        kinds = np.empty(len(self.members), np.int64)
+        kinds[self.members] = np.repeat(np.arange(len(self.firsts)), np.diff(self.starts))
+        return kinds
 
 
 def _keys(width: int) -> Array:
@@ -123,34 +124,3 @@ def fold(table: Table) -> Copies:
     starts = np.concatenate([[0], np.cumsum(np.bincount(kinds))])
     narrow = kinds.astype(np.min_scalar_type(len(firsts)))  # which NumPy may sort by radix
     return Copies(firsts, starts, np.argsort(narrow, kind="stable"))
-
-
-@kernel
-def _offer_copies(
-    copies: Copies,
-    found_ranks: Float64_2D,
-    found_kinds: Int64_2D,
-    all_ranks: Out[Float64_2D],
-    all_indices: Out[Int64_2D],
-) -> None:
-    for i in range(len(all_ranks)):
-        ranks, indices = all_ranks[i], all_indices[i]
-        for c, kind in enumerate(found_kinds[i]):
-            if kind == topk.NO_ROW:  # rows were edited to NaN
-                break
-            for index in copies.members[copies.starts[kind] : copies.starts[kind + 1]]:
-                if not topk.push(ranks, indices, found_ranks[i, c], index):
-                    break
-
-
-def unfold(copies: Copies, found: Neighbours, k: int, threads: int) -> Neighbours:
-    """The k nearest rows, from the k nearest distinct rows (or all, if there are fewer)."""
-    _, ranks, indices = topk.empty_heaps(found.ranks, k)
-
-    def fill(span: slice, cancelled: Event) -> None:
-        _offer_copies(copies, found.ranks[span], found.indices[span], ranks[span], indices[span])
-        topk.sort_heaps(ranks[span], indices[span])
-
-    parts = spans(len(ranks), 2**15 // k + 1)
-    run_tasks([functools.partial(fill, span) for span in parts], threads)
-    return Neighbours(ranks, indices)

@@ -1,7 +1,5 @@
-"""The last resort: the exact formula on every row."""
+"""The exact formula on every row, which is the last resort, or on a list of rows."""
 
-import functools
-from collections.abc import Sequence
 from threading import Event
 
 import numpy as np
@@ -9,20 +7,20 @@ import numpy as np
 from knn_accel.arrays import Array, spans
 from knn_accel.metrics import PARTIAL_SUMS, Metric
 
-from ..neighbours import Neighbours, Run, allocate
 from . import costs
 from .exact import topk
 from .exact.distance import SECTIONS, mark_sections, measure, measure_sparse
 from .exact.reading import Table, read
 from .jit import caller, kernel, routine
-from .jit.arrays import Float64_1D, Int64_1D, Out
+from .jit.arrays import Float64_1D, Int64_1D, Int64_2D, Out
 from .method import CALL_COST, Blocking, Outcome
-from .threads import run_tasks
 
 # What finding a section costs, and leaving the last, counted in features.
 SECTION_OVERHEAD, SPARSE_OVERHEAD = 12, 60
 # Little of each point is read, so more of them stay in the cache.
 SPARSE_POINT_BYTES = 2**18
+# The most queries in a block that searches listed rows.
+LISTED_QUERIES = 1024
 
 _call_measure, _call_sparse = caller(measure), caller(measure_sparse)
 _call_mark = caller(mark_sections)
@@ -75,9 +73,9 @@ class Exhaustive:
 
     order = None
 
-    def __init__(self, rows: Table, metric: Metric, sample: Array) -> None:
+    def __init__(self, rows: Table, metric: Metric, sample: Array | None = None) -> None:
         self.rows, self.metric = rows, metric
-        features = min(_sparse_features(sample), rows.width)
+        features = rows.width if sample is None else min(_sparse_features(sample), rows.width)
         self.sparse = features < rows.width
         self.name = "sparse exhaustive" if self.sparse else "exhaustive"
         self.blocking = Blocking(16, 512 if self.sparse else 128)
@@ -104,25 +102,55 @@ class Exhaustive:
         return Outcome(np.zeros(count, bool), pairs, pairs * self.cost / rows.rows)
 
 
-def search_runs(
-    rows: Table, queries: Table, k: int, runs: Sequence[Run], threads: int
-) -> Neighbours:
-    """`Searcher.search_among`."""
-    found, dense = allocate(np, queries.rows, k), (0, 0, np.empty(0, np.int64), np.empty(0))
+@kernel
+def _measure_listed(
+    rows: Table, positions: Int64_1D, ranges: Int64_2D, sink: topk.Sink, scratch: topk.Scratch
+) -> int:
+    """Offer each query its range of `positions`, and return how many pairs that was.
 
-    def search(some: Sequence[Run], cancelled: Event) -> None:
-        scratch = topk.new_scratch(rows.width)
-        for span, numbers in some:
-            if cancelled.is_set():
-                break
-            nearest = topk.empty_heaps(topk.points_of(queries, np.arange(span.start, span.stop)), k)
-            _measure_all(rows.only(numbers), 0, len(numbers), nearest, dense, scratch)
-            topk.sort_heaps(nearest.ranks, nearest.indices)
-            found.ranks[span] = nearest.ranks
-            found.indices[span] = numbers.take(nearest.indices, mode="clip")
+    Consecutive queries with the same range share the reading of its rows.
+    """
+    points, found, _ = scratch
+    first = pairs = 0
+    while first < len(ranges):
+        start, stop = ranges[first, 0], ranges[first, 1]
+        last = first + 1
+        while last < len(ranges) and ranges[last, 0] == start and ranges[last, 1] == stop:
+            last += 1
+        pairs += (last - first) * (stop - start)
+        while start < stop:
+            count = read(rows, positions[start:stop], points)
+            for i in range(first, last):
+                _call_measure(rows.measure, (sink.points[i], points, count, rows.width, found))
+                for c in range(count):
+                    if found[c] <= sink.ranks[i, 0]:
+                        sink.offer(i, found[c], positions[start + c])
+            start += count
+        first = last
+    return pairs
 
-    run_tasks(
-        [functools.partial(search, runs[i::threads]) for i in range(min(threads, len(runs)))],
-        threads,
-    )
-    return found
+
+class Listed:
+    """The method for queries that each have a few rows of their own, and may find no others.
+
+    A query's key in its sink's selector is its line of `ranges`, which delimits its `positions`.
+    """
+
+    name, order = "listed rows", None
+
+    def __init__(self, rows: Table, metric: Metric, positions: Array, ranges: Array) -> None:
+        self.rows = rows
+        self.positions = positions
+        self.ranges = ranges
+        self.pair_cost = costs.exact_pair(metric, rows.width)
+        longest = int((ranges[:, 1] - ranges[:, 0]).max())
+        self.cost = 1 + longest * self.pair_cost
+        self.blocking = Blocking(0, max(1, min(LISTED_QUERIES, int(CALL_COST / self.cost))))
+
+    def admit(self, queries: Table, pending: Array, threads: int) -> Array:
+        return pending
+
+    def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
+        ranges, scratch = self.ranges[sink.selector.keys], topk.new_scratch(self.rows.width)
+        pairs = _measure_listed(self.rows, self.positions, ranges, sink, scratch)
+        return Outcome(np.zeros(len(ranges), bool), pairs, pairs * self.pair_cost)

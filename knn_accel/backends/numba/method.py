@@ -10,6 +10,8 @@ from .exact.reading import Table
 
 # One kernel call should cost about this much (see `costs`), so that Ctrl-C is prompt.
 CALL_COST = 3e7
+# A method is *losing* while it gives up on more than this share of recent queries.
+LOSING_SHARE = 0.75
 
 
 class Blocking(NamedTuple):
@@ -19,6 +21,10 @@ class Blocking(NamedTuple):
     """With fewer than this for each thread, the rows are divided instead. 0: they never are."""
     most_queries: int
     multiple: int = 1
+
+    @property
+    def divides_rows(self) -> bool:
+        return self.least_queries > 0
 
 
 class Outcome(NamedTuple):
@@ -43,10 +49,18 @@ class Statistics(NamedTuple):
     cost: float
     repeated: int
 
+    @classmethod
+    def of(cls, method: str, admitted: int, left: int, outcomes: list[Outcome]) -> "Statistics":
+        _, rechecks, costs, repeated = zip(*outcomes, strict=True)
+        return cls(method, admitted, admitted - left, sum(rechecks), sum(costs), sum(repeated))
+
 
 class Method(Protocol):
     @property
     def name(self) -> str: ...
+
+    @property
+    def rows(self) -> Table: ...
 
     @property
     def blocking(self) -> Blocking: ...

@@ -1,196 +1,215 @@
-"""The searcher: it folds copies, and sends the queries down its plan's methods."""
+"""The searcher: it cuts a request into batches, and sends each down its planner's methods."""
 
-import mmap
-from collections.abc import Callable, Sequence
+import collections
+import functools
+from collections.abc import Iterator
 
 import numpy as np
 
-from knn_accel.arrays import Array
-from knn_accel.inputs.foreign import to_host
-from knn_accel.inputs.tables import memory_owner
+from knn_accel.arrays import Array, spans
+from knn_accel.inputs.rows import Rows
 from knn_accel.metrics import Metric, Primitive
 
-from ..neighbours import Neighbours, Request, Run
-from ..protocol import Searcher
-from ..within import Ball, Within
-from . import copies
-from .course import spread
-from .division import Division, Ranking
+from ..batches import radius_batches
+from ..neighbours import Found, Lists, Neighbours, Ragged
+from ..request import Budget, Request
+from . import copies, self_search
+from .exact import topk
 from .exact.reading import Table, open_table, readable
-from .exact.topk import points_of, ranks_between
-from .exhaustive import search_runs
-from .gathering import Gathering, OwnGathering
+from .exact.selector import EVERY_ROW, Selector
+from .executor import Executor, NearestExecutor, Workers, workers_within
 from .method import Statistics
-from .plan import TRIAL_QUERIES, Plan
+from .narrowing import WIDE_SHARE, Narrowing
+from .planner import TRIAL_QUERIES, Planner
 from .prune.evidence import Trial
-from .screen import pairs
-from .screen.screened import Screened
+from .radius import RadiusExecutor
 from .screen.tiles import Cpu
+from .stages import run_stages, spread
 
 # Fewer rows or queries than this are searched sooner than they are folded.
 LEAST_FOLDED = 256
 # A batch costs a thread about this much (see `costs`), which keeps a progress bar moving.
 BATCH_COST = 4e8
+# The queries that a batch has for each thread.
+MIN_THREAD_QUERIES, MAX_THREAD_QUERIES = 2400, 2**16
+# This many entries of a list by radius cost as much as one place in a heap.
+ENTRIES_FOR_A_PLACE = 8
 
 
-def _widest_packed(rows: Array) -> int:
+def _widest_packed(rows: Rows) -> int:
     """Packed values are never wider than the caller's, and are narrower than a mapped file's."""
-    return int(rows.itemsize - isinstance(memory_owner(rows), mmap.mmap))
+    return rows.dtype.itemsize - 1 if rows.is_mapped else rows.dtype.itemsize
 
 
-class NumbaSearcher(Searcher):
+def _worth_folding(table: Table, memory: int) -> bool:
+    fits = LEAST_FOLDED <= table.rows <= memory // copies.PEAK_BYTES
+    return fits and copies.has_copies(table, memory)
+
+
+class NumbaSearcher:
     """Half of its memory is for what it keeps. A search has whatever is not kept."""
 
-    searches_among = True
+    def __init__(self, cpu: Cpu, rows: Rows, metric: Metric, memory: int, threads: int) -> None:
+        self.cpu = cpu
+        self.metric = metric
+        self.memory = memory
+        self.source = Rows(readable(rows.to_array()))
+        self.all_rows = open_table(self.source.values, metric)
+        self.rows = self.all_rows
+        """The table that methods search, in which copies may be folded."""
+        self.selector = EVERY_ROW
+        self.copies = None
+        self.answered: collections.Counter[str] = collections.Counter()
+        """How many queries each method has answered."""
+        room = memory // 2
+        if _worth_folding(self.all_rows, room):
+            self.copies = copies.fold(self.all_rows)
+            self.rows = self.all_rows.only(self.copies.firsts)
+            self.selector = Selector(self.copies.starts, self.copies.members)
+            self.memory -= copies.KEPT_BYTES * rows.count
+            room -= copies.KEPT_BYTES * rows.count
+        self.planner = Planner(
+            cpu, self.rows, rows.dtype, metric, room, _widest_packed(rows), threads
+        )
 
-    def __init__(self, cpu: Cpu, rows: Array, metric: Metric, memory: int, threads: int) -> None:
-        self.cpu, self.metric, self.array, self.memory = cpu, metric, readable(rows), memory
-        self.rows, self.copies = open_table(self.array, metric), None
-        spare = memory // 2
-        if self._worth_folding(self.rows, spare):
-            self.copies = copies.fold(self.rows)
-            self.rows = self.rows.only(self.copies.firsts)
-            self.memory, spare = (size - copies.KEPT_BYTES * len(rows) for size in (memory, spare))
-        self.plan = Plan(cpu, self.rows, rows.dtype, metric, spare, _widest_packed(rows), threads)
+    @property
+    def free_memory(self) -> int:
+        return self.memory - self.planner.kept_bytes
 
-    @staticmethod
-    def _worth_folding(table: Table, memory: int) -> bool:
-        fits = LEAST_FOLDED <= table.rows <= memory // copies.PEAK_BYTES
-        return fits and copies.has_copies(table, memory)
+    def search(self, request: Request, budget: Budget) -> Iterator[Found]:
+        threads = budget.threads
+        size = min(budget.max_queries, self.expect(request, threads))
+        if request.queries.count == self.all_rows.rows and (
+            whole := self._symmetric(request, budget)
+        ):
+            for span in spans(request.queries.count, size):
+                yield Found(span, whole.part(span))
+        elif request.k is None:
+            within = functools.partial(self._within, threads=threads)
+            yield from radius_batches(within, request, budget, size)
+        else:
+            for span in spans(request.queries.count, size):
+                yield Found(span, self.nearest(request.part(span), threads)[0])
 
-    def _division(self, queries: Table, k: int, threads: int) -> Ranking:
-        memory = self.memory - self.plan.kept_bytes
-        return Ranking(self.cpu, self.rows, queries, min(k, self.rows.rows), threads, memory)
+    def expect(self, request: Request, threads: int) -> int:
+        """Build what a whole request repays, and say how many queries a batch needs."""
+        count, row_filter = request.queries.count, request.row_filter
+        if row_filter.where is not None or row_filter.keys is not None:
+            # The work is about in proportion to the eligible rows.
+            sample = row_filter.for_queries(spread(count, TRIAL_QUERIES))
+            count = round(count * sample.counts(1).mean() / self.all_rows.rows)
+        self.planner.expect(count, functools.partial(self.trial, request, threads), threads)
+        method = self.planner.stages[0].method
+        queries = min(int(BATCH_COST / method.cost), MAX_THREAD_QUERIES)
+        block = method.blocking.most_queries
+        return threads * max(MIN_THREAD_QUERIES, block, queries - queries % block)
 
-    def _run(self, division: Division, pending: Array) -> float:
-        """Answer the `pending` queries, and return what one cost."""
-        count = len(pending)
-        for stage in self.plan.stages:
-            if not len(pending := stage.run(division, pending)):
-                break
-        return self.plan.note(division.statistics, max(count, 1))
+    def workers(self, k: int, threads: int) -> Workers:
+        return workers_within(self.cpu, self.rows.features, k, threads, self.free_memory)
 
-    def trial(self, queries: Array, k: int, threads: int) -> tuple[Trial, list[Statistics]]:
-        """Search for some of `queries`, and for rows as well if they are few."""
-        queries = readable(to_host(queries[:: len(queries) // TRIAL_QUERIES or 1][:TRIAL_QUERIES]))
-        given = points_of(open_table(queries, self.metric), np.arange(len(queries)))
-        added = points_of(self.rows, spread(self.rows.rows, TRIAL_QUERIES - len(queries)))
-        points = np.nan_to_num(np.vstack([given, added]))
-        table = open_table(points[:, : self.rows.features], self.metric)
-        division = self._division(table, k + bool(len(added)), threads)
-        cost = self._run(division, np.arange(len(points)))
-        return Trial(points, division.k, division.found.ranks[:, -1], cost), division.statistics
+    def run(self, executor: Executor, selector: Selector, pending: Array) -> None:
+        """Answer the `pending` queries by the planner's methods."""
+        before = len(executor.statistics)
+        run_stages(self.planner.stages, executor, selector, pending)
+        self.planner.note(executor.statistics[before:], len(pending))
 
-    def _trial_within(self, ball: Ball, threads: int) -> Trial:
-        some, limits = ball.part(slice(None, None, -(-len(ball.limits) // TRIAL_QUERIES)))
-        queries = readable(to_host(some))
-        gathering = self._gathering(open_table(queries, self.metric), limits, 0, threads)
-        cost = self._run(gathering, everyone := np.arange(len(queries)))
-        points = np.nan_to_num(points_of(gathering.queries, everyone))
-        found = int(gathering.counts.mean() * self.rows.rows / len(self.array))
-        return Trial(points, 1 + found // 8, limits.clip(0), cost)  # a log is cheaper than a heap
+    def _answer(self, executor: Executor, request: Request, pending: Array) -> None:
+        row_filter, selector = request.row_filter, self.selector
+        if not row_filter.is_open:
+            selector = selector.filtered_by(row_filter)
+            if len(pending) and selector.eligible_share < WIDE_SHARE:
+                memory = self.free_memory
+                pending = Narrowing(self.planner, self.all_rows, row_filter, executor, memory).run(
+                    pending
+                )
+        self.run(executor, selector, pending)
+        self._count(executor.statistics)
 
-    def expect(self, request: Request | Ball, threads: int) -> int:
-        def try_queries() -> Trial:
-            if isinstance(request, Ball):
-                return self._trial_within(request, threads)
-            return self.trial(request.queries, request.k, threads)[0]
+    def _count(self, statistics: list[Statistics]) -> None:
+        for each in statistics:
+            self.answered[each.method] += each.answered
 
-        self.plan.expect(len(request.queries), try_queries, threads)
-        method = self.plan.stages[0].method
-        blocks = max(1, min(int(BATCH_COST / method.cost), 2**16) // method.blocking.most_queries)
-        return threads * max(2400, blocks * method.blocking.most_queries)
-
-    def search(self, request: Request, threads: int) -> Neighbours:
-        return self.trace(request, threads)[0]
-
-    def trace(self, request: Request, threads: int) -> tuple[Neighbours, list[Statistics]]:
-        """`search`, and what each method that took part did."""
-        queries, kinds = readable(request.queries), None
+    def nearest(self, request: Request, threads: int) -> tuple[Neighbours, list[Statistics]]:
+        """One batch's lists, and what each method that took part did."""
+        assert request.k
+        queries = readable(request.queries.to_array())
         table = open_table(queries, self.metric)
-        if self.copies and self._worth_folding(table, self.memory // 2):
+        are_alike = request.row_filter.keys is None and request.max_ranks is None
+        kinds = None
+        if self.copies and are_alike and _worth_folding(table, self.memory // 2):
             firsts, kinds = copies.distinct_rows(table)
             table = table.only(firsts)
-        division = self._division(table, request.k, threads)
+        workers = self.workers(request.k, threads)
+        executor = NearestExecutor(table, request.each_max_rank(), workers, request.k)
         pending = np.arange(table.rows)
         if self.metric.unit_rows or self.metric.primitive is Primitive.PRODUCTS:
-            filled = np.asarray(queries.any(axis=1))
-            pending = self._answer_zeros(division, filled if kinds is None else filled[firsts])
-        self._run(division, pending)
-        found = division.found
-        if self.copies:
-            found = copies.unfold(self.copies, found, request.k, threads)
-        if kinds is not None:
-            found = Neighbours(found.ranks[kinds], found.indices[kinds])
-        return found, division.statistics
+            is_zero = _zero_rows(queries) if kinds is None else _zero_rows(queries)[firsts]
+            if is_zero.any():
+                self._answer_zeros(executor, request, pending[is_zero])
+                pending = pending[~is_zero]
+        self._answer(executor, request, pending)
+        return executor.lists if kinds is None else executor.lists.part(kinds), executor.statistics
 
-    def _answer_zeros(self, division: Ranking, filled: Array) -> Array:
-        """Under cosine and inner product, all rows tie for a zero query. Return the others."""
-        if len(zeros := np.flatnonzero(~filled)):
-            point, first = points_of(division.queries, zeros[:1]), np.arange(division.k)
-            division.found.ranks[zeros] = ranks_between(self.rows, point, first)
-            division.found.indices[zeros] = first
-        return np.flatnonzero(filled)
-
-    def search_own(self, k: int, threads: int, advance: Callable[[int], None]) -> Neighbours | None:
-        traced = self.trace_own(k, threads, advance)
-        return traced and traced[0]
-
-    def trace_own(
-        self, k: int, threads: int, advance: Callable[[int], None]
-    ) -> tuple[Neighbours, list[Statistics]] | None:
-        """`search_own`, and what each method that took part did."""
-        method, rows = self.plan.stages[0].method, self.rows
-        if not isinstance(method, Screened) or not pairs.saves_time(method, k, k, threads):
-            return None
-        trial, (first, *_) = self.trial(self.array, k, threads)
-        rechecks = first.rechecks / len(trial.points)
-        length = pairs.list_length(k, rechecks)
-        size = pairs.peak_bytes(method, length) + 48 * k * len(self.array)
-        suits = first.method == method.name and first.answered > 0.8 * first.admitted
-        if not (suits and pairs.saves_time(method, k, rechecks, threads)) or (
-            size + self.plan.kept_bytes > 3 * self.memory // 4
-        ):
-            return None
-        division = Ranking(self.cpu, rows, rows, k, threads, self.memory // 4)
-        block = max(1, division.most_queries * 640 // (640 + length))
-        left, statistics = pairs.search_pairs(
-            method, division.found, length, block, division.threads, advance
-        )
-        self._run(division, left)
-        found = division.found
-        if self.copies:
-            found = copies.unfold(self.copies, found, k, threads)
-            kinds = np.empty(len(self.array), np.int64)
-            kinds[self.copies.members] = np.repeat(
-                np.arange(rows.rows), np.diff(self.copies.starts)
+    def _answer_zeros(self, executor: NearestExecutor, request: Request, zeros: Array) -> None:
+        """Under cosine and inner product, all rows tie for a zero query, so the first ones win."""
+        row_filter = request.row_filter
+        selector = EVERY_ROW if row_filter.is_open else EVERY_ROW.filtered_by(row_filter)
+        rank = 1.0 if self.metric.unit_rows else 0.0
+        for span in spans(len(zeros), executor.workers.max_queries):
+            heaps = topk.empty_heaps(
+                executor.queries, zeros[span], executor.max_ranks, executor.k, selector
             )
-            found = Neighbours(found.ranks[kinds], found.indices[kinds])
-        return found, [statistics, *division.statistics]
+            topk.fill_with_ties(heaps, rank, self.all_rows.rows)
+            topk.sort_into(heaps.ranks, heaps.indices, zeros[span], *executor.lists)
 
-    def search_among(self, request: Request, runs: Sequence[Run], threads: int) -> Neighbours:
-        queries = readable(request.queries)
-        rows, table = (open_table(array, self.metric) for array in (self.array, queries))
-        return search_runs(rows, table, request.k, runs, threads)
+    def _within(self, request: Request, max_entries: int, threads: int) -> Ragged:
+        queries = readable(request.queries.to_array())
+        table = open_table(queries, self.metric)
+        executor = RadiusExecutor(
+            table, request.each_max_rank(), self.workers(1, threads), max_entries
+        )
+        self._answer(executor, request, np.arange(table.rows))
+        return executor.result()
 
-    def _gathering(self, queries: Table, limits: Array, most: int, threads: int) -> Gathering:
-        memory = self.memory - self.plan.kept_bytes
-        return Gathering(self.cpu, self.rows, queries, limits, self.copies, most, threads, memory)
+    def trial(self, request: Request, threads: int) -> Trial:
+        """Search all the rows for some of the request's queries."""
+        sample = request.take(spread(request.queries.count, TRIAL_QUERIES))
+        queries = readable(sample.queries.to_array())
+        points = topk.points_of(open_table(queries, self.metric), np.arange(len(queries)))
+        max_ranks = sample.each_max_rank()
+        executor: Executor
+        if request.k is None:
+            table = open_table(queries, self.metric)
+            executor = RadiusExecutor(table, max_ranks, self.workers(1, threads), max_entries=0)
+        else:  # rows make up the number, and each of them finds itself too
+            added = topk.points_of(self.rows, spread(self.rows.rows, TRIAL_QUERIES - len(queries)))
+            points = np.nan_to_num(np.vstack([points, added]))
+            table = open_table(points[:, : self.rows.features], self.metric)
+            k = min(request.k + 1 if len(added) else request.k, self.rows.rows)
+            max_ranks = np.resize(max_ranks, len(points))
+            executor = NearestExecutor(table, max_ranks, self.workers(k, threads), k)
+        self.run(executor, EVERY_ROW, np.arange(table.rows))
+        if isinstance(executor, RadiusExecutor):
+            k, worst = 1 + int(executor.counts.mean()) // ENTRIES_FOR_A_PLACE, max_ranks.clip(0)
+        elif isinstance(executor, NearestExecutor):
+            worst = np.minimum(executor.lists.ranks[:, -1], max_ranks)
+        cost = sum(each.cost for each in executor.statistics) / table.rows
+        return Trial(np.nan_to_num(points), k, worst, cost, executor.statistics)
 
-    def search_within(self, ball: Ball, most: int, threads: int) -> Within:
-        queries = readable(ball.queries)
-        gathering = self._gathering(open_table(queries, self.metric), ball.limits, most, threads)
-        self._run(gathering, np.arange(len(queries)))
-        return gathering.result()
-
-    def search_own_within(
-        self, limit: float, most: int, threads: int, advance: Callable[[int], None]
-    ) -> Within | None:
-        first, rows = self.plan.stages[0], self.rows
-        if self.copies or first.losing or (order := first.method.order) is None or most < rows.rows:
+    def _symmetric(self, request: Request, budget: Budget) -> Lists | None:
+        """All the lists at once, if the queries are the rows, and meeting each pair once pays."""
+        if not request.row_filter.is_open or not request.queries.equals(self.source):
             return None
-        limits, memory = np.full(rows.rows, limit), self.memory - self.plan.kept_bytes
-        gathering = OwnGathering(self.cpu, rows, rows, limits, None, most // 2, threads, memory)
-        gathering.begin(first.method, order, advance)
-        self._run(gathering, np.arange(rows.rows))
-        return found if (found := gathering.result()).listed else None
+        found = self_search.search(self, request, budget)
+        if found:
+            self._count(found[1])
+        return found and found[0]
+
+
+def _zero_rows(queries: Array) -> Array:
+    """A mask. Few rows begin with a zero, so most are read no further."""
+    is_zero = queries[:, 0] == 0
+    suspects = np.flatnonzero(is_zero)
+    for span in spans(len(suspects), max(1, topk.POINT_BYTES // queries.shape[1])):
+        is_zero[suspects[span]] = ~queries[suspects[span]].any(axis=1)
+    return is_zero

@@ -11,9 +11,7 @@ from knn_accel.inputs.foreign import to_host
 from knn_accel.metrics import PARTIAL_SUMS, Metric
 
 from ..frame import Frame, choose_frame, sample_rows
-from ..neighbours import Neighbours, Request, allocate
-from ..protocol import Searcher
-from ..within import Ball, Pairs, Within, collect
+from ..neighbours import Neighbours, Pairs, allocate
 from .distance import as_points, exact_ranks
 from .screen import Operand, Precision, Screen
 from .topk import Limits, TopK, smallest
@@ -62,7 +60,7 @@ def by_sorting(xp: Namespace, metric: Metric, queries: Array, rows: Array, k: in
     return Neighbours(ranks[xp.arange(len(ranks))[:, None], indices], indices)
 
 
-class PortableSearcher(Searcher):
+class PortableSearch:
     """Searches `rows`, which may be on the host or the device, within `memory` bytes."""
 
     def __init__(self, device: Device, rows: Array, metric: Metric, memory: int) -> None:
@@ -74,21 +72,18 @@ class PortableSearcher(Searcher):
             screens = (Screen(device.xp, metric, frame, each) for each in device.precisions)
             self.screens = [screen for screen in screens if screen.slack < 1 / 4]
 
-    def expect(self, request: Request | Ball, threads: int) -> int:
-        return BLOCK_QUERIES * max(1, 2**17 // len(self.rows))
-
-    def search(self, request: Request, threads: int) -> Neighbours:
-        queries, k = request.queries, request.k
+    def nearest(self, queries: Array, k: int) -> Neighbours:
         size = len(queries) * len(self.rows)
         if size <= SORTED_PAIRS and size * queries.shape[1] <= DIRECT_TERMS:
-            with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+            with np.errstate(all="ignore"):
                 both = self._points(queries), self._points(self.rows)
                 return by_sorting(self.device.xp, self.metric, *both, k)
         block_size, slab_size = self._slab_shape(len(queries), k)
         found = allocate(self.device.xp, len(queries), k)
         for block in spans(len(queries), block_size):
-            # Framing a wild row overflows, and its bounds are then discarded.
-            with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+            # Framing a wild row overflows, and its bounds are then discarded. And on an Apple M4,
+            # Accelerate raises flags in products whose results are right.
+            with np.errstate(all="ignore"):
                 points = self._points(queries[block])
                 best = TopK(self.device.xp, len(points), k)
                 for pairs in self._candidates(points, best, slab_size):
@@ -96,18 +91,15 @@ class PortableSearcher(Searcher):
             found.ranks[block], found.indices[block] = best.ranks, best.indices
         return found
 
-    def search_within(self, ball: Ball, most: int, threads: int) -> Within:
-        with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-            return collect(ball.limits, most, self.candidates(ball))
-
-    def candidates(self, ball: Ball) -> Iterator[Pairs]:
-        """Host pairs that include all those within the ball."""
-        block_size, slab_size = self._slab_shape(len(ball.queries), 1)
-        for block in spans(len(ball.queries), block_size):
-            limits = Limits(self.device.upload(ball.limits[block]), len(self.rows))
-            for found in self._candidates(self._points(ball.queries[block]), limits, slab_size):
-                owners, indices, ranks = map(to_host, found)
-                yield Pairs(owners + block.start, indices, ranks)
+    def candidates(self, queries: Array, max_ranks: Array) -> Iterator[Pairs]:
+        """Host pairs that include all those within each query's greatest rank."""
+        block_size, slab_size = self._slab_shape(len(queries), 1)
+        for block in spans(len(queries), block_size):
+            limits = Limits(self.device.upload(max_ranks[block]), len(self.rows))
+            with np.errstate(all="ignore"):
+                for found in self._candidates(self._points(queries[block]), limits, slab_size):
+                    owners, indices, ranks = map(to_host, found)
+                    yield Pairs(owners + block.start, indices, ranks)
 
     def _points(self, rows: Array) -> Array:
         return as_points(self.device.xp, self.device.upload(rows), self.metric)

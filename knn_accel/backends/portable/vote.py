@@ -1,5 +1,7 @@
 """The vote in array code."""
 
+import numpy as np
+
 from knn_accel.arrays import Array, Namespace
 
 
@@ -9,8 +11,10 @@ def tally(xp: Namespace, codes: Array, weights: Array | None, classes: int) -> A
     cells = codes + classes * xp.arange(queries)[:, None]
     if weights is None:
         tallies = xp.bincount(cells.ravel(), minlength=queries * classes).astype(xp.float64)
+    elif xp is np:
+        tallies = np.bincount(cells.ravel(), weights.ravel(), queries * classes).astype(np.float64)
     else:
-        # A weighted bincount adds in no fixed order. One column never hits a cell twice.
+        # CuPy's weighted bincount adds in no fixed order. One column never hits a cell twice.
         tallies = xp.zeros(queries * classes)
         for column in range(k):
             tallies[cells[:, column]] += weights[:, column]

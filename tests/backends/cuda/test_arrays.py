@@ -11,7 +11,7 @@ from knn_accel.backends.cuda import resident, screens
 from knn_accel.backends.cuda.records import REPORT
 from knn_accel.engine import dispatch
 from tests import hard_inputs, oracle
-from tests.helpers import assert_same, normal, run_python
+from tests.helpers import assert_same, index_of, normal, run_python
 
 from . import fake_torch
 
@@ -154,7 +154,7 @@ def test_cpu_tensors_in_give_cpu_tensors_out(request, torch, name, dtype):
 
 
 def test_a_cpu_tensor_is_not_copied_and_unusable_ones_are_refused(torch):
-    assert np.shares_memory(KNN().fit(torch.from_numpy(ROWS))._index.rows, ROWS)
+    assert np.shares_memory(index_of(KNN().fit(torch.from_numpy(ROWS))).rows.values, ROWS)
     with pytest.raises(TypeError, match="to_dense"):
         KNN().fit(torch.eye(3).to_sparse())
     with pytest.raises(TypeError, match="'meta' are not supported"):

@@ -10,7 +10,7 @@ from knn_accel.backends.cuda.records import NO_ROW, REPORT
 from knn_accel.backends.cuda.resident import portable_device
 from knn_accel.backends.portable import screen as portable
 from knn_accel.backends.portable.distance import as_points
-from knn_accel.backends.portable.search import PortableSearcher
+from knn_accel.backends.portable.search import PortableSearch
 from knn_accel.metrics import resolve_metric
 from tests import oracle
 from tests.helpers import METRICS, awkward_tables, normal
@@ -87,7 +87,7 @@ def portable_bounds(cuda, rows, queries, name, precision):
     """Lower bounds, true levels and upper bounds of the portable screen."""
     xp, metric = cuda.xp, resolve_metric(name, 2)
     device = portable_device(cuda.gpu)._replace(precisions=(precision,))
-    (screen,) = PortableSearcher(device, rows, metric, 2**24).screens
+    (screen,) = PortableSearch(device, rows, metric, 2**24).screens
     left = screen.queries(as_points(xp, device.upload(queries), metric))
     right = screen.rows(as_points(xp, device.upload(rows), metric))
     scores = screen.scores(left, right)

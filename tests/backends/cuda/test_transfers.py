@@ -11,7 +11,7 @@ from knn_accel.backends.cuda.fused import FusedSearch
 from knn_accel.backends.download import Download
 from knn_accel.engine import dispatch
 from tests import oracle
-from tests.helpers import assert_same, normal
+from tests.helpers import assert_same, normal, searcher_of
 
 from . import stand_in
 
@@ -126,4 +126,4 @@ def test_a_failed_allocation_in_any_batch_leaves_the_rows_on_the_card(
 
     monkeypatch.setattr(FusedSearch, "begin", flaky)
     assert_same(model.kneighbors(queries), oracle.kneighbors(rows, queries, 10))
-    assert model._index.local._prepared.searcher._plan.resident
+    assert searcher_of(model).plain._plan.resident

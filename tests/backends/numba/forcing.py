@@ -1,10 +1,13 @@
 """Turning on each method of the numba backend, whatever the evidence says."""
 
-from knn_accel.backends.numba import copies, exhaustive, plan, search
+from collections.abc import Callable
+from typing import NamedTuple
+
+from knn_accel.backends.numba import copies, exhaustive, planner, search
 from knn_accel.backends.numba.prune import projection, tree
 from knn_accel.backends.numba.prune.evidence import Offer
 from knn_accel.backends.numba.screen import pairs, screened
-from knn_accel.metrics import Primitive
+from knn_accel.metrics import Primitive, resolve_metric
 
 NEVER = 1e15
 """A cost for the next method at which no query gives up."""
@@ -32,7 +35,7 @@ def _building(make_offer):
             if self.stages is self._scans and (offer := make_offer(self.evidence)):
                 self.adopt(offer, NEVER, threads)
 
-        monkeypatch.setattr(plan.Plan, "expect", expect)
+        monkeypatch.setattr(planner.Planner, "expect", expect)
 
     return force
 
@@ -44,7 +47,7 @@ def _folding(monkeypatch):
 
 def _sparse(monkeypatch):
     monkeypatch.setattr(exhaustive, "_sparse_features", lambda sample: 0)
-    monkeypatch.setattr(plan, "screen_tiles", lambda cpu, metric: [])
+    monkeypatch.setattr(planner, "screen_tiles", lambda cpu, metric: [])
 
 
 def _pairing(monkeypatch):
@@ -53,11 +56,49 @@ def _pairing(monkeypatch):
     monkeypatch.setattr(pairs, "saves_time", lambda method, k, *rest: pairs.is_possible(method, k))
 
 
+def _answered(name):
+    return lambda searcher: any(name in method for method in +searcher.answered)
+
+
+class Forced(NamedTuple):
+    turn_on: Callable
+    """Takes pytest's `monkeypatch`."""
+    has_run: Callable
+    """Whether it has answered any query for a searcher."""
+    suits: Callable = lambda primitive: True
+
+    def applies_to(self, metric):
+        return self.suits(resolve_metric(metric, 3).primitive)
+
+
+def _heads(choose_tile):
+    turn_on = _building(lambda evidence: heads_offer(evidence, choose_tile(evidence.cpu)))
+    return Forced(turn_on, _answered("heads"), lambda primitive: primitive is Primitive.SQUARES)
+
+
 FORCED = {
-    "tree": _building(tree_offer),
-    "int8-heads": _building(lambda e: heads_offer(e, e.cpu.codes or e.cpu.floats)),
-    "float32-heads": _building(lambda e: heads_offer(e, e.cpu.floats.of_gaps("squares"))),
-    "folded": _folding,
-    "sparse": _sparse,
-    "pairs": _pairing,
+    "tree": Forced(_building(tree_offer), _answered("tree"), lambda primitive: primitive.of_gaps),
+    "int8-heads": _heads(lambda cpu: cpu.codes or cpu.floats),
+    "float32-heads": _heads(lambda cpu: cpu.floats.of_gaps("squares")),
+    "folded": Forced(_folding, lambda searcher: bool(searcher.copies and +searcher.answered)),
+    "sparse": Forced(_sparse, _answered("sparse")),
+    "pairs": Forced(_pairing, _answered(pairs.NAME)),
 }
+FOR_ANY_QUERIES = [name for name in FORCED if name != "pairs"]
+
+
+def force(name, request):
+    """Turn a method on for the rest of a test, which fails unless the method answers."""
+    monkeypatch, searchers = request.getfixturevalue("monkeypatch"), []
+    construct = search.NumbaSearcher.__init__
+
+    def recorded(searcher, *arguments):
+        construct(searcher, *arguments)
+        searchers.append(searcher)
+
+    def check():
+        assert any(map(FORCED[name].has_run, searchers)), f"{name} was forced, but never ran"
+
+    monkeypatch.setattr(search.NumbaSearcher, "__init__", recorded)
+    FORCED[name].turn_on(monkeypatch)
+    request.addfinalizer(check)

@@ -18,6 +18,9 @@ class Everything(NamedTuple):
 
     candidates: scan.Candidates
 
+    def admits(self, i, row):
+        return True
+
     def drain(self, query, i, panels_done, last):
         pass
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from knn_accel.backends.neighbours import Request
 from knn_accel.backends.numba.search import NumbaSearcher
+from knn_accel.backends.request import Request
+from knn_accel.inputs.rows import Rows
 from knn_accel.metrics import resolve_metric
 from tests import oracle
 from tests.helpers import assert_same
@@ -15,15 +16,15 @@ CHECKED = 100
 
 def new_searcher(rows, metric="euclidean", memory=2**30, p=2):
     """It has the same tiles on any CPU."""
-    return NumbaSearcher(CPUS["avx-vnni"], rows, resolve_metric(metric, p), memory, 2)
+    return NumbaSearcher(CPUS["avx-vnni"], Rows(rows), resolve_metric(metric, p), memory, 2)
 
 
 def trace(searcher, queries, k, metric="euclidean"):
     """What each method did in a search. The answer is checked."""
-    searcher.expect(Request(queries, k), 2)
-    (ranks, indices), statistics = searcher.trace(Request(queries, k), 2)
+    searcher.expect(Request(Rows(queries), k), 2)
+    (ranks, indices), statistics = searcher.nearest(Request(Rows(queries), k), 2)
     some = slice(None, None, len(queries) // CHECKED or 1)
-    expected = oracle.kneighbors_of_many(searcher.array, queries[some], k, metric)
+    expected = oracle.kneighbors_of_many(searcher.source.values, queries[some], k, metric)
     assert_same((searcher.metric.distances(np, ranks[some]), indices[some]), expected)
     return statistics
 

@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 
 from knn_accel import KNN
-from knn_accel.backends.neighbours import Request
 from knn_accel.backends.numba.prune import tree
 from knn_accel.backends.numba.screen import pairs
+from knn_accel.backends.request import Budget, Request
+from knn_accel.inputs.rows import Rows
 from tests import oracle
-from tests.helpers import assert_same, normal
+from tests.helpers import assert_same, normal, searcher_of
 
-from .forcing import FORCED
+from .forcing import force
 from .searches import answered_by, new_searcher, trace, traced
 
 
@@ -46,7 +47,7 @@ def test_a_tree_is_built_once_small_batches_have_added_up():
     searcher, queries = new_searcher(plane(50_000)), plane(20, seed=1)
     assert not answered_by(trace(searcher, queries, 5), "tree")
     for _ in range(300):
-        searcher.expect(Request(queries, 5), 2)
+        searcher.expect(Request(Rows(queries), 5), 2)
     assert answered_by(trace(searcher, queries, 5), "tree") == 20
 
 
@@ -88,7 +89,7 @@ def test_nothing_is_built_that_would_pass_the_memory_limit(make, megabytes, buil
     peak = tracemalloc.get_traced_memory()[1] - sum(each.nbytes for each in results)
     tracemalloc.stop()
     assert peak <= megabytes * 10**6
-    assert ("scan" not in model._index.local._prepared.searcher.plan.stages[0].method.name) == built
+    assert ("scan" not in searcher_of(model).planner.stages[0].method.name) == built
 
 
 @pytest.mark.parametrize(
@@ -109,7 +110,7 @@ def test_copies_are_rechecked_once_for_all(rows):
 @pytest.mark.parametrize("metric", ["cosine", "inner_product"])
 def test_zero_queries_are_answered_without_a_search(metric):
     searcher = new_searcher(normal(5000, 30), metric)
-    (_, indices), statistics = searcher.trace(Request(np.zeros((50, 30)), 4), 2)
+    (_, indices), statistics = searcher.nearest(Request(Rows(np.zeros((50, 30))), 4), 2)
     assert (indices.tolist(), statistics) == ([[0, 1, 2, 3]] * 50, [])
 
 
@@ -124,20 +125,20 @@ def test_a_query_looks_past_a_mass_of_ties_for_the_few_rows_that_are_nearer():
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product", "manhattan"])
 @pytest.mark.parametrize("length", [None, 12], ids=["usual lists", "short lists"])
-def test_a_self_search_screens_each_pair_once(monkeypatch, metric, length):
-    FORCED["pairs"](monkeypatch)
+def test_a_self_search_screens_each_pair_once(request, monkeypatch, metric, length):
+    force("pairs", request)
     if length:
         monkeypatch.setattr(pairs, "list_length", lambda k, rechecks: length)
     rows, advances = normal(4000, 24), []
     rows[7] *= 1e20  # wild
     searcher = new_searcher(rows, metric)
-    found, (first, *_) = searcher.trace_own(6, 2, advances.append)
-    assert (first.method, sum(advances)) == (pairs.NAME, 4000)
-    assert first.answered > (3800 if length is None else 100)
-    assert_same(found, searcher.search(Request(rows, 6), 2))
+    (found,) = searcher.search(Request(Rows(rows), 6), Budget(2, 4000, 0, advances.append))
+    assert sum(advances) == 4000
+    assert searcher.answered[pairs.NAME] > (3800 if length is None else 100)
+    assert_same(found.lists, searcher.nearest(Request(Rows(rows), 6), 2)[0])
 
 
 def test_pairs_are_chosen_for_many_wide_rows_and_not_for_few():
-    wide = new_searcher(normal(60_000, 256)).plan.stages[0].method
+    wide = new_searcher(normal(60_000, 256)).planner.stages[0].method
     assert pairs.saves_time(wide, 11, 60, 2)
-    assert not pairs.saves_time(new_searcher(normal(3000, 16)).plan.stages[0].method, 11, 15, 2)
+    assert not pairs.saves_time(new_searcher(normal(3000, 16)).planner.stages[0].method, 11, 15, 2)

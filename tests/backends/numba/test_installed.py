@@ -145,7 +145,7 @@ print(knn_accel.KNN().fit(rows).backend_)
 @pytest.mark.parametrize(
     ("files", "addition", "recompiles"),
     [
-        (["knn_accel/metrics.py", f"{NUMBA}/search.py", f"{NUMBA}/plan.py"], "# edited", False),
+        (["knn_accel/metrics.py", f"{NUMBA}/search.py", f"{NUMBA}/planner.py"], "# edited", False),
         ([f"{NUMBA}/screen/bounds.py"], "# only helpers are here", True),
         ([f"{NUMBA}/jit/compiler.py"], "# which is not even imported", True),
         ([f"{NUMBA}/screen/microkernel.py"], "MOST_SCORE = 2.0**119", True),

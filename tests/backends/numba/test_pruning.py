@@ -15,7 +15,7 @@ from tests import hard_inputs, oracle
 from tests.contract.test_search import hard_case
 from tests.helpers import assert_same, awkward_tables, normal
 
-from .forcing import FORCED
+from .forcing import force
 from .samples import call_routine
 from .tiles import CPUS
 
@@ -63,9 +63,9 @@ def test_a_reach_without_one_of_its_allowances_is_caught(monkeypatch):
 
 @pytest.mark.parametrize("cpu", CPUS)
 @pytest.mark.parametrize("method", ["int8-heads", "float32-heads"])
-def test_every_cpus_tiles_screen_heads_exactly(monkeypatch, cpu, method):
+def test_every_cpus_tiles_screen_heads_exactly(request, monkeypatch, cpu, method):
     monkeypatch.setattr(load_backend("numba"), "cpu", CPUS[cpu])
-    FORCED[method](monkeypatch)
+    force(method, request)
     for name in hard_inputs.MAKERS:
         rows, queries, expected = hard_case(name, "euclidean")
         assert_same(KNN(backend="numba").fit(rows).kneighbors(queries), expected)
@@ -84,9 +84,9 @@ def test_a_box_at_exactly_the_limit_is_near():
 
 
 @pytest.mark.parametrize("p", [0.4, 1.5, 9.5])
-def test_rough_floors_keep_rows_that_are_all_but_tied(monkeypatch, p):
+def test_rough_floors_keep_rows_that_are_all_but_tied(request, p):
     """The rows' ranks differ by far less than a rough power's error."""
-    FORCED["tree"](monkeypatch)
+    force("tree", request)
     rows = normal(3000, 3).astype(float)
     rows /= (abs(rows) ** p).sum(axis=1, keepdims=True) ** (1 / p)
     rows *= 1 + 1e-10 * np.arange(3000)[:, None]
@@ -102,8 +102,8 @@ def test_each_row_is_ordered_into_its_home_leaf(count):
     assert order.home_leaves(splits, values[ids]).tolist() == [i // 16 for i in range(count)]
 
 
-def test_a_huge_fractional_power_leaves_floors_finite(monkeypatch):
-    FORCED["tree"](monkeypatch)
+def test_a_huge_fractional_power_leaves_floors_finite(request):
+    force("tree", request)
     rows, p = np.repeat(normal(300, 6) > 0, 8, axis=1), 1e7 + 0.5
     actual = KNN(20, metric="minkowski", p=p, backend="numba").fit(rows).kneighbors(rows[:9])
     assert_same(actual[1:], oracle.kneighbors(rows, rows[:9], 20, "minkowski", p)[1:])

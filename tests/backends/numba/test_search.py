@@ -18,7 +18,7 @@ from tests import hard_inputs, oracle
 from tests.contract.test_search import hard_case
 from tests.helpers import SCREENED_METRICS, assert_same, normal, run_python
 
-from .forcing import FORCED
+from .forcing import force
 from .searches import answered_by, traced
 from .tiles import CPUS, FEATURES
 
@@ -132,8 +132,8 @@ def test_a_wrong_guess_is_noticed_and_a_usual_one_is_seldom_wrong(monkeypatch, c
 
 @pytest.mark.parametrize(("metric", "p"), [("euclidean", 2), ("chebyshev", 2), ("minkowski", 3)])
 @pytest.mark.parametrize("n_jobs", [1, 3])
-def test_a_deep_tree_keeps_the_tie_order(monkeypatch, metric, p, n_jobs):
-    FORCED["tree"](monkeypatch)
+def test_a_deep_tree_keeps_the_tie_order(request, metric, p, n_jobs):
+    force("tree", request)
     rows = np.random.default_rng(0).integers(0, 40, (50_000, 3)) * 0.1
     actual = KNN(30, metric=metric, p=p, backend="numba", n_jobs=n_jobs).fit(rows)
     assert_same(actual.kneighbors(rows[:60]), oracle.kneighbors(rows, rows[:60], 30, metric, p))

@@ -6,16 +6,17 @@ import numpy as np
 
 from knn_accel.arrays import Array
 
+from ...neighbours import NO_ROW
 from ..jit import caller, dispatched, helper, implements, inlined, kernel
 from ..jit.arrays import Float64_1D, Float64_2D, Int64_1D, Int64_2D, Out
 from .distance import measure
 from .reading import Table, read
+from .selector import Selector, is_eligible, member, member_span
 
 # Rows are converted this many bytes at a time, so that they are measured from the L1 cache.
 POINT_BYTES = 2**14
 # No panel is longer.
 MOST_POINTS = 64
-NO_ROW = np.iinfo(np.int64).max
 # A heap up to this size is kept sorted, worst first, which is quicker and is still a heap.
 MOST_SORTED = 64
 ONE = np.uint64(1)
@@ -36,10 +37,13 @@ class Sink(Protocol):
     @property
     def ranks(self) -> Array: ...
 
+    @property
+    def selector(self) -> Selector: ...
+
     def part(self, span: slice) -> "Sink": ...
 
-    def offer(self, i: int, rank: float, index: int) -> None:
-        """A row that query i has not been offered before, and that ranks within its limit."""
+    def offer(self, i: int, rank: float, row: int) -> None:
+        """A row of the table that query i has not been offered before, and wants by its rank."""
 
 
 dispatched(Sink.offer, inline=True)
@@ -47,17 +51,28 @@ dispatched(Sink.offer, inline=True)
 
 @implements(Sink)
 class Nearest(NamedTuple):
-    """The sink that keeps a heap for each query."""
+    """The sink that keeps a heap of positions for each query.
 
-    points: Float64_2D
+    An empty place holds NO_ROW, at the greatest rank that the query accepts.
+    """
+
+    points: Out[Float64_2D]
     ranks: Out[Float64_2D]
     indices: Out[Int64_2D]
+    selector: Selector
 
-    def part(self, span: slice) -> "Nearest":
-        return Nearest(self.points[span], self.ranks[span], self.indices[span])
+    def part(self, chosen: slice | Array) -> "Nearest":
+        selector = self.selector.for_queries(chosen)
+        return Nearest(self.points[chosen], self.ranks[chosen], self.indices[chosen], selector)
 
-    def offer(self, i: int, rank: float, index: int) -> None:
-        push(self.ranks[i], self.indices[i], rank, index)
+    def offer(self, i: int, rank: float, row: int) -> None:
+        start, stop = member_span(self.selector, row)
+        for place in range(start, stop):
+            position = member(self.selector, place)
+            if not is_eligible(self.selector, i, position):
+                continue
+            if not push(self.ranks[i], self.indices[i], rank, position):
+                break  # later copies come after this one
 
 
 class Scratch(NamedTuple):
@@ -73,9 +88,31 @@ def new_scratch(width: int, size: int = POINT_BYTES) -> Scratch:
     return Scratch(np.zeros((count, width)), np.empty(MOST_POINTS), np.empty(MOST_POINTS, np.int64))
 
 
-def empty_heaps(points: Array, k: int) -> Nearest:
-    shape = (len(points), k)
-    return Nearest(points, np.full(shape, np.inf), np.full(shape, NO_ROW))
+def empty_heaps(
+    queries: Table, block: Array, max_ranks: Array, k: int, selector: Selector
+) -> Nearest:
+    """For a block of the queries. `max_ranks` and `selector` are for all of them."""
+    count = len(block)
+    points = np.empty((count, queries.width))
+    ranks, indices = np.empty((count, k)), np.empty((count, k), np.int64)
+    _start_heaps(queries, block, max_ranks, points, ranks, indices)
+    return Nearest(points, ranks, indices, selector.for_queries(block))
+
+
+@kernel
+def _start_heaps(
+    queries: Table,
+    block: Int64_1D,
+    max_ranks: Float64_1D,
+    points: Out[Float64_2D],
+    ranks: Out[Float64_2D],
+    indices: Out[Int64_2D],
+) -> None:
+    read(queries, block, points)
+    for i, query in enumerate(block):
+        for place in range(ranks.shape[1]):
+            ranks[i, place] = max_ranks[query]
+            indices[i, place] = NO_ROW
 
 
 def points_of(table: Table, chosen: Array) -> Array:
@@ -180,20 +217,27 @@ def sort_heap(ranks: Array, indices: Array) -> None:
 
 
 @kernel
-def sort_heaps(ranks: Out[Float64_2D], indices: Out[Int64_2D]) -> None:
-    for i in range(len(ranks)):
-        sort_heap(ranks[i], indices[i])
-
-
-@kernel
-def scatter(
-    ranks: Float64_2D,
-    indices: Int64_2D,
-    places: Int64_1D,
+def sort_into(
+    ranks: Out[Float64_2D],
+    indices: Out[Int64_2D],
+    lines: Int64_1D,
     all_ranks: Out[Float64_2D],
     all_indices: Out[Int64_2D],
 ) -> None:
-    """Copy lines to their places, which NumPy does slowly and under the GIL when they are short."""
-    for i, place in enumerate(places):
-        for c in range(ranks.shape[1]):
-            all_ranks[place, c], all_indices[place, c] = ranks[i, c], indices[i, c]
+    """Sort each heap, and write it to its line of some `Neighbours`."""
+    for i, line in enumerate(lines):
+        sort_heap(ranks[i], indices[i])
+        for place in range(ranks.shape[1]):
+            index = indices[i, place]
+            all_ranks[line, place] = np.inf if index == NO_ROW else ranks[i, place]
+            all_indices[line, place] = index
+
+
+@kernel
+def fill_with_ties(heaps: Nearest, rank: float, rows: int) -> None:
+    """Fill each heap with the first of so many rows, which all have one rank."""
+    for i in range(len(heaps.ranks)):
+        for row in range(rows):
+            if heaps.indices[i, 0] != NO_ROW or rank > heaps.ranks[i, 0]:
+                break
+            heaps.offer(i, rank, row)

@@ -25,7 +25,7 @@ from ...portable.distance import exact_ranks
 from .. import costs
 from ..exact import topk
 from ..exact.reading import Table
-from ..method import Method
+from ..method import Method, Statistics
 from ..screen.tiles import Cpu, Tile
 from . import cells, order, projection, tree, walk
 
@@ -49,6 +49,7 @@ class Trial(NamedTuple):
     """Their k-th ranks."""
     cost: float
     """What one of them cost."""
+    statistics: list[Statistics]
 
 
 class Offer(NamedTuple):
@@ -120,8 +121,8 @@ class Evidence:
             and rows.features <= MOST_PROJECTED
             and budget > analysis * (4 if crowds.mean() < 0.9 else 100)
         ):
-            # Idle BLAS threads spin, and would slow the search.
-            with blas_threads(1), np.errstate(over="ignore", under="ignore"):
+            # Idle BLAS threads spin, and would slow the search. Apple's BLAS raises false flags.
+            with blas_threads(1), np.errstate(all="ignore"):
                 offers += self._heads(trial, crowds, size, longest)
         return offers
 
@@ -194,7 +195,7 @@ class Evidence:
     def _cells(
         self, directions: Array, tile: Tile, cost: float, next_cost: float, threads: int
     ) -> Method:
-        with blas_threads(1):
+        with blas_threads(1), np.errstate(all="ignore"):
             basis = projection.new_projection(directions, self.frame, self.cpu.floats)
         return cells.Cells(
             self.rows, self.metric, self.frame, basis, tile, cost, next_cost, threads

@@ -7,6 +7,7 @@ import numpy as np
 from knn_accel.arrays import Array
 
 from ..exact.reading import Table
+from ..exact.selector import any_eligible
 from ..exact.topk import Nearest, Scratch, Sink, new_scratch, recheck
 from ..jit import helper, implements, kernel
 from ..jit.arrays import Float64_1D, Float64_2D, Int64_1D, Out
@@ -44,6 +45,9 @@ class Lowest(NamedTuple):
     wanted: int
     """How many rows are rechecked to set a bound."""
     scratch: Scratch
+
+    def admits(self, i: int, row: int) -> bool:
+        return any_eligible(self.sink.selector, i, row)
 
     def drain(self, query: QueryRecord, i: int, panels_done: int, last: bool) -> None:
         lowers, indices = self.candidates.lowers[i], self.candidates.indices[i]
@@ -84,7 +88,8 @@ def new_lowest(
 
 
 @kernel
-def _set_bounds(screen: Screen, groups: Groups, reach: Reach, ranks: Float64_2D) -> None:
+def set_bounds(screen: Screen, groups: Groups, reach: Reach, ranks: Float64_2D) -> None:
+    """Put each query's bound at the greatest rank that its sink wants."""
     for i, query in enumerate(groups.queries):
         query.bound = _needed(reach, ranks, i)
         publish(screen, query, groups.terms[i // screen.height], i % screen.height)
@@ -97,5 +102,5 @@ def begin(
     size = capacity(sink.ranks.shape[1])
     collector = new_lowest(size, size - screen.panel_rows, allowance + size, reach, rows, sink)
     groups.queries["due"] = min(collector.room, 3 * collector.wanted)
-    _set_bounds(screen, groups, reach, sink.ranks)
+    set_bounds(screen, groups, reach, sink.ranks)
     return collector

@@ -11,8 +11,9 @@ from knn_accel.arrays import Array, spans
 from knn_accel.backends.frame import Frame
 from knn_accel.metrics import Metric
 
+from ...neighbours import NO_ROW
 from ..exact.reading import Table, padded_width, read
-from ..exact.topk import NO_ROW, Scratch, new_scratch
+from ..exact.topk import Scratch, new_scratch
 from ..jit import caller, helper, kernel, routine
 from ..jit.arrays import Float32_3D, Float64_1D, Float64_2D, Int32_3D, Int64_2D, Out
 from ..threads import run_tasks

@@ -19,6 +19,7 @@ from knn_accel.arrays import Array, spans
 
 from ...neighbours import Neighbours
 from ..exact import topk
+from ..exact.selector import Selector
 from ..jit import caller, helper, implements, inlined, kernel, routine
 from ..jit.arrays import Float32_1D, Int64_1D, Layout, Out
 from ..jit.simd import I64, Code, Value
@@ -88,7 +89,7 @@ def _enter(lists: Array, entries: Array, row: int, other: int, lower: float, spa
 
 
 @implements(scan.Collector)
-class Pairs(NamedTuple):
+class BothLists(NamedTuple):
     """The collector that enters each pair in the lists of both of its rows."""
 
     candidates: scan.Candidates
@@ -99,6 +100,9 @@ class Pairs(NamedTuple):
     spare: Out[Float32_1D]
     lock: Out[Int64_1D]
     set_lock: int
+
+    def admits(self, i: int, row: int) -> bool:
+        return True  # a search under a filter is not symmetric
 
     def drain(self, query: QueryRecord, i: int, panels_done: int, last: bool) -> None:
         row, lists, entries = self.rows[i], self.lists, self.entries
@@ -161,11 +165,20 @@ def saves_time(method: Screened, k: int, rechecks: float, threads: int) -> bool:
     return is_possible(method, k) and max(extra, threads * passes * LOCKED_COST) < 0.4 * method.cost
 
 
-class _Search:
-    def __init__(self, method: Screened, found: Neighbours, length: int, block: int) -> None:
-        self.method, self.found, (count, self.k) = method, found, found.ranks.shape
-        self.lists, self.entries = np.zeros(count, LIST), np.empty((count, length), ENTRY)
-        self.blocks = list(spans(count, block))
+class PairSearch:
+    """Fills in `found`, with lists of `length` candidates, for blocks of at most `block` rows."""
+
+    def __init__(
+        self, method: Screened, selector: Selector, found: Neighbours, length: int, block: int
+    ) -> None:
+        count, self.k = found.ranks.shape
+        self.method = method
+        self.selector = selector
+        self.found = found
+        self.lists = np.zeros(count, LIST)
+        self.entries = np.empty((count, length), ENTRY)
+        self.blocks = list(spans(count, min(BLOCK_QUERIES, block)))
+        self.no_radius = np.full(count, np.inf)
         self.lock = np.zeros(1, np.int64)
 
     def _groups(self, rows: Array) -> packing.Groups:
@@ -199,7 +212,7 @@ class _Search:
         groups, hits = self._groups(rows), scan.new_hits(screen)
         groups.queries["bound"], groups.queries["due"] = self.guesses[rows], DUE
         _publish_all(screen, groups)
-        collector = Pairs(
+        collector = BothLists(
             scan.new_candidates(len(rows), DUE + screen.panel_rows),
             rows,
             self.lists,
@@ -218,41 +231,31 @@ class _Search:
                 )
 
     def recheck(self, block: slice, cancelled: Event) -> tuple[Array, int]:
-        method, rows, length = (
-            self.method,
-            np.arange(block.start, block.stop),
-            self.entries.shape[1],
-        )
-        nearest = topk.empty_heaps(topk.points_of(method.rows, rows), self.k)
+        method, length = self.method, self.entries.shape[1]
+        rows = np.arange(block.start, block.stop)
+        heaps = topk.empty_heaps(method.rows, rows, self.no_radius, self.k, self.selector)
         reach = lowest.Reach(method.screen.bounds, 1.0, np.zeros(len(rows)))
         records = np.zeros(len(rows), QUERY)
-        collector = lowest.new_lowest(length, length, length, reach, method.rows, nearest)
+        collector = lowest.new_lowest(length, length, length, reach, method.rows, heaps)
         _recheck_lists(self.lists[block], self.entries[block], records, collector)
-        topk.sort_heaps(nearest.ranks, nearest.indices)
-        self.found.ranks[block], self.found.indices[block] = nearest.ranks, nearest.indices
+        topk.sort_into(heaps.ranks, heaps.indices, rows, *self.found)
         return rows[records["unproven"] != 0], int(records["rechecked"].sum())
 
+    def run(self, threads: int, advance: Callable[[int], None]) -> tuple[Array, Statistics]:
+        """Return the rows whose neighbours are not proven."""
+        method, count = self.method, len(self.lists)
 
-def search_pairs(
-    method: Screened,
-    found: Neighbours,
-    length: int,
-    most_queries: int,
-    threads: int,
-    advance: Callable[[int], None],
-) -> tuple[Array, Statistics]:
-    """Fill in every row's neighbours. Return the rows for which they are not proven."""
-    count = method.rows.rows
-    search = _Search(method, found, length, min(BLOCK_QUERIES, most_queries))
+        def screen(block: slice, cancelled: Event) -> None:
+            self.screen(block, cancelled)
+            advance((count - block.start) ** 2 // count - (count - block.stop) ** 2 // count)
 
-    def screen(block: slice, cancelled: Event) -> None:
-        search.screen(block, cancelled)
-        advance((count - block.start) ** 2 // count - (count - block.stop) ** 2 // count)
+        def for_each_block(step: Callable[[slice, Event], Any]) -> list[Any]:
+            return run_tasks([functools.partial(step, block) for block in self.blocks], threads)
 
-    run_tasks([functools.partial(search.guess, block) for block in search.blocks], threads)
-    search.arrange(threads)
-    run_tasks([functools.partial(screen, block) for block in search.blocks], threads)
-    results = run_tasks([functools.partial(search.recheck, b) for b in search.blocks], threads)
-    left, rechecks = np.concatenate([each[0] for each in results]), sum(r for _, r in results)
-    cost = count * method.cost * (0.5 + SAMPLE_SHARE) + rechecks * method.recheck_cost
-    return left, Statistics(NAME, count, count - len(left), rechecks, cost, 0)
+        for_each_block(self.guess)
+        self.arrange(threads)
+        for_each_block(screen)
+        unproven, rechecks = zip(*for_each_block(self.recheck), strict=True)
+        left = np.concatenate(unproven)
+        cost = count * method.cost * (0.5 + SAMPLE_SHARE) + sum(rechecks) * method.recheck_cost
+        return left, Statistics(NAME, count, count - len(left), sum(rechecks), cost, 0)

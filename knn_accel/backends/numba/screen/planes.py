@@ -209,7 +209,7 @@ def build(rows: Table, metric: Metric, memory: int, threads: int) -> "Counted | 
     words = np.zeros((-(-rows.rows // PANEL_ROWS), _bits(rows, metric) + 1, WORDS), np.int64)
     planes = planes._replace(words=words, ids=np.argsort(planes.sizes))
     _fill_all(rows, planes, threads)
-    return Counted(planes)
+    return Counted(rows, planes)
 
 
 class Counted:
@@ -217,7 +217,8 @@ class Counted:
 
     name, order = "bit planes", None
 
-    def __init__(self, planes: Planes) -> None:
+    def __init__(self, rows: Table, planes: Planes) -> None:
+        self.rows = rows
         self.planes, self.panels = planes, scattered(len(planes.words))
         self.panel_cost = 30 + planes.sizes.mean()
         self.cost = self.panel_cost * len(planes.words)

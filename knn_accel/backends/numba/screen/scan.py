@@ -43,10 +43,14 @@ class Collector(Protocol):
     @property
     def candidates(self) -> Candidates: ...
 
+    def admits(self, i: int, row: int) -> bool:
+        """Whether a row may be a candidate of query i. One that is not must tighten no bound."""
+
     def drain(self, query: QueryRecord, i: int, panels_done: int, last: bool) -> None:
         """Query i has `due` candidates, or its `last`. Set `due`, with room for a panel more."""
 
 
+dispatched(Collector.admits, inline=True)
 dispatched(Collector.drain)
 
 
@@ -103,6 +107,8 @@ def scan_run(
             while mask:
                 lane, slot = trailing_zeros(mask), query.waiting
                 mask &= mask - 1
+                if not collector.admits(i, ids[panel, lane]):
+                    continue
                 lower, upper = enclose(
                     screen.bounds,
                     query,

@@ -12,6 +12,7 @@ from knn_accel.arrays import Array, spans
 from knn_accel.backends.frame import Frame
 from knn_accel.metrics import Metric, Primitive
 
+from ...neighbours import NO_ROW
 from .. import costs
 from ..exact import topk
 from ..exact.reading import Table
@@ -53,6 +54,10 @@ class Screened:
     def screen(self) -> packing.Screen:
         return packing.compile_screen(self.tile, self.metric, self.frame)
 
+    @property
+    def packed_bytes(self) -> int:
+        return self.row_bytes * (self.rows.rows + self.tile.panel_rows)
+
     def _panels_in(self, size: int) -> int:
         return max(1, size // (self.row_bytes * self.tile.panel_rows))
 
@@ -65,7 +70,7 @@ class Screened:
         """Give each panel the consecutive rows that its number stands for."""
         length, last = self.tile.panel_rows, numbers.argmax()
         np.add(numbers[:, None] * length, np.arange(length), out=panels.ids)
-        panels.ids[last, self.rows.rows - numbers[last] * length :] = topk.NO_ROW
+        panels.ids[last, self.rows.rows - numbers[last] * length :] = NO_ROW
 
     def keep_packed(self, threads: int) -> None:
         screen, count = self.screen, -(-self.rows.rows // self.tile.panel_rows)
@@ -100,17 +105,20 @@ class Screened:
         hits, done, total = scan.new_hits(screen), 0, span.stop - span.start
         allowance = int(self.allowance * total * screen.panel_rows / self.rows.rows)
         collector: shortlist.Shortlist | lowest.Lowest
+        reach = lowest.Reach(screen.bounds, 1.0, np.zeros(count))
         if isinstance(sink, topk.Nearest):
             collector = shortlist.new_shortlist(screen, self.rows, sink, guess)
+            lowest.set_bounds(screen, groups, reach, sink.ranks)
         else:
-            reach = lowest.Reach(screen.bounds, 1.0, np.zeros(count))
             collector = lowest.begin(screen, groups, allowance, reach, self.rows, sink)
         for panels in self._slabs(span, self.call_panels(count), collector.scratch):
             if cancelled.is_set() or groups.queries["given_up"].all():
                 break
             if isinstance(collector, shortlist.Shortlist):
                 if guess.early and not done:
-                    shortlist.guess_early(screen, panels, groups, guess, k, total)
+                    shortlist.guess_early(
+                        screen, panels, groups, guess, k, total, sink.selector.eligible_share
+                    )
                 progress = shortlist.Progress(done, total, allowance + shortlist.capacity(k))
                 collector = collector._replace(progress=progress)
             done += len(panels.ids)
@@ -130,10 +138,12 @@ class Screened:
         share = (span.stop - span.start) / self.rows.rows
         span = slice(span.start // self.tile.panel_rows, -(-span.stop // self.tile.panel_rows))
         guess = shortlist.Guess(self.caution, bool(self.panels))
+        max_ranks = sink.ranks[:, :1].copy()
         records = self._pass(sink, span, guess, cancelled)
         if len(missed := np.flatnonzero(records["unproven"] > records["crowded"])):
             assert isinstance(sink, topk.Nearest)  # nothing else guesses
-            again = topk.empty_heaps(sink.points[missed], sink.ranks.shape[1])
+            again = sink.part(missed)
+            again.ranks[:], again.indices[:] = max_ranks[missed], NO_ROW
             records[missed] = self._pass(again, span, shortlist.NO_GUESS, cancelled)
             sink.ranks[missed], sink.indices[missed] = again.ranks, again.indices
         given_up = (records["given_up"] | records["unproven"]) != 0

@@ -18,6 +18,7 @@ import numpy as np
 from knn_accel.arrays import Array
 
 from ..exact.reading import Table
+from ..exact.selector import any_eligible
 from ..exact.topk import Nearest, Scratch, new_scratch, recheck
 from ..jit import caller, helper, implements, kernel
 from ..jit.arrays import Float32_1D, Int64_1D, Out
@@ -72,6 +73,9 @@ class Shortlist(NamedTuple):
     rows: Table
     nearest: Nearest
     scratch: Scratch
+
+    def admits(self, i: int, row: int) -> bool:
+        return any_eligible(self.nearest.selector, i, row)
 
     def drain(self, query: QueryRecord, i: int, panels_done: int, last: bool) -> None:
         """Tighten the bound. If too many candidates still wait, recheck them, likeliest first.
@@ -226,7 +230,13 @@ def _sift(query: QueryRecord, i: int, candidates: Candidates, chosen: Array, cau
 
 
 def guess_early(
-    screen: Screen, panels: Panels, groups: Groups, guess: Guess, k: int, total: int
+    screen: Screen,
+    panels: Panels,
+    groups: Groups,
+    guess: Guess,
+    k: int,
+    total: int,
+    eligible_share: float,
 ) -> None:
     """Start each query's bound from the first stripe of `total` panels.
 
@@ -234,6 +244,7 @@ def guess_early(
     """
     stripe = panels.part(slice(stripe_panels(screen)))
     wanted = wanted_so_far(guess, k, len(stripe.ids) / total)
+    wanted = math.ceil(wanted / eligible_share)  # as the guess does not know the filter
     if wanted <= mk.BUCKETS:
         guess_bounds(screen, stripe, groups, wanted, 1.0, new_minima(screen))
 
@@ -267,6 +278,7 @@ def guess_bounds(
             score = cutoff(minima[member * mk.BUCKETS :], mk.BUCKETS, wanted, np.inf)
             if not query.given_up:
                 lower, upper = enclose(screen.bounds, query, score, residual, margin)
-                query.bound = _estimate(lower, upper, caution) if upper < np.inf else upper
+                if upper < np.inf:
+                    query.bound = min(query.bound, _estimate(lower, upper, caution))
                 query.due = next_due(wanted)
                 publish(screen, query, groups.terms[group], member)

@@ -9,7 +9,6 @@ import numpy as np
 from knn_accel.metrics import Metric
 
 from ..frame import choose_frame, sample_size
-from .course import Stage, spread
 from .exact.reading import Table
 from .exact.topk import points_of
 from .exhaustive import Exhaustive
@@ -19,6 +18,7 @@ from .screen import planes
 from .screen.bounds import MOST_FEATURES
 from .screen.screened import Screened, screen_tiles
 from .screen.tiles import Cpu
+from .stages import Stage, spread
 
 TRIAL_QUERIES = 24
 # A method must promise to cost at most this share of what it would replace.
@@ -29,7 +29,7 @@ FIXED_COST = 5e6
 LOOK_RATIO = 8
 
 
-class Plan:
+class Planner:
     """Threads may share it. What it keeps, and needs for building, stays within `memory` bytes.
 
     `widest_packed` is the most bytes that a value may take in rows that are kept packed.
@@ -53,13 +53,12 @@ class Plan:
         tiles = screen_tiles(cpu, metric) if rows.features <= MOST_FEATURES else []
         dearest = WORTHWHILE * self._last.cost / rows.rows
         self._tiles = [tile for tile in tiles if tile.pair_cost(rows.features) < dearest]
-        self._scans, self._packed_bytes, self._built_bytes = self._new_scans(), 0, 0
+        self._scans, self._packed_bytes, self._built_bytes = self._new_scans(self._last), 0, 0
         first = self._scans[0].method
         if isinstance(first, Screened) and (1 if first.tile.code_limit else 4) <= widest_packed:
-            size = first.row_bytes * (rows.rows + first.tile.panel_rows)
-            if size <= memory:
+            if first.packed_bytes <= memory:
                 first.keep_packed(threads)
-                self._packed_bytes = size
+                self._packed_bytes = first.packed_bytes
         elif metric.primitive.counts and (counted := planes.build(rows, metric, memory, threads)):
             self._scans, first = [Stage(counted), *self._scans], counted
             self._packed_bytes = planes.peak_bytes(rows, metric)
@@ -71,18 +70,30 @@ class Plan:
     def kept_bytes(self) -> int:
         return self._packed_bytes + self._built_bytes
 
-    def _new_scans(self) -> list[Stage]:
-        methods: list[Method] = [self._last]
+    @property
+    def screened_pair_cost(self) -> float:
+        """What the first scan spends on a pair."""
+        return self._tiles[0].pair_cost(self.rows.features) if self._tiles else math.inf
+
+    def scans_of(self, rows: Table, memory: int, threads: int) -> list[Stage]:
+        """Stages for some of the rows. The first keeps them packed if they fit in `memory`."""
+        stages = self._new_scans(Exhaustive(rows, self.metric))
+        first = stages[0].method
+        if isinstance(first, Screened) and first.packed_bytes <= memory:
+            first.keep_packed(threads)
+        return stages
+
+    def _new_scans(self, last: Exhaustive) -> list[Stage]:
+        methods: list[Method] = [last]
         for tile in reversed(self._tiles):
-            methods.insert(0, Screened(self.rows, tile, self.metric, self.frame, methods[0].cost))
+            methods.insert(0, Screened(last.rows, tile, self.metric, self.frame, methods[0].cost))
         rivals = [method.cost for method in methods[1:]]
         return list(map(Stage, methods, [*rivals, math.inf]))
 
-    def note(self, statistics: list[Statistics], queries: int) -> float:
-        """Record what a query has come to, and return it."""
-        total = sum(each.cost for each in statistics)
-        self._query_cost = total / queries
-        return self._query_cost
+    def note(self, statistics: list[Statistics], queries: int) -> None:
+        """Record what a query has come to."""
+        if queries:
+            self._query_cost = sum(each.cost for each in statistics) / queries
 
     def expect(self, count: int, try_queries: Callable[[], Trial], threads: int) -> None:
         """Get ready for `count` more queries, as if as many were to come as have been asked.
@@ -119,7 +130,7 @@ class Plan:
     def adopt(self, offer: Offer, rival_cost: float, threads: int) -> None:
         """Put a new method first, in place of any built before, and of packed rows if need be."""
         if self._packed_bytes + offer.peak_bytes > self.memory:
-            self._scans, self._packed_bytes = self._new_scans(), 0
+            self._scans, self._packed_bytes = self._new_scans(self._last), 0
         self.stages, self._kind, self._built_bytes = self._scans, "", 0
         self.stages = [Stage(offer.build(rival_cost, threads), rival_cost), *self._scans]
         self._kind, self._built_bytes = offer.kind, offer.peak_bytes

@@ -1,0 +1,88 @@
+"""The questions of regression: weighted means of the neighbours' targets."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Array, Namespace, spans
+from ..engine.batch import Batch
+from .sweep import Grid
+from .weights import Weighting
+
+# The host adds up about this many weighted targets at a time. There may be thousands of outputs.
+CHUNK_TARGETS = 2**15
+# The copies of a query's targets that are alive at once.
+TARGET_COPIES = 6
+
+
+def _running_totals(xp: Namespace, terms: Array, before: Array) -> Array:
+    """Sums along the second axis, one term after another, which start from `before`."""
+    terms[:, :1] += before
+    return np.add.accumulate(terms, axis=1) if xp is np else terms  # a GPU takes one column
+
+
+def _running_means(
+    batch: Batch, targets: Array, weighting: Weighting, ks: tuple[int, ...]
+) -> Iterator[Array]:
+    """The means, (queries, some of `ks`, outputs), of the first k neighbours for each k in turn.
+
+    Terms are added in neighbour order. A query with no neighbours has a mean of NaN.
+    """
+    xp, queries, outputs = batch.backend.xp, len(batch.indices), targets[:1].size
+    weights = weighting.weigh(batch, ks[-1])
+    if weights is not None:
+        # 1/d can be large enough to overflow a product. A power of two keeps every bit.
+        weights = xp.ldexp(weights, -xp.frexp(weights.max(axis=1, keepdims=True))[1])
+    sums = xp.zeros((queries, 1, outputs))
+    totals = xp.zeros((queries, 1, 1))
+    step = max(1, CHUNK_TARGETS // max(sums.size, 1)) if xp is np else 1
+    for columns in spans(ks[-1], step):
+        width = columns.stop - columns.start
+        terms = batch.take(targets, columns).reshape(queries, width, outputs)
+        shares = xp.ones((queries, width, 1)) if weights is None else weights[:, columns, None]
+        sums = _running_totals(xp, terms if weights is None else terms * shares, sums[:, -1:])
+        totals = _running_totals(xp, shares, totals[:, -1:])
+        if wanted := [k - 1 - columns.start for k in ks if columns.start < k <= columns.stop]:
+            chosen = slice(None) if len(wanted) == width else wanted
+            with np.errstate(invalid="ignore"):
+                means = sums[:, chosen] / totals[:, chosen]
+            yield means
+
+
+@dataclass(frozen=True)
+class Mean:
+    """The weighted mean of the neighbours' float64 targets."""
+
+    targets: Array
+    weighting: Weighting
+
+    @property
+    def query_bytes(self) -> int:
+        return TARGET_COPIES * int(self.targets[:1].nbytes)
+
+    def answer(self, batch: Batch) -> tuple[Array, ...]:
+        queries, k = batch.indices.shape
+        (means,) = _running_means(batch, self.targets, self.weighting, (k,))
+        return (means.reshape(queries, *self.targets.shape[1:]),)
+
+
+@dataclass(frozen=True)
+class Means:
+    """`Mean` for each cell of a grid, as an array of (queries, cells) and then the outputs."""
+
+    targets: Array
+    grid: Grid
+
+    @property
+    def query_bytes(self) -> int:
+        return (TARGET_COPIES + 2 * self.grid.size) * int(self.targets[:1].nbytes)
+
+    def answer(self, batch: Batch) -> tuple[Array, ...]:
+        parts = [
+            means
+            for weighting, ks in self.grid.runs()
+            for means in _running_means(batch, self.targets, weighting, ks)
+        ]
+        shape = (len(batch.indices), self.grid.size, *self.targets.shape[1:])
+        return (batch.backend.xp.concatenate(parts, axis=1).reshape(shape),)

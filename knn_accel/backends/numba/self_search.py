@@ -1,0 +1,90 @@
+"""Searching the rows among themselves, and meeting each pair once for both of its rows."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..neighbours import Lists, Neighbours, Ragged
+from ..request import Budget, Request
+from .executor import NearestExecutor, workers_within
+from .method import Statistics
+from .radius import RadiusExecutor, SymmetricExecutor
+from .screen import pairs
+from .screen.screened import Screened
+from .stages import spread
+
+if TYPE_CHECKING:
+    from .search import NumbaSearcher
+
+# The scan must answer this share of a trial's queries.
+MIN_ANSWERED_SHARE = 0.8
+# A place in the result, with its copies on the way to the caller, in bytes.
+NEIGHBOUR_BYTES = 48
+# Of the memory, one part in this many is for the threads, and the rest for the rows' lists.
+THREADS_SHARE = 4
+# A block's usual scratch is as large as lists of this length.
+SCRATCH_LENGTH = 640
+# The lengths of the lists by radius are estimated from this many rows.
+SAMPLE_ROWS = 32
+
+
+def search(
+    searcher: "NumbaSearcher", request: Request, budget: Budget
+) -> tuple[Lists, list[Statistics]] | None:
+    """Every row's list and what each method did, unless batches would be quicker or must do."""
+    if request.k is not None:
+        return _nearest(searcher, request, budget) if request.max_ranks is None else None
+    assert request.max_ranks is not None
+    if request.count_only or request.max_ranks.ndim or searcher.copies:
+        return None
+    return _within(searcher, request, budget)
+
+
+def _nearest(
+    searcher: "NumbaSearcher", request: Request, budget: Budget
+) -> tuple[Neighbours, list[Statistics]] | None:
+    assert request.k
+    k, threads, rows = request.k, budget.threads, searcher.rows
+    method = searcher.planner.stages[0].method
+    if not isinstance(method, Screened) or not pairs.saves_time(method, k, k, threads):
+        return None
+    trial = searcher.trial(request, threads)
+    first = trial.statistics[0]
+    if first.method != method.name or first.answered <= MIN_ANSWERED_SHARE * first.admitted:
+        return None
+    rechecks = first.rechecks / len(trial.points)
+    length = pairs.list_length(k, rechecks)
+    thread_memory = searcher.memory // THREADS_SHARE
+    size = pairs.peak_bytes(method, length) + NEIGHBOUR_BYTES * k * searcher.all_rows.rows
+    fits = size <= searcher.free_memory - thread_memory
+    if not fits or not pairs.saves_time(method, k, rechecks, threads):
+        return None
+
+    workers = workers_within(searcher.cpu, rows.features, k, threads, thread_memory)
+    executor = NearestExecutor(rows, request.each_max_rank(), workers, k)
+    block = max(1, workers.max_queries * SCRATCH_LENGTH // (SCRATCH_LENGTH + length))
+    search = pairs.PairSearch(method, searcher.selector, executor.lists, length, block)
+    unproven, statistics = search.run(workers.threads, budget.advance)
+    searcher.run(executor, searcher.selector, unproven)
+    lists = executor.lists.part(searcher.copies.kinds()) if searcher.copies else executor.lists
+    return lists, [statistics, *executor.statistics]
+
+
+def _within(
+    searcher: "NumbaSearcher", request: Request, budget: Budget
+) -> tuple[Ragged, list[Statistics]] | None:
+    rows, first = searcher.rows, searcher.planner.stages[0]
+    if first.losing or first.method.order is None or budget.max_entries < rows.rows:
+        return None
+    max_ranks, workers = request.each_max_rank(), searcher.workers(1, budget.threads)
+    max_entries = budget.max_entries // 2  # as each is mirrored
+    if rows.rows**2 > max_entries:
+        sample = spread(rows.rows, SAMPLE_ROWS)
+        counting = RadiusExecutor(rows.only(sample), max_ranks, workers, max_entries=0)
+        searcher.run(counting, searcher.selector, np.arange(len(sample)))
+        if rows.rows * counting.counts.mean() >= max_entries:
+            return None
+    executor = SymmetricExecutor(first.method, max_ranks, workers, max_entries, budget.advance)
+    searcher.run(executor, searcher.selector, np.arange(rows.rows))
+    lists = executor.result()
+    return (lists, executor.statistics) if lists.is_listed else None

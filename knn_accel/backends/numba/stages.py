@@ -1,0 +1,73 @@
+"""The methods that a query tries in turn, and the record of which of them have been giving up."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from knn_accel.arrays import Array
+
+from . import costs
+from .exact.selector import Selector
+from .executor import Executor
+from .method import LOSING_SHARE, Method
+
+# The record so far weighs as much as this many new queries.
+MEMORY_QUERIES = 12
+# A losing method still gets one query in this many, up to MEMORY_QUERIES at once.
+PROBE_EVERY = 64
+
+
+def spread(total: int, count: int) -> Array:
+    """At most `count` different numbers, spread evenly over range(total)."""
+    count = min(total, count)
+    return np.arange(count) * total // max(count, 1)
+
+
+class Stage:
+    """A method and its record. Threads update that without a lock, as it only steers.
+
+    Queries also count as lost if they cost more than `rival_cost` each.
+    """
+
+    def __init__(self, method: Method, rival_cost: float = math.inf) -> None:
+        self.method = method
+        self.rival_cost = rival_cost
+        self.lost_share = 0.0
+        self.skipped = 0
+
+    @property
+    def losing(self) -> bool:
+        return self.lost_share > LOSING_SHARE
+
+    def _try(self, executor: Executor, selector: Selector, pending: Array) -> Array:
+        left = executor.run(self.method, selector, pending)
+        if left is pending:  # it declined them
+            return left
+        count = len(pending)
+        fair_cost = count * (self.rival_cost + 2 * costs.shortlisted(executor.k))
+        lost = count if executor.statistics[-1].cost > fair_cost else len(left)
+        self.lost_share += (lost - self.lost_share * count) / (count + MEMORY_QUERIES)
+        return left
+
+    def run(self, executor: Executor, selector: Selector, pending: Array) -> Array:
+        """Answer the `pending` queries that suit the method, and return the others."""
+        if not self.losing:
+            return self._try(executor, selector, pending)
+        count, self.skipped = divmod(self.skipped + len(pending), PROBE_EVERY)
+        probes = spread(len(pending), min(count, MEMORY_QUERIES))
+        left = self._try(executor, selector, pending[probes])
+        rest = np.delete(pending, probes)
+        if not self.losing:
+            rest = self._try(executor, selector, rest)
+        return np.concatenate([left, rest])
+
+
+def run_stages(
+    stages: Sequence[Stage], executor: Executor, selector: Selector, pending: Array
+) -> None:
+    """Answer the `pending` queries. The last stage gives up on none."""
+    for stage in stages:
+        if not len(pending):
+            return
+        pending = stage.run(executor, selector, pending)

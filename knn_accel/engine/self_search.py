@@ -1,0 +1,47 @@
+"""Leaving each query's own row out of its list, when the queries are training rows."""
+
+import numpy as np
+
+from ..arrays import Array, Namespace
+from ..backends.neighbours import Lists, Neighbours, as_ragged, counts_only
+from ..backends.portable.distance import as_points, exact_ranks
+from ..backends.request import Request
+from ..inputs.magnitudes import row_chunks
+from ..metrics import Metric
+
+
+def including_self(request: Request) -> Request:
+    """What to search for in place of a request that leaves the queries' own rows out."""
+    if request.self_indices is None:
+        return request
+    return request._replace(k=request.k and request.k + 1, self_indices=None)
+
+
+def without_self(
+    xp: Namespace, metric: Metric, request: Request, span: slice, lists: Lists
+) -> Lists:
+    """The lists for a span of the request's queries, from those that `including_self` gave."""
+    assert request.self_indices is not None
+    own_rows = request.self_indices[span]
+    if isinstance(lists, Neighbours):
+        # The own row goes, or else the last neighbour, if all of them came before that row.
+        is_own = lists.indices == xp.asarray(own_rows)[:, None]
+        moves_up = xp.cumsum(is_own, axis=1)[:, :-1] > 0
+        return Neighbours(*(xp.where(moves_up, array[:, 1:], array[:, :-1]) for array in lists))
+    if request.count_only:
+        return counts_only(lists.counts - _finds_itself(metric, request.part(span), own_rows))
+    pairs = lists.pairs()
+    others = pairs.only(pairs.indices != own_rows[pairs.owners])
+    return as_ragged(len(own_rows), [others], is_sorted=True)
+
+
+def _finds_itself(metric: Metric, request: Request, own_rows: Array) -> Array:
+    """Whether each query's own row is eligible for it, and within its radius."""
+    found = request.row_filter.admits_indices(np.arange(len(own_rows)), own_rows)
+    if metric.primitive.is_distance and not metric.unit_rows:  # it is at 0
+        return found
+    queries, max_ranks = request.queries.to_array(), request.each_max_rank()
+    for span in row_chunks(queries):
+        points = as_points(np, queries[span], metric).T
+        found[span] &= exact_ranks(np, metric, points, points) <= max_ranks[span]
+    return found

@@ -1,0 +1,145 @@
+"""The one type in which training rows and queries travel between the estimators and the kernels.
+
+Code above the backends asks a `Rows` for what it needs, and never looks at `values`. So another
+way of holding rows is a subclass here, and kernels that read it.
+"""
+
+import mmap
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Array
+from ..metrics import Metric
+from .foreign import device_of, on_device_of, take, to_host
+from .magnitudes import check_suits, finite_magnitude, refuse_overflow, row_chunks
+from .tables import StoredTable, memory_owner
+
+# Enough rows to see an edit to a whole column, and few enough to look at for every query.
+FINGERPRINT_ROWS = 32
+FINGERPRINT_BYTES = 2**15
+
+
+class Fingerprint(NamedTuple):
+    """An array's layout, and the values of a few rows, among them the first and last."""
+
+    shape: tuple[int, ...]
+    layout: tuple[object, ...]
+    values: bytes
+
+
+class Rows:
+    """A dense 2-D array of numbers, on the host or on a GPU. It is referred to, never changed."""
+
+    is_lazy = False
+    """Whether only a Dask graph can read them."""
+    read_bytes = 0
+    """What `part` allocates for each row."""
+
+    def __init__(self, values: Any) -> None:
+        self.values = values
+        self.count, self.features = values.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.values.dtype
+
+    @property
+    def row_bytes(self) -> int:
+        return self.features * self.dtype.itemsize
+
+    @property
+    def device(self) -> int | None:
+        """The GPU that holds them, if any."""
+        return device_of(self.values)
+
+    @property
+    def is_mapped(self) -> bool:
+        return isinstance(memory_owner(self.values), mmap.mmap)
+
+    def part(self, span: slice) -> "Rows":
+        """Some consecutive rows, in memory."""
+        return Rows(self.values[span])
+
+    def take(self, positions: Array) -> "Rows":
+        """A copy of some rows, on the same device."""
+        return Rows(take(self.values, positions))
+
+    def readable_from(self, device: int | None) -> "Rows":
+        """These rows, or a host copy if they are on a GPU other than `device`."""
+        return self if self.device in (None, device) else Rows(to_host(self.values))
+
+    def to_array(self) -> Array:
+        """The rows as a NumPy array, which is a copy only if they are not one."""
+        return to_host(self.values)
+
+    def host_copy(self) -> "Rows":
+        return Rows(np.array(to_host(self.values[:])))
+
+    @staticmethod
+    def join(parts: Sequence["Rows"]) -> "Rows":
+        """A host copy of several sets of rows, end to end."""
+        return Rows(np.concatenate([part.to_array() for part in parts]))
+
+    def equals(self, other: "Rows") -> bool:
+        """Whether both are known to hold the same values, as in `fit(X).kneighbors(X)`."""
+        mine, theirs = self.values, other.values
+        if mine is theirs:
+            return True
+        if mine.shape != theirs.shape:
+            return False
+        if not (isinstance(mine, np.ndarray) and isinstance(theirs, np.ndarray)):
+            return False
+        return all(np.array_equal(mine[span], theirs[span]) for span in row_chunks(mine))
+
+    def check(self, metric: Metric, from_file: bool = False) -> float:
+        """Refuse values that have no distance, and return a bound on their absolute values."""
+        magnitude = finite_magnitude(self.values)
+        check_suits(metric, self.values, from_file)
+        return magnitude
+
+    def corners(self) -> Array:
+        """The least and the greatest value of each feature, as two float64 host rows."""
+        with on_device_of(self.values):
+            ends = self.values.min(axis=0), self.values.max(axis=0)
+        return np.array([to_host(end) for end in ends], np.float64)
+
+    def refuse_overflow(self, metric: Metric, corners: Array) -> None:
+        """Raise if a rank to anywhere between some `corners` could overflow."""
+        refuse_overflow(metric, self.values, corners)
+
+    @property
+    def may_change(self) -> bool:
+        """Whether this is a host array that can be written to, itself or through its base."""
+        array = self.values
+        while isinstance(array, np.ndarray) and not array.flags.writeable:
+            array = array.base
+        return isinstance(array, np.ndarray)
+
+    def fingerprint(self) -> Fingerprint:
+        """What differs after the caller has edited a host array as a whole, or any column."""
+        values = self.values
+        sampled = max(2, min(FINGERPRINT_ROWS, FINGERPRINT_BYTES // self.row_bytes))
+        step = max(1, len(values) // sampled)
+        layout = values.__array_interface__["data"], values.strides, values.dtype
+        return Fingerprint(values.shape, layout, values[::step].tobytes() + values[-1:].tobytes())
+
+
+class StoredRows(Rows):
+    """Queries that are read only as they are sliced: from HDF5 or Zarr, or worked out."""
+
+    def __init__(self, table: StoredTable) -> None:
+        super().__init__(table)
+        self.read_bytes = self.row_bytes
+
+    def take(self, positions: Array) -> Rows:
+        return Rows(np.vstack([self.values[at : at + 1] for at in positions.tolist()]))
+
+    def to_array(self) -> Array:
+        return self.values[:]
+
+
+def as_rows(table: Any) -> Rows:
+    """The rows of what `as_table` returned."""
+    return StoredRows(table) if isinstance(table, StoredTable) else Rows(table)

@@ -1,0 +1,194 @@
+"""`KNNRegressor`."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils import Tags
+
+from ..answers.means import Mean, Means
+from ..answers.scoring import resolve_scoring, score_predictions
+from ..answers.sweep import resolve_grid
+from ..arrays import Array
+from ..estimator import Search, all_or_nothing
+from ..inputs.foreign import to_host
+from ..inputs.keywords import KNN_REMEDIES, explain_keywords
+from ..inputs.parameters import as_sample_weights, check_count
+from ..inputs.targets import TargetColumn, as_targets
+from ..sweep_result import SweepResult
+from .base import NeighbourModel, updating
+from .fitted import Fitted
+from .scope import Scope
+
+
+def _targets(fitted: Fitted) -> Array:
+    assert isinstance(fitted.targets, TargetColumn)
+    return fitted.targets.values
+
+
+def _truth(fitted: Fitted, search: Search, y: Any) -> Array:
+    """The true targets of the queries: y, or else their own as training rows."""
+    if y is not None:
+        return as_targets(y, search.request.queries.count)
+    if search.request.self_indices is None:
+        raise ValueError("A score of X needs y, the true targets of X.")
+    return fitted.of_living_rows(_targets(fitted))
+
+
+def _to_score(predictions: Any) -> Array:
+    """Predictions on the host, unless some query has none."""
+    values = np.asarray(to_host(predictions))
+    if len(lonely := np.flatnonzero(np.isnan(values.reshape(len(values), -1)[:, 0]))):
+        raise ValueError(
+            f"Query {lonely[0]} has no neighbours, and so no prediction to score. Widen the "
+            "search, or score the results of predict that are not NaN."
+        )
+    return values
+
+
+class KNNRegressor(RegressorMixin, NeighbourModel):
+    """Exact k-nearest-neighbour regression: the weighted mean of the neighbours' targets.
+
+    It searches, filters, updates and saves as `KNN` does, and is the same on every backend.
+
+    Parameters
+    ----------
+    k, metric, p, weights, temperature, backend, n_jobs, memory_limit, progress
+        As in `KNN`.
+
+    Attributes
+    ----------
+    backend_, n_features_in_, feature_names_in_
+        As in `KNN`.
+
+    Examples
+    --------
+    >>> KNNRegressor(k=2).fit([[0], [1], [9]], [10, 20, 90]).predict([[0.4]])
+    array([15.])
+    """
+
+    _saved_as = "knn_accel.KNNRegressor"
+
+    @explain_keywords({"n_neighbors": KNN_REMEDIES["n_neighbors"]})
+    def __init__(
+        self,
+        k: int = 10,
+        *,
+        metric: str = "euclidean",
+        p: float = 2,
+        weights: str | Callable[[Any], Any] = "uniform",
+        temperature: float = 0.07,
+        backend: str = "auto",
+        n_jobs: int | None = None,
+        memory_limit: int | str | None = None,
+        progress: bool = False,
+    ) -> None:
+        self.k = k
+        self.metric = metric
+        self.p = p
+        self.weights = weights
+        self.temperature = temperature
+        self.backend = backend
+        self.n_jobs = n_jobs
+        self.memory_limit = memory_limit
+        self.progress = progress
+
+    def _targets_of(self, y: Any, count: int) -> TargetColumn:
+        if y is None:
+            raise ValueError("KNNRegressor requires y to be passed, but the target y is None.")
+        return TargetColumn.of(as_targets(y, count))
+
+    def partial_fit(self, X: Any, y: Any = None, groups: Any = None, ids: Any = None) -> Self:
+        """Add a copy of some rows, which take the next indices. The model need not be fitted.
+
+        It needs `groups` and `ids` if and only if the model has them.
+        """
+        with updating(), all_or_nothing(self):
+            self._fitted = self._append(X, y, groups, ids)
+        return self
+
+    def predict(
+        self,
+        X: Any = None,
+        *,
+        where: Any = None,
+        within: Any = None,
+        outside: Any = None,
+        radius: Any = None,
+        allow_fewer: bool = False,
+    ) -> Array:
+        """The weighted mean of the neighbours' targets, in float64. `X=None` is leave-one-out.
+
+        With `allow_fewer`, a query that has no neighbours gets NaN.
+        """
+        fitted = self._record()
+        mean = Mean(_targets(fitted), self._weighting(fitted))
+        scope = Scope(where, within, outside, radius, allow_fewer)
+        return self._search(fitted, X, self.k, scope).ask(mean)[0]
+
+    def score(
+        self,
+        X: Any = None,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        where: Any = None,
+        within: Any = None,
+        outside: Any = None,
+        radius: Any = None,
+        allow_fewer: bool = False,
+    ) -> float:
+        """R², averaged over the targets. `X=None` is leave-one-out, on the training targets."""
+        fitted = self._record()
+        mean = Mean(_targets(fitted), self._weighting(fitted))
+        scope = Scope(where, within, outside, radius, allow_fewer)
+        search = self._search(fitted, X, self.k, scope)
+        truth = _truth(fitted, search, y)
+        sample_weight = as_sample_weights(sample_weight, len(truth))
+        return float(r2_score(truth, _to_score(search.ask(mean)[0]), sample_weight=sample_weight))
+
+    def sweep(
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        ks: int | Iterable[int] | None = None,
+        weights: Any = None,
+        scoring: Any = None,
+        sample_weight: Any = None,
+        where: Any = None,
+        within: Any = None,
+        outside: Any = None,
+        radius: Any = None,
+        allow_fewer: bool = False,
+    ) -> SweepResult:
+        """Score many values of k, and several weightings, with one search.
+
+        The arguments and the result are those of `KNN.sweep`. `scoring` is R² by default, and may
+        be any of scikit-learn's regression scorers, or a function of the truth and the predictions
+        for which higher is better. All the predictions are held until they have been scored.
+
+        Examples
+        --------
+        >>> model = KNNRegressor().fit([[0], [1], [3], [6], [10]], [0, 1, 3, 6, 10])
+        >>> model.sweep(ks=[1, 2], scoring="neg_mean_absolute_error").best_params
+        {'k': 1, 'weights': 'uniform'}
+        """
+        fitted = self._record()
+        ks = range(1, check_count(self.k, "k") + 1) if ks is None else ks
+        weights = self.weights if weights is None else weights
+        grid = resolve_grid(ks, weights, 1, self.temperature, fitted.index.metric)
+        measure = resolve_scoring("r2" if scoring is None else scoring)
+        scope = Scope(where, within, outside, radius, allow_fewer)
+        search = self._search(fitted, X, grid.ks[-1], scope)
+        truth = _truth(fitted, search, y)
+        sample_weight = as_sample_weights(sample_weight, len(truth))
+        predictions = _to_score(search.ask(Means(_targets(fitted), grid))[0])
+        return score_predictions(measure, grid, predictions, truth, sample_weight)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
