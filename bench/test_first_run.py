@@ -1,6 +1,6 @@
 """Whole scripts on a fresh install: a new process, with an empty home and cache, imports included.
 
-The peer is the same script on scikit-learn, with default settings on both sides.
+The peer is the same script on scikit-learn. Classifiers have k=10, and all else is the default.
 """
 
 import subprocess
@@ -30,10 +30,10 @@ import numpy as np
 from {module} import KNeighborsClassifier, LocalOutlierFactor, NearestNeighbors
 X, y, queries, truth = (np.load(f"{{name}}.npy") for name in ("X", "y", "queries", "truth"))
 """
-SCORE = "print(KNeighborsClassifier().fit(X, y).score(queries, truth))"
+SCORE = "print(KNeighborsClassifier(10).fit(X, y).score(queries, truth))"
 MIXED = """
 for metric in ("euclidean", "manhattan", "chebyshev"):
-    print(KNeighborsClassifier(metric=metric).fit(X, y).score(queries, truth))
+    print(KNeighborsClassifier(10, metric=metric).fit(X, y).score(queries, truth))
 print(np.mean(LocalOutlierFactor().fit_predict(X) < 0))
 print(NearestNeighbors(radius=0.5).fit(X).radius_neighbors_graph().nnz / len(X))
 """

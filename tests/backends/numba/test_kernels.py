@@ -212,6 +212,16 @@ def test_a_level_is_used_only_with_every_feature_that_it_requires(level):
     assert all(level_with(required - {name}) != level for name in required)
 
 
+def test_a_cpu_is_generic_without_features_only_if_the_user_says_so(monkeypatch):
+    for variable in ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES"):
+        monkeypatch.delenv(variable, raising=False)
+    monkeypatch.setattr(machine.llvm, "get_host_cpu_name", lambda: "generic")
+    monkeypatch.setattr(machine, "_host_features", lambda: "+avx2")
+    assert machine.host.__wrapped__() == ("generic", "+avx2")
+    monkeypatch.setenv("NUMBA_CPU_NAME", "generic")
+    assert machine.host.__wrapped__() == ("generic", "")
+
+
 def constant(code, variant):
     return code.constant(variant)
 

@@ -66,9 +66,11 @@ def _host_features() -> str:
 @functools.cache
 def host() -> Target:
     """This CPU, or the one that Numba's environment variables put in its place."""
+    named = os.environ.get("NUMBA_CPU_NAME", "")
     with LOCK:
-        cpu = os.environ.get("NUMBA_CPU_NAME", llvm.get_host_cpu_name())
-        features = "" if cpu.lower() == "generic" else _host_features()
+        # LLVM also calls a CPU that it does not know "generic", but that one keeps its features.
+        features = "" if named.lower() == "generic" else _host_features()
+        cpu = named or llvm.get_host_cpu_name()
     return Target(cpu, os.environ.get("NUMBA_CPU_FEATURES", features))
 
 
