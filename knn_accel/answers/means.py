@@ -40,7 +40,7 @@ def _running_means(
     for columns in spans(ks[-1], step):
         width = columns.stop - columns.start
         terms = batch.take(targets, columns).reshape(queries, width, outputs)
-        shares = xp.ones((queries, width, 1)) if weights is None else weights[:, columns, None]
+        shares = xp.full((queries, width, 1), 1.0) if weights is None else weights[:, columns, None]
         sums = _running_totals(xp, terms if weights is None else terms * shares, sums[:, -1:])
         totals = _running_totals(xp, shares, totals[:, -1:])
         if wanted := [k - 1 - columns.start for k in ks if columns.start < k <= columns.stop]:

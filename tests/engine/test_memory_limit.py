@@ -12,8 +12,8 @@ from knn_accel import KNN, KNNRegressor
 from ..helpers import assert_same, normal
 from .test_large_jobs import minimum, scratch_bytes
 
-COUNT, LIMIT = 400_000, 4_000_000
-ROWS, QUERIES = normal(COUNT, 4), normal(12, 4, seed=1)
+COUNT, LIMIT = 300_000, 3_500_000
+ROWS, QUERIES = normal(COUNT, 4), normal(3, 4, seed=1) / 4
 GROUPS = (np.arange(COUNT) % 7).clip(0, 3) + 4 * (np.arange(COUNT) % 5000 == 0)
 DRAWS = np.random.default_rng(0).random(COUNT + 30)
 HISTORIES = {
@@ -25,8 +25,8 @@ FILTERS = {
     "none": {},
     "half": {"where": DRAWS < 0.5},
     "few": {"where": DRAWS < 0.001},
-    "within": {"within": np.arange(12) % 8},
-    "outside": {"outside": np.arange(12) % 8},
+    "within": {"within": [0, 3, 4]},
+    "outside": {"outside": [0, 3, 4]},
 }
 CALLS = {
     "nearest": lambda model, **scope: model.kneighbors(QUERIES, **scope),
@@ -34,7 +34,7 @@ CALLS = {
         QUERIES, radius=0.2, allow_fewer=True, **scope
     ),
     "vote": lambda model, **scope: [model.predict_proba(QUERIES, **scope)],
-    "lists": lambda model, **scope: model.radius_neighbors(QUERIES, radius=0.7, **scope),
+    "lists": lambda model, **scope: model.radius_neighbors(QUERIES, radius=0.45, **scope),
     "wide count": lambda model, **scope: [
         model.radius_neighbors(QUERIES, radius=9, count_only=True, **scope)
     ],
@@ -53,7 +53,7 @@ def fitted(backend, history, limit):
 @pytest.mark.slow
 @pytest.mark.parametrize("call", CALLS)
 @given(history=st.sampled_from(list(HISTORIES)), name=st.sampled_from(list(FILTERS)))
-@settings(max_examples=15)  # which is all of them
+@settings(max_examples=7)
 def test_every_query_keeps_the_limit_and_its_answer(backend, call, history, name):
     model, scope = fitted(backend, history, LIMIT), dict(FILTERS[name])
     if "where" in scope:

@@ -10,6 +10,7 @@ import pytest
 from knn_accel import KNN, available_backends
 from knn_accel import __main__ as self_check
 from knn_accel.engine import dispatch
+from knn_accel.inputs.rows import Rows
 from knn_accel.metrics import resolve_metric
 from tests.contract.test_metrics import COUNTING
 from tests.helpers import METRICS, ROOT, normal, run_python
@@ -38,7 +39,8 @@ def test_the_self_test_passes(request, metric, p):
         request.getfixturevalue("emulated")
     backend = dispatch.load_backend("cuda")
     with warnings.catch_warnings(action="error"):
-        assert backend.prepare(np.eye(9, dtype=np.uint8), resolve_metric(metric, p), 2**22, 1).tile
+        rows = Rows(np.eye(9, dtype=np.uint8))
+    assert backend.prepare(rows, resolve_metric(metric, p), 2**22, 1).plain.tile
 
 
 def test_the_self_check_shows_the_path(emulated, capsys):
