@@ -6,7 +6,7 @@ import functools
 import numpy as np
 from llvmlite import ir
 
-from knn_accel.backends.numba import threads
+from knn_accel import threads
 from knn_accel.backends.numba.jit import routine
 from knn_accel.backends.numba.jit.simd import F32, I32, Variable
 

@@ -58,6 +58,10 @@ class Mean:
     weighting: Weighting
 
     @property
+    def calls_user_code(self) -> bool:
+        return callable(self.weighting.rule)
+
+    @property
     def query_bytes(self) -> int:
         return TARGET_COPIES * int(self.targets[:1].nbytes)
 
@@ -73,6 +77,10 @@ class Means:
 
     targets: Array
     grid: Grid
+
+    @property
+    def calls_user_code(self) -> bool:
+        return any(map(callable, self.grid.rules))
 
     @property
     def query_bytes(self) -> int:

@@ -5,15 +5,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..arrays import Array, Namespace
+from ..arrays import Array
+from ..backends.portable.vote import FEW_CLASSES
 from ..engine.batch import Batch
-from ..engine.gather import Coded, Part
+from ..engine.gather import Coded, Part, decoded
 from ..inputs.foreign import is_portable
 from ..inputs.labels import Labels
 from .weights import Weighting, total_weight, vote_weights
 
-# Up to this many classes, tallying them all is quicker than finding those that have a vote.
-FEW_CLASSES = 128
 # The index that users see in a place that no row takes.
 ABSENT = -1
 
@@ -24,6 +23,7 @@ class Listing:
 
     with_distances: bool
     query_bytes = 0
+    calls_user_code = False
 
     def answer(self, batch: Batch) -> tuple[Array, ...]:
         indices = batch.indices
@@ -43,6 +43,10 @@ class Vote:
     outcomes: Array | None = None
     """The classes, and then what a query with no neighbours gets. Without this, it is an error."""
 
+    @property
+    def calls_user_code(self) -> bool:
+        return callable(self.weighting.rule)
+
     def numbered(self) -> "Vote":
         """With each class's code for its name, which any type of label can be scored by."""
         count = len(self.labels.classes) + 1
@@ -60,7 +64,7 @@ class Vote:
         weights = vote_weights(self.weighting, self.class_weights, batch, codes)
         if self.shares:
             return (self._shares(batch, codes, weights),)
-        winners = self._winners(batch, codes, weights)
+        winners = batch.backend.elect(codes, weights, max(len(self.labels.classes), 1))
         if batch.present is not None and not batch.present[:, 0].all():
             self._check_outlier_label(batch.span.start + int(batch.present[:, 0].argmin()))
             winners = np.where(batch.present[:, 0], winners, len(self.labels.classes))
@@ -91,16 +95,6 @@ class Vote:
         )
         return shares if batch.present is None else shares * batch.present[:, :1]
 
-    def _winners(self, batch: Batch, codes: Array, weights: Array | None) -> Array:
-        backend, class_count = batch.backend, max(len(self.labels.classes), 1)
-        xp, (queries, k) = backend.xp, codes.shape
-        if class_count <= max(k, FEW_CLASSES):
-            return backend.vote(codes, weights, class_count).argmax(axis=1)
-        voted_for, places = _classes_present(xp, codes)
-        tallies = backend.vote(places, weights, k)
-        winners = voted_for[xp.arange(queries), tallies.argmax(axis=1)]
-        return xp.where(tallies.max(axis=1) > 0, winners, 0)
-
 
 def with_outlier_label(classes: Array, label: Any) -> Array:
     """A vote's `outcomes`, in the dtype of the classes if that can hold the label."""
@@ -118,19 +112,6 @@ def with_outlier_label(classes: Array, label: Any) -> Array:
     return np.fromiter([*classes.tolist(), label], object)
 
 
-def _classes_present(xp: Namespace, codes: Array) -> tuple[Array, Array]:
-    """Each query's different codes in order, and the place there of each neighbour's.
-
-    Tallying those places takes k numbers for a query, however many classes there are.
-    """
-    order, lines = xp.argsort(codes, axis=1), xp.arange(len(codes))[:, None]
-    ordered = xp.take_along_axis(codes, order, axis=1)
-    rising, present, places = (xp.zeros(codes.shape, xp.int64) for _ in range(3))
-    rising[:, 1:] = xp.cumsum(ordered[:, 1:] > ordered[:, :-1], axis=1)
-    present[lines, rising], places[lines, order] = ordered, rising
-    return present, places
-
-
 @dataclass(frozen=True)
 class Votes:
     """A vote for each output: the winners as columns of one array, or an array of shares each."""
@@ -138,10 +119,13 @@ class Votes:
     votes: tuple[Vote, ...]
 
     @property
+    def calls_user_code(self) -> bool:
+        return self.votes[0].calls_user_code
+
+    @property
     def query_bytes(self) -> int:
         return sum(vote.query_bytes for vote in self.votes)
 
     def answer(self, batch: Batch) -> tuple[Array, ...]:
-        parts = (vote.answer(batch)[0] for vote in self.votes)
-        answers = tuple(part.decoded() if isinstance(part, Coded) else part for part in parts)
+        answers = tuple(decoded(vote.answer(batch)[0]) for vote in self.votes)
         return answers if self.votes[0].shares else (np.stack(answers, axis=1),)

@@ -122,6 +122,10 @@ class Marks:
     class_weights: Array | None
 
     @property
+    def calls_user_code(self) -> bool:
+        return any(map(callable, self.grid.rules))
+
+    @property
     def places(self) -> int:
         return min(max(self.grid.tops), len(self.labels.classes))
 

@@ -1,5 +1,6 @@
 """How much each neighbour's vote counts."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ from ..arrays import Array
 from ..backends.protocol import Backend
 from ..engine.batch import Batch
 from ..inputs.labels import UNSEEN, codes_in
-from ..metrics import Metric, as_float
+from ..metrics import Metric, Primitive, as_float
 
 WEIGHT_NAMES = ("uniform", "distance", "softmax")
 # The rule of lists that hold their weights in place of distances.
@@ -74,18 +75,27 @@ def _call(rule: Callable[[Any], Any], distances: Array, present: Array | None) -
 
 def resolve_weighting(weights: Any, temperature: Any, metric: Metric) -> Weighting:
     """Check the weighting parameters against each other and the metric."""
+    if type(weights) is str and type(temperature) is float:  # as nearly always, for every query
+        return _named_weighting(weights, temperature, metric.primitive)
+    return _checked_weighting(weights, temperature, metric.primitive)
+
+
+def _checked_weighting(weights: Any, temperature: Any, primitive: Primitive) -> Weighting:
     if not callable(weights) and (not isinstance(weights, str) or weights not in WEIGHT_NAMES):
         raise ValueError(
             f"Unknown weights {weights!r}. Valid weights: {', '.join(WEIGHT_NAMES)}, or a callable."
         )
     if temperature is not True and not 0 < as_float(temperature) < np.inf:
         raise ValueError(f"temperature must be a positive number, got {temperature!r}.")
-    if weights == "distance" and not metric.primitive.is_distance:
+    if weights == "distance" and not primitive.is_distance:
         raise ValueError(
             "weights='distance' has no meaning for metric='inner_product', whose distances can "
             "be negative. Use 'uniform' or 'softmax'."
         )
     return Weighting(weights, float(temperature))
+
+
+_named_weighting = functools.lru_cache(maxsize=16)(_checked_weighting)
 
 
 def total_weight(weights: Array | None, k: int) -> Array | float:
@@ -112,6 +122,8 @@ def check_class_weight(class_weight: Any) -> None:
 
 def resolve_class_weights(class_weight: Any, classes: Array, counts: Array) -> Array | None:
     """The weight of each class, as scikit-learn defines it, where `counts` rows have each."""
+    if class_weight is None:
+        return None
     check_class_weight(class_weight)
     if not class_weight or not len(classes):
         return None

@@ -22,6 +22,8 @@ class Neighbours(NamedTuple):
         return Neighbours(self.ranks[chosen], self.indices[chosen])
 
     def on_host(self) -> "Neighbours":
+        if type(self.ranks) is np.ndarray:
+            return self
         return Neighbours(to_host(self.ranks), to_host(self.indices))
 
     def put(self, chosen: slice | Array, lists: "Neighbours") -> None:
@@ -121,20 +123,26 @@ class Found(NamedTuple):
 
 def merge_nearest(xp: Namespace, k: int, parts: Sequence[Neighbours]) -> Neighbours:
     """The best k of the same queries' neighbours among different rows."""
-    ranks, indices = (xp.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True))
-    # CuPy's lexsort has no axis. A stable sort by rank keeps this order among ties.
-    order = xp.argsort(indices, axis=1, kind="stable")
-    best = xp.argsort(xp.take_along_axis(ranks, order, axis=1), axis=1, kind="stable")[:, :k]
-    order = xp.take_along_axis(order, best, axis=1)
-    return Neighbours(*(xp.take_along_axis(array, order, axis=1) for array in (ranks, indices)))
+    all_ranks, all_indices = zip(*parts, strict=True)
+    ranks, indices = xp.concatenate(all_ranks, axis=1), xp.concatenate(all_indices, axis=1)
+    if xp is np:
+        order = np.lexsort((indices, ranks))[:, :k]
+    else:  # CuPy's lexsort has no axis. A stable sort by rank keeps this order among ties.
+        by_index = xp.argsort(indices, axis=1, kind="stable")
+        by_rank = xp.argsort(xp.take_along_axis(ranks, by_index, axis=1), axis=1, kind="stable")
+        order = xp.take_along_axis(by_index, by_rank[:, :k], axis=1)
+    lines = xp.arange(len(order))[:, None]
+    return Neighbours(ranks[lines, order], indices[lines, order])
 
 
 def merge(first: Lists, second: Lists) -> Lists:
     """The same queries' host lists among different rows, as one. `first` may be overwritten."""
     if isinstance(first, Neighbours) and isinstance(second, Neighbours):
+        count, k = first.ranks.shape
         (changed,) = (second.indices[:, 0] != NO_ROW).nonzero()
+        if len(changed) == count:
+            return merge_nearest(np, k, [first, second])
         if len(changed):
-            k = first.ranks.shape[1]
             first.put(changed, merge_nearest(np, k, [first.part(changed), second.part(changed)]))
         return first
     assert isinstance(first, Ragged)

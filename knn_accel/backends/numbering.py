@@ -47,6 +47,13 @@ class Numbering:
             return positions + self.indices.start
         return self.indices.take(positions, mode="clip")
 
+    def renumber(self, positions: Array, where: Array) -> None:
+        """Turn some positions into indices, in place."""
+        if isinstance(self.indices, range):
+            np.add(positions, self.indices.start, out=positions, where=where)
+        else:
+            positions[where] = self.indices[positions[where]]
+
     def select(self, by_index: Array, span: slice) -> Array:
         """The entries for a span of positions, from an array that has one for each index."""
         if isinstance(self.indices, range):

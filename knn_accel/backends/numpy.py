@@ -68,3 +68,6 @@ class NumpyBackend(HostBackend):
 
     def vote(self, codes: Array, weights: Array | None, classes: int) -> Array:
         return vote.tally(np, codes, weights, classes)
+
+    def elect(self, codes: Array, weights: Array | None, classes: int) -> Array:
+        return vote.elect(np, self.vote, codes, weights, classes)

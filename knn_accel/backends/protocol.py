@@ -58,3 +58,6 @@ class Backend(Protocol):
 
     def vote(self, codes: Array, weights: Array | None, classes: int) -> Array:
         """Float64 tallies, (queries, classes), of int64 `codes`, added in neighbour order."""
+
+    def elect(self, codes: Array, weights: Array | None, classes: int) -> Array:
+        """The code with the most of those votes, or the least of those that tie."""

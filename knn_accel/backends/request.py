@@ -34,6 +34,9 @@ class Request(NamedTuple):
 
     def part(self, span: slice) -> "Request":
         """The same for some consecutive queries, which are then in memory."""
+        is_all = span.start == 0 and span.stop == self.queries.count
+        if is_all and self.self_indices is None and not self.queries.read_bytes:
+            return self
         return self.for_queries(span, self.queries.part(span))
 
     def take(self, chosen: Array) -> "Request":
@@ -57,7 +60,9 @@ class Request(NamedTuple):
 
     def each_max_rank(self) -> Array:
         """`max_ranks` with an entry for each query, which is infinity if there is no radius."""
-        return np.full(self.queries.count, np.inf if self.max_ranks is None else self.max_ranks)
+        max_ranks = np.empty(self.queries.count)
+        max_ranks[:] = np.inf if self.max_ranks is None else self.max_ranks
+        return max_ranks
 
 
 def _ignore(queries: int) -> None:

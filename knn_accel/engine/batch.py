@@ -2,25 +2,31 @@
 
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ..arrays import Array, shifted, spans
-from ..backends.neighbours import NO_ROW, Found, Lists, Neighbours, Ragged
+from ..arrays import Array, ceil_div, shifted, spans
+from ..backends.neighbours import NO_ROW, Found, Lists, Neighbours, Ragged, allocate
 from ..backends.protocol import Backend
 from ..backends.request import Request
 from ..inputs.foreign import device_of
 from ..metrics import Metric
+from ..threads import for_each_span
 from . import memory
 from .dispatch import load_backend
-from .gather import Part, gather
+from .gather import Part, decoded, gather
+from .self_search import without_self
 from .short_lists import refuse_cut_by_radius
 
 # What `answer_on_host` may take for a batch is a share of this.
 HOST_MEMORY = memory.BATCH_SHARE * memory.MAX_BATCH_BYTES
+# A thread answers about this many neighbours at a time, which stay in its cache.
+PIECE_NEIGHBOURS = 2**15
+# But a sweep takes a step for each neighbour in a list, which must serve enough queries.
+MIN_PIECE_QUERIES = 2**11
 
 
 class Uploads:
@@ -43,7 +49,7 @@ class Uploads:
         return self._copies[key][1]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Batch:
     """The neighbours of some consecutive queries, on the backend's device."""
 
@@ -74,6 +80,10 @@ class Question(Protocol):
     def query_bytes(self) -> int:
         """What an answer allocates for each query, beyond arrays of k entries."""
 
+    @property
+    def calls_user_code(self) -> bool:
+        """If so, it answers on the caller's thread alone."""
+
     def answer(self, batch: Batch) -> tuple[Part, ...]: ...
 
 
@@ -91,26 +101,50 @@ def _split_absent(indices: Array) -> tuple[Array, Array | None]:
     return np.where(present, indices, 0), present
 
 
-def answer_batch(
-    question: Question,
-    request: Request,
-    metric: Metric,
-    uploads: Uploads,
-    start: int,
-    backend: Backend,
-    found: Found,
-) -> tuple[Part, ...]:
-    """Answer one batch of a request, whose queries are those of a call from number `start` on."""
-    assert isinstance(found.lists, Neighbours)
-    ranks, indices = found.lists
-    span = shifted(found.span, start)
-    present = None
-    if request.allow_fewer:
-        indices, present = _split_absent(indices)
-    elif request.max_ranks is not None:
-        refuse_cut_by_radius(indices, span.start)
-    measure = functools.partial(metric.distances, backend.xp, ranks)
-    return question.answer(Batch(backend, span, indices, measure, present, uploads))
+class Answering(NamedTuple):
+    """The way from a request's lists to its results. It is that of a call from query `start` on."""
+
+    question: Question
+    request: Request
+    metric: Metric
+    uploads: Uploads
+    start: int
+
+    def answer(self, backend: Backend, found: Found) -> tuple[Part, ...]:
+        """For one batch, or for a piece of one, which still lists each query's own row."""
+        request = self.request
+        lists = without_self(backend.xp, self.metric, request, found.span, found.lists)
+        assert isinstance(lists, Neighbours)
+        ranks, indices = lists
+        span = shifted(found.span, self.start)
+        present = None
+        if request.allow_fewer:
+            indices, present = _split_absent(indices)
+        elif request.max_ranks is not None:
+            refuse_cut_by_radius(indices, span.start)
+        measure = functools.partial(self.metric.distances, backend.xp, ranks)
+        return self.question.answer(Batch(backend, span, indices, measure, present, self.uploads))
+
+    def on_threads(
+        self, batches: Iterable[tuple[Backend, Found]], threads: int
+    ) -> tuple[Array, ...]:
+        """Host results for all the queries. Each piece of a batch is answered and stored at once."""
+        count, k = self.request.queries.count, self.request.k or 1
+        nothing = Found(slice(0, 0), allocate(np, 0, k + (self.request.self_indices is not None)))
+        samples = map(decoded, self.answer(load_backend("numpy"), nothing))
+        results = tuple(np.empty_like(each, shape=(count, *each.shape[1:])) for each in samples)
+
+        def store(backend: Backend, found: Found, piece: slice) -> None:
+            span = shifted(piece, found.span.start)
+            parts = self.answer(backend, Found(span, found.lists.part(piece)))
+            for result, part in zip(results, parts, strict=True):
+                result[span] = decoded(part)
+
+        for backend, found in batches:
+            length = found.span.stop - found.span.start
+            size = max(1, PIECE_NEIGHBOURS // k, min(ceil_div(length, threads), MIN_PIECE_QUERIES))
+            for_each_span(functools.partial(store, backend, found), length, size, threads)
+        return results
 
 
 def answer_on_host(

@@ -87,7 +87,7 @@ def available_backends() -> list[str]:
 
 def check_backend(name: object) -> None:
     if not isinstance(name, str) or not (
-        name in (*BACKENDS, "auto") or re.fullmatch(r"cuda:[0-9]+", name)
+        name == "auto" or name in BACKENDS or re.fullmatch(r"cuda:[0-9]+", name)
     ):
         raise ValueError(
             f"Unknown backend {name!r}. Valid backends: auto, {', '.join(BACKENDS)}, or cuda:N "

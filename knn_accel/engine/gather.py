@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -32,6 +32,10 @@ class Coded(NamedTuple):
 Part: TypeAlias = Array | Coded
 
 
+def decoded(part: Part) -> Array:
+    return part.decoded() if isinstance(part, Coded) else part
+
+
 def _placed(part: Part, device: int | None) -> Array:
     if isinstance(part, Coded):
         return part.decoded()
@@ -53,6 +57,9 @@ def _arrivals(
     """The batches on `device`. One that leaves a GPU travels while the next is being found."""
     travelling: list[Callable[[], Array]] = []
     for batch in batches:
+        if device is None and not travelling and set(map(type, batch)) == {np.ndarray}:
+            yield cast(tuple[Array, ...], batch)
+            continue
         first = batch[0].codes if isinstance(batch[0], Coded) else batch[0]
         started = [_fetching(part, device) for part in batch] if len(first) < total else []
         if travelling:
@@ -94,6 +101,8 @@ def gather(batches: Iterable[tuple[Part, ...]], total: int, like: Any) -> tuple[
 
 
 def placed_like(results: tuple[Array, ...], like: Any) -> tuple[Any, ...]:
+    if isinstance(like, np.ndarray | None) and all(type(each) is np.ndarray for each in results):
+        return results
     results = tuple(_placed(each, device_of(like)) for each in results)
     if is_tensor(like):
         return tuple(to_tensor(each) if is_portable(each.dtype) else each for each in results)

@@ -2,18 +2,19 @@
 
 import contextlib
 import functools
-from collections.abc import Generator, Sequence
+import itertools
+from collections.abc import Generator
 from typing import Any
 
 from ..arrays import Array
-from ..backends.filters import Filter
+from ..backends.filters import NO_FILTER, Filter
 from ..backends.neighbours import Found, Lists, Neighbours, Ragged, as_ragged, no_neighbours
 from ..backends.protocol import Backend
 from ..backends.request import Budget, Indices, Request
 from ..inputs.rows import Rows
 from ..metrics import Metric
 from . import radius
-from .batch import Question, Uploads, answer_batch, backend_holding
+from .batch import PIECE_NEIGHBOURS, Answering, Question, Uploads, backend_holding
 from .gather import gather, placed_like
 from .placement import Placement
 from .search import Source, search_segments
@@ -43,6 +44,7 @@ class LocalIndex:
         self.features = segments.features
         self.issued = segments.issued
         self.uploads = Uploads()
+        self._living_filters = [NO_FILTER.for_segment(part.numbering) for part in segments.parts]
 
     @classmethod
     def of(cls, rows: Rows, metric: Metric, label_bytes: int = 0, **given: Any) -> "LocalIndex":
@@ -71,10 +73,14 @@ class LocalIndex:
 
     def prepare(self, settings: Settings, k: int) -> None:
         """Build what the first query would, and refuse settings that cannot serve it."""
-        self.placement.place(self.segments, settings, min(k, self.segments.living), 0)
+        self.placement.place(
+            self.segments, settings, min(k, self.segments.living), 0, settings.threads
+        )
 
     def filters(self, row_filter: Filter) -> list[Filter]:
         """A filter, as it applies to each segment."""
+        if row_filter is NO_FILTER:
+            return self._living_filters
         return [row_filter.for_segment(part.numbering) for part in self.segments.parts]
 
     def ask(
@@ -90,11 +96,13 @@ class LocalIndex:
             lists = self.find(request, settings)
             assert isinstance(lists, Ragged)
             return placed_like(radius.as_arrays(self.metric, request, lists), output_like)
-        answer = functools.partial(
-            answer_batch, question, request, self.metric, self.uploads, start
-        )
-        with contextlib.closing(self.search(request, settings, question.query_bytes)) as batches:
-            return gather((answer(*batch) for batch in batches), request.queries.count, output_like)
+        answering = Answering(question, request, self.metric, self.uploads, start)
+        count = request.queries.count
+        with contextlib.closing(self._batches(request, settings, question.query_bytes)) as batches:
+            is_long = count * request.k > PIECE_NEIGHBOURS and not question.calls_user_code
+            if is_long and self.backend_name(settings) == "numba":
+                return placed_like(answering.on_threads(batches, settings.threads), output_like)
+            return gather(itertools.starmap(answering.answer, batches), count, output_like)
 
     def find(self, request: Request, settings: Settings) -> Lists:
         """The lists of all the queries, on the host."""
@@ -102,15 +110,19 @@ class LocalIndex:
         if request.k is None and not request.count_only:
             find_counts = functools.partial(self.find, settings=settings._replace(progress=False))
             radius.refuse_hopeless(request, self.segments.living, find_counts)
-        with contextlib.closing(self.search(request, settings)) as batches:
+        with contextlib.closing(self._batches(request, settings, 0)) as batches:
+            finished = (
+                Found(span, without_self(backend.xp, self.metric, request, span, lists))
+                for backend, (span, lists, _) in batches
+            )
             if request.k is None:
-                return radius.join_batches((found for _, found in batches), count)
-            return Neighbours(*gather((found.lists for _, found in batches), count, None))
+                return radius.join_batches(finished, count)
+            return Neighbours(*gather((found.lists for found in finished), count, None))
 
-    def search(
-        self, request: Request, settings: Settings, query_bytes: int = 0
+    def _batches(
+        self, request: Request, settings: Settings, query_bytes: int
     ) -> Generator[tuple[Backend, Found], None, None]:
-        """The lists of one batch after another, each with the backend that holds them.
+        """One batch after another, with the backend that holds it. Own rows are still listed.
 
         `query_bytes` is what the caller will allocate for each query of a batch. There is at least
         one batch. The backend's device is current until the generator ends or is closed.
@@ -120,34 +132,21 @@ class LocalIndex:
         filters = self.filters(request.row_filter)
         refuse_too_few_rows(request, segments.living, filters)
         segments.check_queries(request.queries, are_its_own=request.self_indices is not None)
-        wider = including_self(request)
-        places, budget = self.placement.place_request(segments, settings, wider, query_bytes)
+        request = including_self(request)
+        places, budget = self.placement.place_request(segments, settings, request, query_bytes)
         if not count or not places:
             backend = self.placement.backend(segments, settings)
             for found in _nothing_found(request, budget):
                 yield backend_holding(found.lists, backend), found
             return
-        sources = [
-            Source(part, *place, row_filter)
-            for part, place, row_filter in zip(segments.parts, places, filters, strict=True)
-        ]
-        if not settings.progress:
-            yield from self._batches(sources, request, wider, budget)
-            return
-        with progress_bar(count) as progress:
-            budget = budget._replace(advance=progress.advance)
-            for backend, found in self._batches(sources, request, wider, budget):
-                progress.reach(found.span.stop)
-                yield backend, found
-
-    def _batches(
-        self, sources: Sequence[Source], request: Request, wider: Request, budget: Budget
-    ) -> Generator[tuple[Backend, Found], None, None]:
-        for span, lists, _ in search_segments(sources, wider, budget):
-            backend = backend_holding(lists, sources[0].backend)
-            if request.self_indices is not None:
-                lists = without_self(backend.xp, self.metric, request, span, lists)
-            yield backend, Found(span, lists)
+        sources = list(map(Source, segments.parts, *zip(*places, strict=True), filters))
+        with progress_bar(count) if settings.progress else contextlib.nullcontext() as progress:
+            if progress:
+                budget = budget._replace(advance=progress.advance)
+            for found in search_segments(sources, request, budget):
+                if progress:
+                    progress.reach(found.span.stop)
+                yield backend_holding(found.lists, sources[0].backend), found
 
 
 def _nothing_found(request: Request, budget: Budget) -> Generator[Found, None, None]:

@@ -1,9 +1,8 @@
 """How `memory_limit` is shared between labels, searchers and the batch in hand."""
 
-import humanfriendly
-
 from ..arrays import ceil_div
 from ..backends.protocol import Backend
+from ..inputs.parameters import format_size
 from ..inputs.rows import Rows
 from ..metrics import Metric
 from . import sphere
@@ -52,6 +51,6 @@ def max_entries(memory: int) -> int:
 
 def too_small(limit: int, least: int) -> ValueError:
     return ValueError(
-        f"memory_limit is {humanfriendly.format_size(limit)}, but this search needs a "
-        f"minimum of {least} bytes ({humanfriendly.format_size(least)})."
+        f"memory_limit is {format_size(limit)}, but this search needs a "
+        f"minimum of {least} bytes ({format_size(least)})."
     )

@@ -1,6 +1,9 @@
 """Where an index's segments are searched: on which backend, and within how much memory."""
 
 import math
+import time
+import weakref
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,11 +11,38 @@ from ..backends.protocol import Backend, Searcher
 from ..backends.request import Budget, Request
 from ..inputs.rows import Rows
 from . import memory
-from .dispatch import choose_backend, load_backend, outgrows_numpy
+from .dispatch import check_backend, choose_backend, load_backend, outgrows_numpy
 from .segments import Segments
 from .settings import Settings
 
 Place = tuple[Backend, Searcher]
+
+# Finding out how much memory is free takes longer than fitting a small table. So a table of up to
+# this many bytes goes by a reading that may be this old.
+SMALL_TABLE_BYTES, STALE_SECONDS = 2**22, 1.0
+
+_readings: dict[str, tuple[float, int]] = {}
+
+
+class _Decision(NamedTuple):
+    """What a query like the last one need not work out again."""
+
+    segments: weakref.ref[Segments]
+    key: tuple[object, ...]
+    shares: list[tuple[Backend, int]]
+    """Each segment's backend, and the bytes for its searcher."""
+    total: int
+    """The bytes for the searchers and a batch together."""
+
+
+def _free_memory(backend: Backend, rows: Rows) -> int:
+    now = time.monotonic()
+    when, free = _readings.get(backend.name, (-math.inf, 0))
+    is_small = backend.device is None and rows.count * rows.row_bytes <= SMALL_TABLE_BYTES
+    if not is_small or now - when > STALE_SECONDS:
+        free = backend.free_memory()
+        _readings[backend.name] = now, free
+    return free
 
 
 class Placement:
@@ -22,6 +52,7 @@ class Placement:
         self.label_bytes = label_bytes
         self._outgrew_numpy = False
         self._default_memory: dict[str, int] = {}
+        self._decision: _Decision | None = None
 
     def backend(self, segments: Segments, settings: Settings) -> Backend:
         """The backend of the first segment, which is the largest."""
@@ -37,52 +68,67 @@ class Placement:
         )
         return memory.least_memory(searcher_bytes, k, query_bytes) + self.label_bytes
 
-    def _memory(self, backend: Backend, settings: Settings, least: int) -> int:
+    def _memory(self, backend: Backend, rows: Rows, settings: Settings, least: int) -> int:
         """The bytes for searchers and batches. By default, half of what was free at first."""
         limit = settings.memory_limit
         if limit is None:
             limit = self._default_memory.get(backend.name, 0)
             if limit < least:
-                limit = max(backend.free_memory() // 2, least)
+                limit = max(_free_memory(backend, rows) // 2, least)
                 self._default_memory[backend.name] = limit
         elif limit < least:
             raise memory.too_small(limit, least)
         return limit - self.label_bytes
 
-    def place(
+    def _decide(
         self, segments: Segments, settings: Settings, k: int, query_bytes: int
-    ) -> tuple[list[Place], int]:
-        """Each segment's backend and searcher, and the bytes that they and a batch share."""
+    ) -> _Decision:
+        check_backend(settings.backend)
+        key = settings.backend, settings.memory_limit, self._outgrew_numpy, k, query_bytes
+        last = self._decision
+        if last and last.segments() is segments and last.key == key:
+            return last
         backend = self.backend(segments, settings)
-        total = self._memory(
-            backend, settings, self._least_memory(segments, backend, k, query_bytes)
-        )
+        least = self._least_memory(segments, backend, k, query_bytes)
+        total = self._memory(backend, _first_rows(segments), settings, least)
         shared = memory.for_searchers(total)
-        places: list[Place] = []
+        shares: list[tuple[Backend, int]] = []
         for part in segments.parts:
             rows, size = part.store.rows, shared
-            if places:  # a small segment follows the first onto numba, but not onto a GPU
+            if shares:  # a small segment follows the first onto numba, but not onto a GPU
                 backend = self._backend_for(rows, settings, backend.name == "numba")
-            if places or (len(segments.parts) > 1 and settings.memory_limit):
-                share = memory.LATER_SEGMENT_SHARE if places else memory.FIRST_SEGMENT_SHARE
+            if shares or (len(segments.parts) > 1 and settings.memory_limit):
+                share = memory.LATER_SEGMENT_SHARE if shares else memory.FIRST_SEGMENT_SHARE
                 least = memory.least_for_searcher(backend, segments.metric, rows, k)
                 size = max(int(share * shared), least)
-            places.append((backend, part.store.searcher(backend, size, settings.threads)))
-        return places, total
+            shares.append((backend, size))
+        self._decision = decision = _Decision(weakref.ref(segments), key, shares, total)
+        return decision
+
+    def place(
+        self, segments: Segments, settings: Settings, k: int, query_bytes: int, threads: int
+    ) -> tuple[list[Place], int]:
+        """Each segment's backend and searcher, and the bytes that they and a batch share."""
+        decision = self._decide(segments, settings, k, query_bytes)
+        places = []
+        for part, (backend, size) in zip(segments.parts, decision.shares, strict=True):
+            places.append((backend, part.store.searcher(backend, size, threads)))
+        return places, decision.total
 
     def place_request(
         self, segments: Segments, settings: Settings, request: Request, query_bytes: int
     ) -> tuple[list[Place], Budget]:
         """`place`, for a request whose caller allocates `query_bytes` for each query of a batch."""
-        k = request.k or 1
+        k, threads = request.k or 1, settings.threads
         query_bytes += 2 * request.queries.read_bytes  # two batches' rows are alive at once
-        if settings.backend == "auto" and self.backend(segments, settings).name == "numpy":
+        may_move = settings.backend == "auto" and not self._outgrew_numpy
+        if may_move and self.backend(segments, settings).name == "numpy":
             self._outgrew_numpy = self._should_leave_numpy(segments, settings, request, query_bytes)
-        places, total = self.place(segments, settings, k, query_bytes)
+        places, total = self.place(segments, settings, k, query_bytes, threads)
         if request.k is None or len(places) > 1 or not request.row_filter.is_open:
             query_bytes += 2 * request.queries.row_bytes  # some queries may be copied
         max_queries = memory.max_queries(total, k, query_bytes)
-        return places, Budget(settings.threads, max_queries, memory.max_entries(total))
+        return places, Budget(threads, max_queries, memory.max_entries(total))
 
     def _should_leave_numpy(
         self, segments: Segments, settings: Settings, request: Request, query_bytes: int

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import humanfriendly
 import numpy as np
 
 from ..arrays import Array, spans
@@ -12,6 +11,7 @@ from ..backends.host import free_host_memory
 from ..backends.neighbours import Found, Lists, Ragged
 from ..backends.request import Request
 from ..inputs.foreign import to_host
+from ..inputs.parameters import format_size
 from ..inputs.places import warn_of_wide_radius
 from ..metrics import Metric
 
@@ -67,8 +67,8 @@ def _fits(entries: float) -> bool:
 
 
 def _too_large(entries: float) -> MemoryError:
-    size = humanfriendly.format_size(int(entries * ENTRY_BYTES))
-    free = humanfriendly.format_size(free_host_memory())
+    size = format_size(int(entries * ENTRY_BYTES))
+    free = format_size(free_host_memory())
     return MemoryError(
         f"This radius finds about {entries:.2g} neighbours in all, which would take {size}. "
         f"Only {free} is free. Use a smaller radius or fewer queries, or just count them."

@@ -21,7 +21,8 @@ def without_self(
     xp: Namespace, metric: Metric, request: Request, span: slice, lists: Lists
 ) -> Lists:
     """The lists for a span of the request's queries, from those that `including_self` gave."""
-    assert request.self_indices is not None
+    if request.self_indices is None:
+        return lists
     own_rows = request.self_indices[span]
     if isinstance(lists, Neighbours):
         # The own row goes, or else the last neighbour, if all of them came before that row.

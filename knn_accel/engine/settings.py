@@ -4,8 +4,6 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tqdm.auto import tqdm
-
 from ..inputs.parameters import parse_memory_limit, thread_count
 
 
@@ -43,5 +41,7 @@ class Progress:
 
 @contextlib.contextmanager
 def progress_bar(queries: int) -> Iterator[Progress]:
+    from tqdm.auto import tqdm  # which takes a while, and most scripts never need
+
     with tqdm(total=queries, unit="query", unit_scale=True) as bar:
         yield Progress(bar)

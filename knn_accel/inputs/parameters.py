@@ -5,7 +5,6 @@ import os
 from numbers import Integral
 from typing import Any
 
-import humanfriendly
 import joblib
 import numpy as np
 
@@ -17,6 +16,8 @@ _cpu_count = functools.cache(joblib.cpu_count)
 
 def check_count(value: Any, name: str) -> int:
     """A number of neighbours."""
+    if type(value) is int and value > 0:  # a test against Integral takes a microsecond
+        return value
     if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
         raise ValueError(f"{name} must be a positive integer, got {value!r}.")
     return int(value)
@@ -39,6 +40,8 @@ def parse_memory_limit(limit: Any) -> int | None:
     """`memory_limit` in bytes."""
     if limit is None:
         return None
+    import humanfriendly  # which takes a while, and most scripts never need
+
     problem = f"memory_limit must be a number of bytes or a size such as '2GB', got {limit!r}."
     try:
         size = humanfriendly.parse_size(limit) if isinstance(limit, str) else int(limit)
@@ -47,6 +50,12 @@ def parse_memory_limit(limit: Any) -> int | None:
     if size <= 0:
         raise ValueError(problem)
     return int(size)
+
+
+def format_size(size: int) -> str:
+    import humanfriendly
+
+    return str(humanfriendly.format_size(size))
 
 
 def as_indices(indices: Any) -> Array:

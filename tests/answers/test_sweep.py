@@ -82,8 +82,8 @@ def test_scores_and_the_best_equal_a_scikit_learn_grid_search(knn):
 
 
 def test_there_is_one_search_and_the_model_does_not_change(small, monkeypatch):
-    searched, search, before = [], LocalIndex.search, dict(vars(small))
-    monkeypatch.setattr(LocalIndex, "search", lambda *a: searched.append(a[1].k) or search(*a))
+    searched, search, before = [], LocalIndex.ask, dict(vars(small))
+    monkeypatch.setattr(LocalIndex, "ask", lambda *a: searched.append(a[1].k) or search(*a))
     small.sweep(ks=[2, 4, 1], weights=[*WEIGHTS, tapered], top=[1, 2])
     assert searched == [4]
     assert vars(small) == before

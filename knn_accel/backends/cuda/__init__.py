@@ -18,7 +18,7 @@ from knn_accel.inputs.rows import Rows
 from knn_accel.metrics import Metric, resolve_metric
 
 from ..filtering import FilteringSearcher
-from ..portable.vote import tally
+from ..portable.vote import elect, tally
 from ..protocol import Searcher
 from . import search, selftest
 from .gpu import Gpu, first_line
@@ -110,3 +110,6 @@ class CudaBackend:
         if self._tested and self.portable_because is None:
             return fused_tally(self.gpu, codes, weights, classes)
         return tally(self.xp, codes, weights, classes)
+
+    def elect(self, codes: Array, weights: Array | None, classes: int) -> Array:
+        return elect(self.xp, self.vote, codes, weights, classes)

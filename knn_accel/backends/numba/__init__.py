@@ -42,3 +42,6 @@ class NumbaBackend(HostBackend):
 
     def vote(self, codes: Array, weights: Array | None, classes: int) -> Array:
         return vote.tally(codes, weights, classes)
+
+    def elect(self, codes: Array, weights: Array | None, classes: int) -> Array:
+        return vote.elect(codes, weights, classes)

@@ -10,15 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knn_accel.arrays import Array, ceil_div, round_up, spans
+from knn_accel.threads import NEVER_CANCELLED, run_tasks
 
 from ..neighbours import Neighbours, allocate, merge_nearest
+from . import costs
 from .exact import topk
 from .exact.reading import Table, padded_width
 from .exact.selector import Selector
 from .method import LOSING_SHARE, Blocking, Method, Outcome, Statistics
 from .screen import packing, screened, shortlist
 from .screen.tiles import Cpu
-from .threads import run_tasks
 
 # A thread's blocks stop gaining from more scratch memory than this.
 THREAD_MEMORY = 2**25
@@ -28,12 +29,10 @@ SPARE_BYTES = 3 * 2**16
 THREAD_FEATURE_BYTES, QUERY_FEATURE_BYTES = 64, 16
 # A place in a heap, with its copies while heaps are merged; and a query's records.
 NEIGHBOUR_BYTES, RECORD_BYTES = 64, 256
-# Fewer values than this are compared sooner than another thread wakes up.
-TASK_TERMS = 2**22
+# Less work than this (see `costs`) is done sooner than another thread wakes up.
+TASK_COST = 1e5
 # A pass over the rows takes this many queries' time, however few there are.
-PASS_QUERIES = 16
-# What a query counts as under a method that skips most rows.
-PRUNED_QUERY_TERMS = 2**13
+PASS_QUERIES = 4
 
 
 def _thread_bytes(cpu: Cpu, features: int) -> int:
@@ -44,14 +43,14 @@ def _thread_bytes(cpu: Cpu, features: int) -> int:
 
 
 def _query_bytes(features: int, k: int) -> int:
-    """A query's point, words, heap and shortlist."""
-    own = QUERY_FEATURE_BYTES * padded_width(features) + RECORD_BYTES
-    return own + NEIGHBOUR_BYTES * k + shortlist.query_bytes(k)
+    """A query's point, words and heap."""
+    return QUERY_FEATURE_BYTES * padded_width(features) + RECORD_BYTES + NEIGHBOUR_BYTES * k
 
 
 def least_memory(cpu: Cpu, features: int, k: int) -> int:
     """Twice what one thread needs for one group, as half may go to packed rows."""
-    return 2 * (_thread_bytes(cpu, features) + cpu.floats.height * _query_bytes(features, k))
+    query_bytes = _query_bytes(features, k) + shortlist.query_bytes(k)
+    return 2 * (_thread_bytes(cpu, features) + cpu.floats.height * query_bytes)
 
 
 class Workers(NamedTuple):
@@ -59,15 +58,18 @@ class Workers(NamedTuple):
 
     threads: int
     max_queries: int
+    max_plain_queries: int
+    """The same for queries that have no shortlists."""
 
 
 @functools.lru_cache(maxsize=64)
 def workers_within(cpu: Cpu, features: int, k: int, threads: int, memory: int) -> Workers:
-    thread_bytes, query_bytes = _thread_bytes(cpu, features), _query_bytes(features, k)
+    thread_bytes, plain_bytes = _thread_bytes(cpu, features), _query_bytes(features, k)
+    query_bytes = plain_bytes + shortlist.query_bytes(k)
     group = cpu.floats.height
     threads = max(1, min(threads, memory // (thread_bytes + group * query_bytes)))
     room = min(THREAD_MEMORY, memory // threads - thread_bytes - SPARE_BYTES)
-    return Workers(threads, max(group, room // query_bytes))
+    return Workers(threads, max(group, room // query_bytes), max(group, room // plain_bytes))
 
 
 class Executor(abc.ABC):
@@ -94,26 +96,40 @@ class Executor(abc.ABC):
     def _admit(self, method: Method, pending: Array) -> Array:
         return method.admit(self.queries, pending, self.workers.threads)
 
-    def _divide(self, rows: Table, blocking: Blocking, count: int) -> tuple[int, list[slice]]:
+    def _divide(self, method: Method, blocking: Blocking, count: int) -> tuple[int, list[slice]]:
         """The size of a block of queries, and the shares of the rows that each block searches."""
-        terms = count * PRUNED_QUERY_TERMS
-        if blocking.divides_rows:
-            terms = max(count, PASS_QUERIES) * rows.rows * rows.width
-        threads = max(1, min(self.workers.threads, terms // TASK_TERMS))
-        blocks = ceil_div(count, min(blocking.most_queries, self.workers.max_queries))
+        rows, workers = method.rows, self.workers
+        cost = max(count, PASS_QUERIES) * (method.cost + costs.heaped(self.k))
+        threads = max(1, min(workers.threads, int(cost / TASK_COST)))
+        max_queries = workers.max_queries if blocking.has_shortlists else workers.max_plain_queries
+        blocks = ceil_div(count, min(blocking.most_queries, max_queries))
+        if threads == blocks == 1:
+            return count, [slice(0, rows.rows)]
         blocks = max(blocks, min(threads, count // max(1, blocking.least_queries)))
         shares = max(1, threads // blocks) if blocking.divides_rows else 1
         if shares == 1 and blocks > 1:
             blocks = round_up(blocks, threads)
         block_size = round_up(ceil_div(count, blocks), blocking.multiple)
         share_size = round_up(ceil_div(rows.rows, shares), topk.MOST_POINTS)
-        return min(block_size, self.workers.max_queries), list(spans(rows.rows, share_size))
+        return min(block_size, max_queries), list(spans(rows.rows, share_size))
 
     def run(self, method: Method, selector: Selector, pending: Array) -> Array:
         """Answer the `pending` queries, and return those that `method` declined or gave up on."""
         if not len(pending) or not len(admitted := self._admit(method, pending)):
             return pending
-        size, shares = self._divide(method.rows, method.blocking, len(admitted))
+        size, shares = self._divide(method, method.blocking, len(admitted))
+        if size >= len(admitted) and len(shares) == 1:
+            found, outcome = self._search(method, selector, admitted, shares[0], NEVER_CANCELLED)
+            self._keep(admitted, [found], outcome.given_up)
+            left, outcomes = admitted[outcome.given_up], [outcome]
+        else:
+            left, outcomes = self._run_on_threads(method, selector, admitted, size, shares)
+        self.statistics.append(Statistics.of(method.name, len(pending), len(left), outcomes))
+        return left
+
+    def _run_on_threads(
+        self, method: Method, selector: Selector, admitted: Array, size: int, shares: list[slice]
+    ) -> tuple[Array, list[Outcome]]:
         blocks = [admitted[span] for span in spans(len(admitted), size)]
         search = functools.partial(self._search, method, selector)
         outcomes: list[Outcome] = []
@@ -142,9 +158,7 @@ class Executor(abc.ABC):
             results = run_tasks(tasks, threads)
             by_block = (results[span] for span in spans(len(results), len(shares)))
             left = list(map(keep, blocks, by_block))
-        unanswered = left[0] if len(left) == 1 else np.concatenate(left)
-        self.statistics.append(Statistics.of(method.name, len(pending), len(unanswered), outcomes))
-        return unanswered
+        return np.concatenate(left), outcomes
 
 
 class NearestExecutor(Executor):

@@ -7,11 +7,13 @@ import numpy as np
 from knn_accel.arrays import Array, spans
 from knn_accel.metrics import PARTIAL_SUMS, Metric
 
+from ..neighbours import NO_ROW, Neighbours, allocate
 from . import costs
 from .exact import topk
 from .exact.distance import SECTIONS, mark_sections, measure, measure_sparse
 from .exact.reading import Table, read
-from .jit import caller, kernel, routine
+from .exact.selector import Selector
+from .jit import caller, helper, kernel, routine
 from .jit.arrays import Float64_1D, Int64_1D, Int64_2D, Out
 from .method import CALL_COST, Blocking, Outcome
 
@@ -60,6 +62,9 @@ def _measure_all(
         start += count
 
 
+_offer_all = helper(_measure_all.function)
+
+
 def _sparse_features(sample: Array) -> float:
     """The work of a pair of these points when empty sections are skipped, in features."""
     step = -(-sample.shape[1] // (SECTIONS * PARTIAL_SUMS)) * PARTIAL_SUMS
@@ -100,6 +105,33 @@ class Exhaustive:
             _measure_all(rows, part.start, part.stop, sink, sparse, scratch)
         pairs = count * (span.stop - span.start)
         return Outcome(np.zeros(count, bool), pairs, pairs * self.cost / rows.rows)
+
+
+@kernel
+def _rank_directly(rows: Table, queries: Table, heaps: topk.Nearest, scratch: topk.Scratch) -> None:
+    _, found, chosen = scratch
+    for i in range(queries.rows):
+        chosen[0] = i
+        read(queries, chosen[:1], heaps.points[i : i + 1])
+        for place in range(heaps.ranks.shape[1]):
+            heaps.ranks[i, place], heaps.indices[i, place] = heaps.ranks[i, 0], NO_ROW
+    _offer_all(rows, 0, rows.rows, heaps, (0, 0, chosen, found), scratch)
+    for i in range(queries.rows):
+        topk.sort_heap(heaps.ranks[i], heaps.indices[i])
+        for place in range(heaps.ranks.shape[1]):
+            if heaps.indices[i, place] == NO_ROW:
+                heaps.ranks[i, place] = np.inf
+
+
+def rank_directly(
+    rows: Table, queries: Table, k: int, max_ranks: Array | None, selector: Selector
+) -> Neighbours:
+    """A whole search in one call, for so few pairs that setting up any method would take longer."""
+    lists = allocate(np, queries.rows, k)
+    lists.ranks[:, 0] = np.inf if max_ranks is None else max_ranks
+    heaps = topk.Nearest(np.empty((queries.rows, rows.width)), *lists, selector)
+    _rank_directly(rows, queries, heaps, topk.new_scratch(rows.width))
+    return lists
 
 
 @kernel

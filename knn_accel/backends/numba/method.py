@@ -21,6 +21,8 @@ class Blocking(NamedTuple):
     """With fewer than this for each thread, the rows are divided instead. 0: they never are."""
     most_queries: int
     multiple: int = 1
+    has_shortlists: bool = True
+    """Whether each query holds a list of candidates, which is most of a block's memory."""
 
     @property
     def divides_rows(self) -> bool:

@@ -6,13 +6,16 @@ from collections.abc import Callable
 
 import numpy as np
 
+from knn_accel.arrays import ceil_div, round_up
 from knn_accel.metrics import Metric
 
 from ..frame import choose_frame, sample_size
+from . import costs
 from .exact.reading import Table
 from .exact.topk import points_of
 from .exhaustive import Exhaustive
 from .method import Method, Statistics
+from .prune import packets
 from .prune.evidence import Evidence, Offer, Trial
 from .screen import planes
 from .screen.bounds import MOST_FEATURES
@@ -27,6 +30,10 @@ WORTHWHILE = 0.85
 FIXED_COST = 5e6
 # Evidence is gathered when the work asked is this many times its price, and at each doubling.
 LOOK_RATIO = 8
+# Until it is measured, packets of many queries are taken to screen this share of the cells.
+HOPED_SHARE = 0.5
+# Fewer queries than this would leave most of a packet idle.
+LEAST_PACKED = 4
 
 
 class Planner:
@@ -65,10 +72,18 @@ class Planner:
         self.stages = self._scans
         self._kind, self._query_cost, self._asked, self._looked = "", first.cost, 0, 0
         self._building = threading.Lock()
+        self._look_cost = self.evidence.look_cost(TRIAL_QUERIES)
+        self._tile = cpu.floats
+        self._may_use_packets = packets.is_possible(rows, metric, memory - self._packed_bytes)
+        self._packets: Stage | None = None
+        self._packet_savings = 0.0
+        self._packet_cost = 0.0
+        """What a query has lately come to under packets."""
 
     @property
     def kept_bytes(self) -> int:
-        return self._packed_bytes + self._built_bytes
+        packet_bytes = packets.peak_bytes(self.rows) if self._packets else 0
+        return self._packed_bytes + self._built_bytes + packet_bytes
 
     @property
     def screened_pair_cost(self) -> float:
@@ -90,10 +105,43 @@ class Planner:
         rivals = [method.cost for method in methods[1:]]
         return list(map(Stage, methods, [*rivals, math.inf]))
 
+    def stages_for(self, k: int, count: int, eligible_share: float) -> list[Stage]:
+        """The stages for a batch of so many lists of k: packets first, if they should be quicker."""
+        if count < LEAST_PACKED or not self._may_use_packets:
+            return self.stages
+        if packets.list_length(k, eligible_share) > packets.MAX_LIST:
+            return self.stages
+        first, lanes = self.stages[0].method, self._tile.lanes
+        cells = ceil_div(self.rows.rows, packets.CELL_ROWS) * round_up(count, lanes) / count
+        cost = packets.query_cost(self.rows, self._tile, k, cells)
+        if count >= self.rows.rows:  # a packet's queries are then near each other, and skip cells
+            cost = min(cost, self._packet_cost or HOPED_SHARE * cost)
+        saving = first.cost + (0 if self._kind else costs.shortlisted(k)) - cost
+        if saving <= 0 or not (stage := self._packets or self._build_packets(count * saving)):
+            return self.stages
+        return [stage, *self.stages]
+
+    def _build_packets(self, saving: float) -> Stage | None:
+        """Build them once they would have saved what that costs."""
+        self._packet_savings += saving
+        is_due = self._packet_savings > packets.build_cost(self.rows)
+        fits = self.kept_bytes + packets.peak_bytes(self.rows) <= self.memory
+        if is_due and fits and self._building.acquire(blocking=False):
+            try:
+                stored = self.evidence.stored
+                method = packets.build(self.rows, self.metric, self.frame, stored, self._tile)
+                self._packets = method and Stage(method)
+                self._may_use_packets = method is not None
+            finally:
+                self._building.release()
+        return self._packets
+
     def note(self, statistics: list[Statistics], queries: int) -> None:
         """Record what a query has come to."""
         if queries:
             self._query_cost = sum(each.cost for each in statistics) / queries
+            if statistics[0].method == packets.Packets.name:
+                self._packet_cost = self._query_cost
 
     def expect(self, count: int, try_queries: Callable[[], Trial], threads: int) -> None:
         """Get ready for `count` more queries, as if as many were to come as have been asked.
@@ -101,7 +149,7 @@ class Planner:
         Building when the past would have repaid it costs at most twice what foresight would.
         """
         self._asked += count
-        price = self.evidence.look_cost(TRIAL_QUERIES) + 2 * TRIAL_QUERIES * self._query_cost
+        price = self._look_cost + 2 * TRIAL_QUERIES * self._query_cost
         spent = self._asked * self._query_cost
         due = self._asked >= 2 * self._looked and spent > LOOK_RATIO * price + FIXED_COST
         # Other threads go on with the methods in hand.

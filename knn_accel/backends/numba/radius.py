@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from knn_accel.arrays import Array
+from knn_accel.threads import run_tasks
 
 from ..neighbours import NO_ROW, Pairs, Ragged, counts_only
 from .exact import topk
@@ -18,7 +19,6 @@ from .executor import Executor, Workers
 from .jit import implements, kernel
 from .jit.arrays import Float64_1D, Float64_2D, Int64_1D, Out
 from .method import Blocking, Method, Outcome
-from .threads import run_tasks
 
 # A log has room for this many times the entries expected. A fuller block is searched again.
 HEADROOM = 4
@@ -197,8 +197,8 @@ class SymmetricExecutor(RadiusExecutor):
             return pending[np.argsort(self.places[pending])]
         return super()._admit(method, pending)
 
-    def _divide(self, rows: Table, blocking: Blocking, count: int) -> tuple[int, list[slice]]:
-        return super()._divide(rows, blocking._replace(least_queries=0), count)
+    def _divide(self, method: Method, blocking: Blocking, count: int) -> tuple[int, list[slice]]:
+        return super()._divide(method, blocking._replace(least_queries=0), count)
 
     def _search(
         self, method: Method, selector: Selector, block: Array, share: slice, cancelled: Event

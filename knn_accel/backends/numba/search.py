@@ -11,13 +11,15 @@ from knn_accel.inputs.rows import Rows
 from knn_accel.metrics import Metric, Primitive
 
 from ..batches import radius_batches
+from ..filters import NO_FILTER, Filter
 from ..neighbours import Found, Lists, Neighbours, Ragged
 from ..request import Budget, Request
-from . import copies, self_search
+from . import copies, costs, self_search
 from .exact import topk
 from .exact.reading import Table, open_table, readable
 from .exact.selector import EVERY_ROW, Selector
 from .executor import Executor, NearestExecutor, Workers, workers_within
+from .exhaustive import rank_directly
 from .method import Statistics
 from .narrowing import WIDE_SHARE, Narrowing
 from .planner import TRIAL_QUERIES, Planner
@@ -34,6 +36,8 @@ BATCH_COST = 4e8
 MIN_THREAD_QUERIES, MAX_THREAD_QUERIES = 2400, 2**16
 # This many entries of a list by radius cost as much as one place in a heap.
 ENTRIES_FOR_A_PLACE = 8
+# In `costs`: a search that is done before a method could be set up, and the least for a query.
+DIRECT_COST, QUERY_COST = 2e4, 100
 
 
 def _widest_packed(rows: Rows) -> int:
@@ -58,6 +62,7 @@ class NumbaSearcher:
         self.rows = self.all_rows
         """The table that methods search, in which copies may be folded."""
         self.selector = EVERY_ROW
+        self._last_selection = NO_FILTER, EVERY_ROW
         self.copies = None
         self.answered: collections.Counter[str] = collections.Counter()
         """How many queries each method has answered."""
@@ -72,24 +77,45 @@ class NumbaSearcher:
             cpu, self.rows, rows.dtype, metric, room, _widest_packed(rows), threads
         )
 
+        self._direct_cost = self.rows.rows * costs.exact_pair(metric, self.rows.width) + QUERY_COST
+
     @property
     def free_memory(self) -> int:
         return self.memory - self.planner.kept_bytes
 
     def search(self, request: Request, budget: Budget) -> Iterator[Found]:
-        threads = budget.threads
+        threads, count = budget.threads, request.queries.count
+        if request.k and count * self._direct_cost < DIRECT_COST and count <= budget.max_queries:
+            yield Found(slice(0, count), self._rank_directly(request, request.k))
+            return
         size = min(budget.max_queries, self.expect(request, threads))
-        if request.queries.count == self.all_rows.rows and (
-            whole := self._symmetric(request, budget)
-        ):
-            for span in spans(request.queries.count, size):
+        if count == self.all_rows.rows and (whole := self._symmetric(request, budget)):
+            for span in spans(count, size):
                 yield Found(span, whole.part(span))
         elif request.k is None:
             within = functools.partial(self._within, threads=threads)
             yield from radius_batches(within, request, budget, size)
         else:
-            for span in spans(request.queries.count, size):
+            for span in spans(count, size):
                 yield Found(span, self.nearest(request.part(span), threads)[0])
+
+    def _selector_for(self, row_filter: Filter) -> Selector:
+        if row_filter.is_open:
+            return self.selector
+        last_filter, selector = self._last_selection
+        if row_filter is not last_filter:
+            selector = self.selector.filtered_by(row_filter)
+            if row_filter.where is None and row_filter.keys is None:  # it holds nothing of a call's
+                self._last_selection = row_filter, selector
+        return selector
+
+    def _rank_directly(self, request: Request, k: int) -> Neighbours:
+        queries = readable(request.queries.to_array())
+        selector = self._selector_for(request.row_filter)
+        self.answered["direct"] += len(queries)
+        return rank_directly(
+            self.rows, open_table(queries, self.metric), k, request.max_ranks, selector
+        )
 
     def expect(self, request: Request, threads: int) -> int:
         """Build what a whole request repays, and say how many queries a batch needs."""
@@ -109,19 +135,19 @@ class NumbaSearcher:
 
     def run(self, executor: Executor, selector: Selector, pending: Array) -> None:
         """Answer the `pending` queries by the planner's methods."""
-        before = len(executor.statistics)
-        run_stages(self.planner.stages, executor, selector, pending)
+        before, stages = len(executor.statistics), self.planner.stages
+        if isinstance(executor, NearestExecutor) and len(pending):
+            stages = self.planner.stages_for(executor.k, len(pending), selector.eligible_share)
+        run_stages(stages, executor, selector, pending)
         self.planner.note(executor.statistics[before:], len(pending))
 
     def _answer(self, executor: Executor, request: Request, pending: Array) -> None:
-        row_filter, selector = request.row_filter, self.selector
-        if not row_filter.is_open:
-            selector = selector.filtered_by(row_filter)
-            if len(pending) and selector.eligible_share < WIDE_SHARE:
-                memory = self.free_memory
-                pending = Narrowing(self.planner, self.all_rows, row_filter, executor, memory).run(
-                    pending
-                )
+        selector = self._selector_for(request.row_filter)
+        if len(pending) and selector.eligible_share < WIDE_SHARE:
+            rows, memory = self.all_rows, self.free_memory
+            pending = Narrowing(self.planner, rows, request.row_filter, executor, memory).run(
+                pending
+            )
         self.run(executor, selector, pending)
         self._count(executor.statistics)
 

@@ -1,8 +1,15 @@
 """The vote in array code."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from knn_accel.arrays import Array, Namespace
+
+# Up to this many classes, tallying them all is quicker than finding those that have a vote.
+FEW_CLASSES = 128
+
+Vote = Callable[[Array, Array | None, int], Array]
 
 
 def tally(xp: Namespace, codes: Array, weights: Array | None, classes: int) -> Array:
@@ -19,3 +26,27 @@ def tally(xp: Namespace, codes: Array, weights: Array | None, classes: int) -> A
         for column in range(k):
             tallies[cells[:, column]] += weights[:, column]
     return tallies.reshape(queries, classes)
+
+
+def elect(xp: Namespace, vote: Vote, codes: Array, weights: Array | None, classes: int) -> Array:
+    """`Backend.elect`, by a backend's own `vote`."""
+    queries, k = codes.shape
+    if classes <= max(k, FEW_CLASSES):
+        return vote(codes, weights, classes).argmax(axis=1)
+    voted_for, places = _classes_present(xp, codes)
+    tallies = vote(places, weights, k)
+    winners = voted_for[xp.arange(queries), tallies.argmax(axis=1)]
+    return xp.where(tallies.max(axis=1) > 0, winners, 0)
+
+
+def _classes_present(xp: Namespace, codes: Array) -> tuple[Array, Array]:
+    """Each query's different codes in order, and the place there of each neighbour's.
+
+    Tallying those places takes k numbers for a query, however many classes there are.
+    """
+    order, lines = xp.argsort(codes, axis=1), xp.arange(len(codes))[:, None]
+    ordered = xp.take_along_axis(codes, order, axis=1)
+    rising, present, places = (xp.zeros(codes.shape, xp.int64) for _ in range(3))
+    rising[:, 1:] = xp.cumsum(ordered[:, 1:] > ordered[:, :-1], axis=1)
+    present[lines, rising], places[lines, order] = ordered, rising
+    return present, places

@@ -2,7 +2,7 @@
 
 import pytest
 
-from knn_accel.backends.numba.threads import run_tasks
+from knn_accel.threads import run_tasks
 from tests.helpers import run_python
 
 
@@ -28,7 +28,7 @@ def test_a_thread_that_outlives_the_main_thread_gets_its_answer(warm):
 def test_ctrl_c_among_thousands_of_tasks_never_leaves_the_pool_stuck():
     script = """
         import _thread, signal, threading, time
-        from knn_accel.backends.numba import threads
+        from knn_accel import threads
         signal.signal(signal.SIGINT, signal.default_int_handler)
         threads.POLL_SECONDS = 1e-4
         for attempt in range(30):

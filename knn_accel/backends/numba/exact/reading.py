@@ -1,5 +1,6 @@
 """Reading the caller's rows where they lie, in any dtype and layout, as float64 *points*."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -49,24 +50,25 @@ def padded_width(features: int) -> int:
 
 def readable(array: Array) -> Array:
     """`array`, unless it is wider than float64, to which the contract rounds it anyway."""
+    if array.itemsize <= 8:
+        return array
     x87 = np.finfo(np.longdouble).nmant == 63 and array.itemsize == 16 and array.dtype.isnative
-    return array if array.itemsize <= 8 or x87 else array.astype(np.float64)
+    return array if x87 else array.astype(np.float64)
+
+
+@functools.cache
+def _routines(dtype: np.dtype, contiguous: bool, tail: int, metric: Metric) -> tuple[int, int]:
+    layout = _Format(dtype.str, contiguous, tail, metric.unit_rows)
+    return routine(read_rows, layout), routine(measure, metric)
 
 
 def open_table(array: Array, metric: Metric) -> Table:
     rows, features = array.shape
-    contiguous = array.strides[1] == array.itemsize <= 8
-    layout = _Format(array.dtype.str, contiguous, features % PARTIAL_SUMS, metric.unit_rows)
-    return Table(
-        array.__array_interface__["data"][0],
-        rows,
-        array.strides[0],
-        array.strides[1],
-        features,
-        padded_width(features),
-        routine(read_rows, layout),
-        routine(measure, metric),
-    )
+    row_stride, column_stride = array.strides
+    contiguous = column_stride == array.itemsize <= 8
+    routines = _routines(array.dtype, contiguous, features % PARTIAL_SUMS, metric)
+    width = padded_width(features)
+    return Table(array.ctypes.data, rows, row_stride, column_stride, features, width, *routines)
 
 
 class _X87(ir.Type):

@@ -85,7 +85,7 @@ class Scratch(NamedTuple):
 
 def new_scratch(width: int, size: int = POINT_BYTES) -> Scratch:
     count = max(2, min(MOST_POINTS, size // (8 * width)))
-    return Scratch(np.zeros((count, width)), np.empty(MOST_POINTS), np.empty(MOST_POINTS, np.int64))
+    return Scratch(np.empty((count, width)), np.empty(MOST_POINTS), np.empty(MOST_POINTS, np.int64))
 
 
 def empty_heaps(

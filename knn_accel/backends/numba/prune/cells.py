@@ -8,7 +8,6 @@ A box is no farther from a query's lead than any lead in it. That distance is a 
 squares of exact values' gaps, so it errs by under (LEAD + 3)u, which BOX_ALLOWANCE covers.
 """
 
-import functools
 import math
 from threading import Event
 from typing import NamedTuple
@@ -18,6 +17,7 @@ import numpy as np
 from knn_accel.arrays import Array, spans
 from knn_accel.backends.frame import Frame
 from knn_accel.metrics import Metric, resolve_metric
+from knn_accel.threads import for_each_span
 
 from .. import costs
 from ..exact import topk
@@ -29,7 +29,6 @@ from ..method import CALL_COST, Blocking, Outcome
 from ..screen import lowest, packing, scan
 from ..screen.bounds import derive_bounds
 from ..screen.tiles import Tile
-from ..threads import run_tasks
 from . import order
 from .projection import LEAD, Projection, leads_only, project, project_rows
 
@@ -190,11 +189,10 @@ class Cells:
         heads = np.empty((len(chosen), projection.length), np.float32)
         leads = np.empty((len(chosen), LEAD), np.float32)
 
-        def fill(span: slice, cancelled: Event) -> None:
+        def fill(span: slice) -> None:
             heads[span], leads[span] = project_rows(projection, table, chosen[span])
 
-        parts = spans(len(chosen), TASK_VALUES // (table.width + 64) + 1)
-        run_tasks([functools.partial(fill, span) for span in parts], threads)
+        for_each_span(fill, len(chosen), TASK_VALUES // (table.width + 64) + 1, threads)
         return heads, leads
 
     def admit(self, queries: Table, pending: Array, threads: int) -> Array:

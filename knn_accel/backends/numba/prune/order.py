@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_accel.arrays import Array
+from knn_accel.threads import run_tasks
 
 from ..jit import helper, kernel
 from ..jit.arrays import Float64_1D, Float64_2D, Float_2D, Int64_1D, Out
-from ..threads import run_tasks
 
 # The rows that one task orders to the end, at most: about a tenth of a second.
 TASK_ROWS = 2**19
@@ -128,18 +128,35 @@ def order_rows(values: Array, leaf_rows: int, threads: int) -> tuple[Array, Spli
     return order, splits
 
 
-@kernel
-def _descend(splits: Splits, points: Float64_2D, step: int, leaves: Out[Int64_1D]) -> None:
-    while step:  # level by level, so that the points' loads overlap
+@helper
+def descend(splits: Splits, points: Array, leaves: Array) -> None:
+    """Set `leaves` to the leaf in whose part of space each float64 point lies.
+
+    Its number is found from the top bit down, for all the points at once, so that their loads
+    overlap. Positions are unsigned, which spares Numba's test for negative ones.
+    """
+    last, one = np.uint64(len(splits.axes) - 1), np.uint64(1)
+    shift = np.uint64(0)
+    while last >> shift:
+        shift += one
+    for i in range(len(points)):
+        leaves[i] = 0
+    while shift:
+        shift -= one
         for i in range(len(points)):
-            later = leaves[i] + step
-            if later < len(splits.axes):
-                leaves[i] += step * (points[i, splits.axes[later]] >= splits.cuts[later])
-        step //= 2
+            doubled = np.uint64(leaves[i]) << one
+            later = (doubled + one) << shift
+            split = min(later, last)
+            is_beyond = points[i, np.uint64(splits.axes[split])] >= splits.cuts[split]
+            leaves[i] = doubled + np.uint64(is_beyond & (later <= last))  # with no branch
+
+
+@kernel
+def _descend(splits: Splits, points: Float64_2D, leaves: Out[Int64_1D]) -> None:
+    descend(splits, points, leaves)
 
 
 def home_leaves(splits: Splits, points: Array) -> Array:
-    """The leaf in whose part of space each float64 point lies."""
-    leaves = np.zeros(len(points), np.int64)
-    _descend(splits, points, (1 << (len(splits.axes) - 1).bit_length()) // 2, leaves)
+    leaves = np.empty(len(points), np.int64)
+    _descend(splits, points, leaves)
     return leaves

@@ -1,6 +1,5 @@
 """The method that takes one query at a time down a k-d tree, which holds a copy of the rows."""
 
-import functools
 import math
 from threading import Event
 from typing import NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 
 from knn_accel.arrays import Array, spans
 from knn_accel.metrics import PARTIAL_SUMS, Metric
+from knn_accel.threads import for_each_span
 
 from .. import costs
 from ..exact import topk
@@ -16,14 +16,15 @@ from ..exact.reading import Table, read
 from ..jit import caller, kernel, routine, trailing_zeros
 from ..jit.arrays import Float64_1D, Float64_2D, Float_3D, Float_4D, Int64_1D, Int64_2D, Out
 from ..method import CALL_COST, Blocking, Outcome
-from ..threads import run_tasks
 from . import walk
 from .order import LEVEL_COST, ROW_BYTES, Splits, home_leaves, order_rows
 from .walk import CHILDREN, LEAF_ROWS
 
 # Points are converted this many values at a time.
-CHUNK_VALUES = 2**14
-TASK_VALUES = 2**19
+CHUNK_VALUES = 2**15
+TASK_VALUES = 2**18
+# Fewer queries than this share no leaves, in any order.
+LEAST_SORTED = 32
 
 _call_walk = caller(walk.walk)
 
@@ -77,9 +78,12 @@ def _fill(rows: Table, tree: Tree, first: int, stop: int, points: Out[Float64_2D
 
 def _ordered(rows: Table, stored: np.dtype, threads: int) -> tuple[Array, Splits]:
     values = np.empty((rows.rows, rows.features), stored)
-    for span in spans(rows.rows, CHUNK_VALUES // rows.width + 1):
+
+    def copy(span: slice) -> None:
         values[span] = topk.points_of(rows, np.arange(span.start, span.stop))[:, : rows.features]
         values[span][np.isnan(values[span, 0])] = 0
+
+    for_each_span(copy, rows.rows, CHUNK_VALUES // rows.width + 1, threads)
     return order_rows(values, LEAF_ROWS, threads)
 
 
@@ -95,11 +99,10 @@ def _build(rows: Table, metric: Metric, stored: np.dtype, ids: Array, threads: i
     tiers = np.column_stack([firsts[:-1], nodes])
     tree = Tree(ids, leaves, boxes, tiers, routine(walk.walk, variant), walk.is_rough(metric))
 
-    def fill(span: slice, cancelled: Event) -> None:
+    def fill(span: slice) -> None:
         _fill(rows, tree, span.start, span.stop, np.empty((LEAF_ROWS, rows.width)))
 
-    parts = spans(nodes[0], TASK_VALUES // (LEAF_ROWS * rows.width) + 1)
-    run_tasks([functools.partial(fill, span) for span in parts], threads)
+    for_each_span(fill, nodes[0], TASK_VALUES // (LEAF_ROWS * rows.width) + 1, threads)
     for height in range(1, len(nodes)):
         below = boxes[firsts[height - 1] : firsts[height]]
         parent, child = np.divmod(np.arange(nodes[height]), CHILDREN)
@@ -150,7 +153,7 @@ def _search(
 class Walked:
     """A query gives up once it has cost `next_cost`, as the next method would."""
 
-    name, blocking, order = "tree", Blocking(0, 2048), None
+    name, blocking, order = "tree", Blocking(0, 2048, has_shortlists=False), None
 
     def __init__(
         self,
@@ -168,12 +171,17 @@ class Walked:
 
     def admit(self, queries: Table, pending: Array, threads: int) -> Array:
         """`pending` in the tree's order, in which a query finds most of its rows in the cache."""
-        parts = (pending[span] for span in spans(len(pending), CHUNK_VALUES // queries.width + 1))
-        homes = np.concatenate(
-            [home_leaves(self.splits, topk.points_of(queries, part)) for part in parts]
-        )
-        homes >>= max(0, len(self.splits.axes).bit_length() - 16)  # NumPy sorts 16 bits by radix
-        return pending[np.argsort(homes.astype(np.uint16), kind="stable")]
+        homes = np.empty(len(pending), np.uint16)  # which NumPy sorts by radix
+        dropped_bits = max(0, len(self.splits.axes).bit_length() - 16)
+
+        def descend(span: slice) -> None:
+            points = topk.points_of(queries, pending[span])
+            homes[span] = home_leaves(self.splits, points) >> dropped_bits
+
+        if len(pending) < LEAST_SORTED:
+            return pending
+        for_each_span(descend, len(pending), CHUNK_VALUES // queries.width + 1, threads)
+        return pending[np.argsort(homes, kind="stable")]
 
     def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
         count, k = sink.ranks.shape

@@ -16,6 +16,7 @@ from knn_accel.metrics import PARTIAL_SUMS, Metric, Primitive
 from ..exact.distance import combine, finish, term
 from ..jit.simd import F32, F64, I64, Code, Pointer, Value, Variable
 from ..screen.powers import LOG_ERROR, rough_power
+from .packet_screen import BUNDLE_ROWS
 
 LEAF_ROWS, CHILDREN = 16, 8
 # Where a walk has got to. Height 0 holds the leaves, and the greatest holds only the root.
@@ -144,3 +145,23 @@ def walk(
     for field, variable in enumerate((height, parent, leaf, left)):
         (fields + field).store(variable.value)
     return found.value
+
+
+def rank_bundle(
+    code: Code,
+    variant: Variant,
+    query: Value,
+    worst: Value,
+    features: Value,
+    bundles: Value,
+    number: Value,
+    ranks: Value,
+) -> Value:
+    """Routine: the ranks of one of some bundles, and a bit for each that is within `worst`."""
+
+    def value(j: Value, own: Value) -> Value:
+        return _load(variant, bundles, (number * features + j) * BUNDLE_ROWS, BUNDLE_ROWS)
+
+    values = finish(variant.metric, _total(code, variant, query.pointer(F64), features, value))
+    ranks.pointer(F64).store(values)
+    return (values <= worst.view(F64)).bits()

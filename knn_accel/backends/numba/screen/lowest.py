@@ -88,7 +88,7 @@ def new_lowest(
 
 
 @kernel
-def set_bounds(screen: Screen, groups: Groups, reach: Reach, ranks: Float64_2D) -> None:
+def _set_bounds(screen: Screen, groups: Groups, reach: Reach, ranks: Float64_2D) -> None:
     """Put each query's bound at the greatest rank that its sink wants."""
     for i, query in enumerate(groups.queries):
         query.bound = _needed(reach, ranks, i)
@@ -102,5 +102,5 @@ def begin(
     size = capacity(sink.ranks.shape[1])
     collector = new_lowest(size, size - screen.panel_rows, allowance + size, reach, rows, sink)
     groups.queries["due"] = min(collector.room, 3 * collector.wanted)
-    set_bounds(screen, groups, reach, sink.ranks)
+    _set_bounds(screen, groups, reach, sink.ranks)
     return collector

@@ -1,22 +1,20 @@
 """Laying rows out as panels, and queries as groups, for a tile."""
 
-import functools
 import math
-from threading import Event
 from typing import NamedTuple
 
 import numpy as np
 
-from knn_accel.arrays import Array, spans
+from knn_accel.arrays import Array, ceil_div
 from knn_accel.backends.frame import Frame
 from knn_accel.metrics import Metric
+from knn_accel.threads import for_each_span
 
 from ...neighbours import NO_ROW
 from ..exact.reading import Table, padded_width, read
 from ..exact.topk import Scratch, new_scratch
 from ..jit import caller, helper, kernel, routine
 from ..jit.arrays import Float32_3D, Float64_1D, Float64_2D, Int32_3D, Int64_2D, Out
-from ..threads import run_tasks
 from . import microkernel as mk
 from .bounds import (
     QUERY,
@@ -33,8 +31,8 @@ from .bounds import (
 from .rounding import REPORT_FIELDS, STEP, round_point
 from .tiles import Tile
 
-# A task packs about this many values.
-TASK_VALUES = 2**19
+# A task packs about this many values, and a row costs as much as this many more.
+TASK_VALUES, ROW_OVERHEAD = 2**18, 24
 
 _call_round = caller(round_point)
 
@@ -119,8 +117,8 @@ def new_panels(screen: Screen, count: int) -> Panels:
     )
 
 
-def _new_groups(screen: Screen, queries: int) -> Groups:
-    count, chunks = -(-queries // screen.height), -(-screen.steps // screen.chunk_steps)
+def new_groups(screen: Screen, queries: int) -> Groups:
+    count, chunks = ceil_div(queries, screen.height), ceil_div(screen.steps, screen.chunk_steps)
     return Groups(
         np.zeros((count, screen.depth, screen.height), np.int32),
         np.zeros((count, chunks, screen.height), np.int32),
@@ -172,11 +170,11 @@ def pack_rows(
 def pack_all(screen: Screen, rows: Table, centre: Array, panels: Panels, threads: int) -> None:
     """`pack_rows`, on several threads."""
 
-    def pack(span: slice, cancelled: Event) -> None:
+    def pack(span: slice) -> None:
         pack_rows(screen, rows, centre, panels.part(span), new_scratch(rows.width))
 
-    parts = spans(len(panels.ids), TASK_VALUES // ((rows.width + 24) * screen.panel_rows) + 1)
-    run_tasks([functools.partial(pack, span) for span in parts], threads)
+    task_panels = TASK_VALUES // ((rows.width + ROW_OVERHEAD) * screen.panel_rows) + 1
+    for_each_span(pack, len(panels.ids), task_panels, threads)
 
 
 def pack_in_order(screen: Screen, rows: Table, centre: Array, order: Array, threads: int) -> Panels:
@@ -208,13 +206,13 @@ def publish(screen: Screen, query: QueryRecord, terms: Array, member: int) -> No
 
 
 def pack_queries(screen: Screen, points: Array, centre: Array) -> Groups:
-    groups = _new_groups(screen, len(points))
-    _pack_queries(screen, points, centre, groups, new_scratch(points.shape[1]))
+    groups = new_groups(screen, len(points))
+    fill_groups(screen, points, centre, groups, new_scratch(points.shape[1]))
     return groups
 
 
 @kernel
-def _pack_queries(
+def fill_groups(
     screen: Screen, points: Float64_2D, centre: Float64_1D, groups: Groups, scratch: Scratch
 ) -> None:
     report, point = scratch.ranks[:REPORT_FIELDS], scratch.points[0]
@@ -228,5 +226,6 @@ def _pack_queries(
             _cancel_bias(screen, groups.words[group], groups.starts[group], member)
         set_query_terms(screen.bounds, query, report, lift)
         query.bound, query.given_up = np.inf, query.residual == np.inf
+        query.waiting = query.due = query.rechecked = query.unproven = query.crowded = 0
         groups.terms[group, mk.QUERY_FACTOR, member] = query_factor(screen.bounds, report)
         publish(screen, query, groups.terms[group], member)

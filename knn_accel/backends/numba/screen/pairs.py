@@ -16,6 +16,7 @@ import numpy as np
 from scipy.special import bdtr
 
 from knn_accel.arrays import Array, spans
+from knn_accel.threads import run_tasks
 
 from ...neighbours import Neighbours
 from ..exact import topk
@@ -24,7 +25,6 @@ from ..jit import caller, helper, implements, inlined, kernel, routine
 from ..jit.arrays import Float32_1D, Int64_1D, Layout, Out
 from ..jit.simd import I64, Code, Value
 from ..method import Statistics
-from ..threads import run_tasks
 from . import lowest, packing, scan, shortlist
 from .bounds import QUERY, TINY, Queries, QueryRecord, level
 from .microkernel import BUCKETS

@@ -11,7 +11,6 @@ tight. ALLOWANCE covers the rounding of w and of these formulas, as A + B < 2Â²â
 get their exact ranks from their counts.
 """
 
-import functools
 import math
 from threading import Event
 from typing import NamedTuple
@@ -20,6 +19,7 @@ import numpy as np
 
 from knn_accel.arrays import Array, spans
 from knn_accel.metrics import Metric, Primitive
+from knn_accel.threads import for_each_span
 
 from ..exact import topk
 from ..exact.reading import Table, read
@@ -27,7 +27,6 @@ from ..jit import caller, helper, kernel, routine, trailing_zeros
 from ..jit.arrays import Float64_2D, Int32_1D, Int32_2D, Int64_1D, Int64_2D, Int64_3D, Out
 from ..jit.simd import I32, I64, Code, Value, Variable
 from ..method import CALL_COST, Blocking, Outcome
-from ..threads import run_tasks
 from .screened import scattered
 
 WORDS, PANEL_ROWS = 8, 512
@@ -184,12 +183,11 @@ def peak_bytes(rows: Table, metric: Metric) -> int:
 
 
 def _fill_all(rows: Table, planes: Planes, threads: int) -> None:
-    def fill(span: slice, cancelled: Event) -> None:
+    def fill(span: slice) -> None:
         room = np.empty((1, rows.width)), np.empty(8 * rows.width + 1, np.int32)
         _fill(rows, planes, span.start, span.stop, *room)
 
-    parts = spans(rows.rows, PANEL_ROWS * (2**11 // rows.width + 1))
-    run_tasks([functools.partial(fill, span) for span in parts], threads)
+    for_each_span(fill, rows.rows, PANEL_ROWS * (2**11 // rows.width + 1), threads)
 
 
 def build(rows: Table, metric: Metric, memory: int, threads: int) -> "Counted | None":

@@ -127,8 +127,8 @@ def scan_run(
 @kernel
 def scan(
     screen: Screen, panels: Panels, groups: Groups, hits: Hits, collector: Collector, last: bool
-) -> None:
-    """Screen all of `panels` for a block of queries. They may be the `last` of its search."""
+) -> int:
+    """Screen `panels`, perhaps a search's `last`, for a block. Return 0 if all have given up."""
     count, stripe = len(panels.ids), stripe_panels(screen)
     for start in range(0, count, stripe):
         stop = min(start + stripe, count)
@@ -137,3 +137,4 @@ def scan(
     for i in range(len(groups.queries) if last else 0):
         if not groups.queries[i].given_up:
             collector.drain(groups.queries[i], i, count, last)
+    return int(_any_searching(groups.queries))

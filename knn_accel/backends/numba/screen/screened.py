@@ -2,13 +2,14 @@
 
 import functools
 import math
+import threading
 from collections.abc import Iterator
 from threading import Event
-from typing import assert_never
+from typing import NamedTuple, assert_never
 
 import numpy as np
 
-from knn_accel.arrays import Array, spans
+from knn_accel.arrays import Array, ceil_div, spans
 from knn_accel.backends.frame import Frame
 from knn_accel.metrics import Metric, Primitive
 
@@ -16,9 +17,11 @@ from ...neighbours import NO_ROW
 from .. import costs
 from ..exact import topk
 from ..exact.reading import Table
+from ..jit import kernel
+from ..jit.arrays import Int64_1D, Out, UInt8_1D
 from ..method import CALL_COST, Blocking, Outcome
 from . import lowest, packing, scan, shortlist
-from .bounds import MOST_POWER
+from .bounds import MOST_POWER, Queries
 from .tiles import Cpu, Tile
 
 # Rows that are not kept packed are packed this many bytes at a time, within the L2 cache.
@@ -27,6 +30,8 @@ SLAB_BYTES = 2**18
 CACHED_BYTES = 2**23
 # Below this many terms, or for so few queries that packing cannot pay, no screen is set up.
 DIRECT_TERMS, DIRECT_QUERIES = 2**16, 4
+# A workspace for up to this many neighbours in all is kept for the next search.
+KEPT_NEIGHBOURS = 128
 
 
 class Screened:
@@ -43,9 +48,10 @@ class Screened:
         self.recheck_cost = costs.recheck(metric, rows.features)
         self.allowance = next_cost / self.recheck_cost
         self.caution = shortlist.rounding_caution(frame.active) if tile.code_limit else 1.0
-        self.centre = np.pad(frame.centre, (0, rows.width - rows.features))
+        self.centre = np.concatenate([frame.centre, np.zeros(rows.width - rows.features)])
         self.row_bytes = packing.row_bytes(tile, rows.features)
         self.name = "int8 scan" if tile.code_limit else f"float32 scan of {tile.step}"
+        self._kept = threading.local()
         self.panels: packing.Panels | None = None
         # Packing a row costs as much as screening it for dozens of queries.
         self.blocking = Blocking(256, 2400, tile.height)
@@ -81,6 +87,9 @@ class Screened:
 
     def _slabs(self, span: slice, size: int, scratch: topk.Scratch) -> Iterator[packing.Panels]:
         """The panels numbered in `span`, at most `size` at a time."""
+        if self.panels and span.stop - span.start == len(self.panels.ids) <= size:
+            yield self.panels
+            return
         if self.panels:
             yield from map(self.panels.part, spans(span.stop, size, span.start))
             return
@@ -94,35 +103,62 @@ class Screened:
             packing.pack_rows(self.screen, self.rows, self.centre, panels, scratch)
             yield panels
 
-    def _pass(
-        self, sink: topk.Sink, span: slice, guess: shortlist.Guess, cancelled: Event
+    def _screen_for(self, count: int) -> packing.Screen:
+        screen = self.screen
+        if self.panels and count <= screen.height and self.panels.words.nbytes > CACHED_BYTES:
+            return packing.with_prefetch(screen, self.tile)
+        return screen
+
+    def _workspace(self, count: int, k: int) -> shortlist.Workspace:
+        """Each thread keeps a small one, as making it takes as long as a small search."""
+        shape, work = getattr(self._kept, "workspace", (None, None))
+        if work is None or shape != (count, k):
+            work = shortlist.new_workspace(self.screen, self.rows, count, k)
+            if count * k <= KEPT_NEIGHBOURS and count <= self.tile.height:
+                self._kept.workspace = (count, k), work
+        return work
+
+    def _allowance(self, span: slice) -> int:
+        """The rechecks that a query can afford in the panels numbered in `span`."""
+        return int(
+            self.allowance * (span.stop - span.start) * self.tile.panel_rows / self.rows.rows
+        )
+
+    def _pass_nearest(
+        self, heaps: topk.Nearest, span: slice, guess: shortlist.Guess, cancelled: Event
     ) -> Array:
         """Screen the panels numbered in `span`, and return the queries' final records."""
-        screen, (count, k) = self.screen, sink.ranks.shape
-        if self.panels and count <= screen.height and self.panels.words.nbytes > CACHED_BYTES:
-            screen = packing.with_prefetch(screen, self.tile)
-        groups = packing.pack_queries(screen, sink.points, self.centre)
-        hits, done, total = scan.new_hits(screen), 0, span.stop - span.start
-        allowance = int(self.allowance * total * screen.panel_rows / self.rows.rows)
-        collector: shortlist.Shortlist | lowest.Lowest
-        reach = lowest.Reach(screen.bounds, 1.0, np.zeros(count))
-        if isinstance(sink, topk.Nearest):
-            collector = shortlist.new_shortlist(screen, self.rows, sink, guess)
-            lowest.set_bounds(screen, groups, reach, sink.ranks)
-        else:
-            collector = lowest.begin(screen, groups, allowance, reach, self.rows, sink)
-        for panels in self._slabs(span, self.call_panels(count), collector.scratch):
-            if cancelled.is_set() or groups.queries["given_up"].all():
-                break
-            if isinstance(collector, shortlist.Shortlist):
-                if guess.early and not done:
-                    shortlist.guess_early(
-                        screen, panels, groups, guess, k, total, sink.selector.eligible_share
-                    )
-                progress = shortlist.Progress(done, total, allowance + shortlist.capacity(k))
-                collector = collector._replace(progress=progress)
+        count, k = heaps.ranks.shape
+        screen, work = self._screen_for(count), self._workspace(count, k)
+        packing.fill_groups(screen, heaps.points, self.centre, work.groups, work.scratch)
+        allowance = self._allowance(span) + shortlist.capacity(k)
+        done, total = 0, span.stop - span.start
+        for panels in self._slabs(span, self.call_panels(count), work.scratch):
+            if not done:
+                shortlist.start_bounds(screen, panels, work, guess, heaps, total)
+            progress = shortlist.Progress(done, total, allowance)
+            collector = shortlist.new_shortlist(screen, work, guess, progress, self.rows, heaps)
             done += len(panels.ids)
-            scan.scan(screen, panels, groups, hits, collector, done == total)
+            searching = scan.scan(screen, panels, work.groups, work.hits, collector, done == total)
+            if not searching or cancelled.is_set():
+                break
+        return work.groups.queries
+
+    def _pass_within(self, sink: topk.Sink, span: slice, cancelled: Event) -> Array:
+        """The same for a radius, which needs no guesses."""
+        count = len(sink.points)
+        screen = self._screen_for(count)
+        groups, hits = packing.pack_queries(screen, sink.points, self.centre), scan.new_hits(screen)
+        reach = lowest.Reach(screen.bounds, 1.0, np.zeros(count))
+        collector = lowest.begin(screen, groups, self._allowance(span), reach, self.rows, sink)
+        left = span.stop - span.start
+        for panels in self._slabs(span, self.call_panels(count), collector.scratch):
+            left -= len(panels.ids)
+            if (
+                not scan.scan(screen, panels, groups, hits, collector, not left)
+                or cancelled.is_set()
+            ):
+                break
         return groups.queries
 
     @property
@@ -136,21 +172,49 @@ class Screened:
 
     def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
         share = (span.stop - span.start) / self.rows.rows
-        span = slice(span.start // self.tile.panel_rows, -(-span.stop // self.tile.panel_rows))
-        guess = shortlist.Guess(self.caution, bool(self.panels))
-        max_ranks = sink.ranks[:, :1].copy()
-        records = self._pass(sink, span, guess, cancelled)
-        if len(missed := np.flatnonzero(records["unproven"] > records["crowded"])):
+        panel_rows, (count, k) = self.tile.panel_rows, sink.ranks.shape
+        span = slice(span.start // panel_rows, ceil_div(span.stop, panel_rows))
+        if isinstance(sink, topk.Nearest):
+            max_ranks = sink.ranks[:, :1].copy()
+            guess = shortlist.Guess(self.caution, bool(self.panels))
+            records = self._pass_nearest(sink, span, guess, cancelled)
+        else:
+            records = self._pass_within(sink, span, cancelled)
+        given_up, totals = np.empty(count, np.uint8), np.empty(len(_Totals._fields), np.int64)
+        _add_up(records, given_up, totals)
+        if repeated := _Totals(*totals.tolist()).missed:
             assert isinstance(sink, topk.Nearest)  # nothing else guesses
+            missed = np.flatnonzero(records["unproven"] > records["crowded"])
             again = sink.part(missed)
             again.ranks[:], again.indices[:] = max_ranks[missed], NO_ROW
-            records[missed] = self._pass(again, span, shortlist.NO_GUESS, cancelled)
+            records = records.copy()  # the second pass may use the same workspace
+            records[missed] = self._pass_nearest(again, span, shortlist.NO_GUESS, cancelled)
             sink.ranks[missed], sink.indices[missed] = again.ranks, again.indices
-        given_up = (records["given_up"] | records["unproven"]) != 0
-        rechecks, passes = int(records["rechecked"].sum()), np.sum(records["given_up"] == 0)
-        cost = (passes + len(missed)) * share * self.cost + rechecks * self.recheck_cost
-        cost += passes * costs.shortlisted(sink.ranks.shape[1])
-        return Outcome(given_up, rechecks, float(cost), len(missed))
+            _add_up(records, given_up, totals)
+        _, rechecks, passes = totals.tolist()
+        cost = (passes + repeated) * share * self.cost + rechecks * self.recheck_cost
+        cost += passes * costs.shortlisted(k)
+        return Outcome(given_up.view(bool), rechecks, cost, repeated)
+
+
+class _Totals(NamedTuple):
+    missed: int
+    """The queries whose guess was too tight."""
+    rechecks: int
+    passes: int
+    """The queries that went through all the rows."""
+
+
+@kernel
+def _add_up(records: Queries, given_up: Out[UInt8_1D], totals: Out[Int64_1D]) -> None:
+    """Mark the queries that are not answered, and write the fields of `_Totals`."""
+    missed = rechecks = passes = 0
+    for i, query in enumerate(records):
+        given_up[i] = (query.given_up | query.unproven) != 0
+        missed += query.unproven > query.crowded
+        rechecks += query.rechecked
+        passes += not query.given_up
+    totals[0], totals[1], totals[2] = missed, rechecks, passes
 
 
 def scattered(count: int) -> Array:

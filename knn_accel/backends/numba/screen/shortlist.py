@@ -24,8 +24,8 @@ from ..jit import caller, helper, implements, kernel
 from ..jit.arrays import Float32_1D, Int64_1D, Out
 from . import microkernel as mk
 from .bounds import INNER, TINY, Bounds, QueryRecord, enclose, level
-from .packing import Groups, Panels, Screen, publish
-from .scan import Candidates, Collector, new_candidates, stripe_panels
+from .packing import Groups, Panels, Screen, new_groups, publish
+from .scan import Candidates, Collector, Hits, new_candidates, new_hits, stripe_panels
 
 # How many standard deviations a guess keeps in hand.
 GUESS_DEVIATIONS = 3.5
@@ -119,21 +119,37 @@ def query_bytes(k: int) -> int:
     return 18 * capacity(k)
 
 
-def new_shortlist(screen: Screen, rows: Table, nearest: Nearest, guess: Guess) -> Shortlist:
-    queries, k = nearest.ranks.shape
+class Workspace(NamedTuple):
+    """All that a scan for the k nearest rows writes, apart from the heaps."""
+
+    groups: Groups
+    hits: Hits
+    candidates: Candidates
+    estimates: Out[Float32_1D]
+    chosen: Out[Int64_1D]
+    minima: Out[Float32_1D]
+    scratch: Scratch
+
+
+def new_workspace(screen: Screen, rows: Table, queries: int, k: int) -> Workspace:
     size = capacity(k)
-    return Shortlist(
+    return Workspace(
+        new_groups(screen, queries),
+        new_hits(screen),
         new_candidates(queries, size),
         np.empty(size, np.float32),
         np.empty(size, np.int64),
-        guess,
-        Progress(0, 0, 0),
-        size - screen.panel_rows,
-        screen.bounds,
-        rows,
-        nearest,
+        new_minima(screen),
         new_scratch(rows.width),
     )
+
+
+def new_shortlist(
+    screen: Screen, work: Workspace, guess: Guess, progress: Progress, rows: Table, nearest: Nearest
+) -> Shortlist:
+    room = len(work.chosen) - screen.panel_rows
+    lists = work.candidates, work.estimates, work.chosen
+    return Shortlist(*lists, guess, progress, room, screen.bounds, rows, nearest, work.scratch)
 
 
 @helper
@@ -229,24 +245,24 @@ def _sift(query: QueryRecord, i: int, candidates: Candidates, chosen: Array, cau
     return moved
 
 
-def guess_early(
-    screen: Screen,
-    panels: Panels,
-    groups: Groups,
-    guess: Guess,
-    k: int,
-    total: int,
-    eligible_share: float,
+@kernel
+def start_bounds(
+    screen: Screen, panels: Panels, work: Workspace, guess: Guess, nearest: Nearest, total: int
 ) -> None:
-    """Start each query's bound from the first stripe of `total` panels.
+    """Put each query's bound at its radius, or at a guess from the first stripe of `total` panels.
 
     Otherwise half of all candidates would come from that stripe, while the bound is still loose.
     """
-    stripe = panels.part(slice(stripe_panels(screen)))
-    wanted = wanted_so_far(guess, k, len(stripe.ids) / total)
-    wanted = math.ceil(wanted / eligible_share)  # as the guess does not know the filter
-    if wanted <= mk.BUCKETS:
-        guess_bounds(screen, stripe, groups, wanted, 1.0, new_minima(screen))
+    groups, ranks = work.groups, nearest.ranks
+    for i, query in enumerate(groups.queries):
+        if ranks[i, 0] < np.inf:
+            query.bound = level(screen.bounds, ranks[i, 0])
+            publish(screen, query, groups.terms[i // screen.height], i % screen.height)
+    stripe = min(stripe_panels(screen), len(panels.ids))
+    eligible = wanted_so_far(guess, ranks.shape[1], stripe / total)
+    wanted = round(eligible / nearest.selector.eligible_share)  # the guess ignores the filter
+    if guess.early and wanted <= mk.BUCKETS:
+        _guess_bounds(screen, panels, stripe, groups, wanted, 1.0, work.minima)
 
 
 def new_minima(screen: Screen) -> Array:
@@ -262,8 +278,21 @@ def guess_bounds(
     caution: float,
     minima: Out[Float32_1D],
 ) -> None:
-    """Set each bound to about the `wanted`-th least level in `panels`, with no branch per row."""
-    (words, terms, _), stop = panels, len(panels.ids)
+    _guess_bounds(screen, panels, len(panels.ids), groups, wanted, caution, minima)
+
+
+@helper
+def _guess_bounds(
+    screen: Screen,
+    panels: Panels,
+    stop: int,
+    groups: Groups,
+    wanted: int,
+    caution: float,
+    minima: Array,
+) -> None:
+    """Set each bound to about the `wanted`-th least level in `stop` panels, with no branch."""
+    words, terms, _ = panels
     # The rows that scored least are not known, so middling terms stand in for theirs.
     lanes = screen.panel_rows
     residual = cutoff(terms[0, mk.ROW_RESIDUAL], lanes, lanes // 2, np.inf)
