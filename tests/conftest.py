@@ -16,7 +16,7 @@ from .backends.cuda.fixtures import (  # noqa: F401
     real_cupy,
     torch,
 )
-from .backends.numba.forcing import FOR_ANY_QUERIES, FORCED, force
+from .backends.numba.forcing import FOR_ANY_QUERIES, FORCED, bar_shortcuts, force
 
 CPU_BACKENDS = ["numpy", "numba"]
 # The modules whose `backend` and `knn` also run on both paths of the cuda backend.
@@ -122,6 +122,7 @@ def interruptible():
 @pytest.fixture
 def always_screen(monkeypatch):
     """Tiny searches normally skip the screens. Send them through."""
+    bar_shortcuts(monkeypatch)
     monkeypatch.setattr("knn_accel.backends.portable.search.DIRECT_TERMS", 0)
     monkeypatch.setattr("knn_accel.backends.numba.screen.screened.DIRECT_TERMS", 0)
     monkeypatch.setattr("knn_accel.backends.numba.screen.screened.DIRECT_QUERIES", 0)

@@ -128,7 +128,7 @@ class Answering(NamedTuple):
     def on_threads(
         self, batches: Iterable[tuple[Backend, Found]], threads: int
     ) -> tuple[Array, ...]:
-        """Host results for all the queries. Each piece of a batch is answered and stored at once."""
+        """Host results for all queries. Each piece of a batch is answered and stored at once."""
         count, k = self.request.queries.count, self.request.k or 1
         nothing = Found(slice(0, 0), allocate(np, 0, k + (self.request.self_indices is not None)))
         samples = map(decoded, self.answer(load_backend("numpy"), nothing))

@@ -106,7 +106,7 @@ class Planner:
         return list(map(Stage, methods, [*rivals, math.inf]))
 
     def stages_for(self, k: int, count: int, eligible_share: float) -> list[Stage]:
-        """The stages for a batch of so many lists of k: packets first, if they should be quicker."""
+        """The stages for so many lists of k: packets first, if they should be quicker."""
         if count < LEAST_PACKED or not self._may_use_packets:
             return self.stages
         if packets.list_length(k, eligible_share) > packets.MAX_LIST:

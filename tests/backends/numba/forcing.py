@@ -1,10 +1,11 @@
 """Turning on each method of the numba backend, whatever the evidence says."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 from knn_accel.backends.numba import copies, exhaustive, planner, search
-from knn_accel.backends.numba.prune import projection, tree
+from knn_accel.backends.numba.prune import packets, projection, tree
 from knn_accel.backends.numba.prune.evidence import Offer
 from knn_accel.backends.numba.screen import pairs, screened
 from knn_accel.metrics import Primitive, resolve_metric
@@ -50,6 +51,18 @@ def _sparse(monkeypatch):
     monkeypatch.setattr(planner, "screen_tiles", lambda cpu, metric: [])
 
 
+def _packing(monkeypatch):
+    monkeypatch.setattr(planner, "LEAST_PACKED", 1)
+    monkeypatch.setattr(packets, "query_cost", lambda *arguments: 1e-3)
+    monkeypatch.setattr(packets, "build_cost", lambda rows: 0)
+
+
+def bar_shortcuts(monkeypatch):
+    """Keep small searches from the two ways that are made for them."""
+    monkeypatch.setattr(search, "DIRECT_COST", 0)
+    monkeypatch.setattr(planner, "LEAST_PACKED", math.inf)
+
+
 def _pairing(monkeypatch):
     monkeypatch.setattr(screened, "DIRECT_TERMS", 0)
     monkeypatch.setattr(pairs, "BLOCK_QUERIES", 70)
@@ -71,15 +84,20 @@ class Forced(NamedTuple):
         return self.suits(resolve_metric(metric, 3).primitive)
 
 
+def _is_of_squares(primitive):
+    return primitive is Primitive.SQUARES
+
+
 def _heads(choose_tile):
     turn_on = _building(lambda evidence: heads_offer(evidence, choose_tile(evidence.cpu)))
-    return Forced(turn_on, _answered("heads"), lambda primitive: primitive is Primitive.SQUARES)
+    return Forced(turn_on, _answered("heads"), _is_of_squares)
 
 
 FORCED = {
     "tree": Forced(_building(tree_offer), _answered("tree"), lambda primitive: primitive.of_gaps),
     "int8-heads": _heads(lambda cpu: cpu.codes or cpu.floats),
     "float32-heads": _heads(lambda cpu: cpu.floats.of_gaps("squares")),
+    "packets": Forced(_packing, _answered("packets"), _is_of_squares),
     "folded": Forced(_folding, lambda searcher: bool(searcher.copies and +searcher.answered)),
     "sparse": Forced(_sparse, _answered("sparse")),
     "pairs": Forced(_pairing, _answered(pairs.NAME)),
@@ -100,5 +118,6 @@ def force(name, request):
         assert any(map(FORCED[name].has_run, searchers)), f"{name} was forced, but never ran"
 
     monkeypatch.setattr(search.NumbaSearcher, "__init__", recorded)
+    bar_shortcuts(monkeypatch)
     FORCED[name].turn_on(monkeypatch)
     request.addfinalizer(check)

@@ -8,7 +8,7 @@ from knn_accel.backends.frame import choose_frame
 from knn_accel.backends.numba.exact import reading, topk
 from knn_accel.backends.numba.jit import routine
 from knn_accel.backends.numba.jit.simd import F32, F64
-from knn_accel.backends.numba.screen import microkernel, packing, powers, screened, shortlist
+from knn_accel.backends.numba.screen import packing, powers, screened
 from knn_accel.backends.portable.distance import as_points
 from knn_accel.metrics import resolve_metric
 from tests import oracle
@@ -67,16 +67,6 @@ def test_wide_rows_that_round_to_codes_without_loss_are_enclosed(case, features)
     assert passes.tolist() == [True] * 78
     assert (lower <= true).all()
     assert (true <= upper).all()
-
-
-@pytest.mark.parametrize("case", TILES)
-def test_a_tile_fits_the_kernels_fixed_sizes(case):
-    tile = TILES[case][1]
-    assert microkernel.RUN_PANELS * tile.height <= microkernel.RUN_SLOTS
-    assert tile.lanes <= 16  # a flag is an int16
-    assert microkernel.BUCKETS % tile.panel_rows == 0
-    assert tile.height * microkernel.BUCKETS <= shortlist.capacity(1)  # minima borrow `estimates`
-    assert 4 * microkernel.SHORT_STEPS * tile.code_limit**2 < 2**22  # see MAGIC
 
 
 @pytest.mark.parametrize("case", TILES)

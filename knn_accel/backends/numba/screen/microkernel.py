@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..jit.simd import F32, I16, I32, I64, Code, Pointer, Value, Variable
-from .tiles import Tile, widen_halves
+from .tiles import MAX_CODE, MAX_HEIGHT, MAX_LANES, MAX_PANEL_ROWS, Tile, widen_halves
 
 # A panel's terms and a group's terms are float32, laid out [term][member]. See `bounds`.
 ROW_STEP, ROW_BASE, ROW_RESIDUAL, ROW_MARGIN = range(ROW_TERMS := 4)
@@ -20,8 +20,10 @@ HITS_WANTED = 24
 RUN_PANELS = 8
 # A run has a *slot* for each panel and query, and an int64 has a bit for each slot.
 RUN_SLOTS = 64
+assert RUN_PANELS * MAX_HEIGHT <= RUN_SLOTS
+assert MAX_LANES <= 16  # a flag is an int16
 # `sample_panels` keeps this many minima for each query. No panel is longer.
-BUCKETS = 64
+BUCKETS = MAX_PANEL_ROWS
 
 CACHE_LINE = 64
 # How far ahead rows are asked for, when they are not in any cache.
@@ -31,6 +33,7 @@ PREFETCH_WORDS = 512
 SHORT_STEPS = 8
 # A sum under 2²² that starts from these bits is also the float32 MAGIC + sum, with no conversion.
 MAGIC, MAGIC_BITS = 1.5 * 2.0**23, 0x4B400000
+assert 4 * SHORT_STEPS * MAX_CODE**2 < 2**22
 # A sum of powers stops here, as an infinite one would fail the test even for a wild row.
 MOST_SCORE = 2.0**120
 

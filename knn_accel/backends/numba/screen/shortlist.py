@@ -26,6 +26,7 @@ from . import microkernel as mk
 from .bounds import INNER, TINY, Bounds, QueryRecord, enclose, level
 from .packing import Groups, Panels, Screen, new_groups, publish
 from .scan import Candidates, Collector, Hits, new_candidates, new_hits, stripe_panels
+from .tiles import MAX_HEIGHT, MAX_PANEL_ROWS
 
 # How many standard deviations a guess keeps in hand.
 GUESS_DEVIATIONS = 3.5
@@ -113,6 +114,9 @@ def rounding_caution(features: float) -> float:
 def capacity(k: int) -> int:
     """Room for the rows that int8 bounds cannot tell from the k-th on high-dimensional data."""
     return 6 * k + 640
+
+
+assert capacity(1) >= MAX_HEIGHT * MAX_PANEL_ROWS  # a group's minima borrow `estimates`
 
 
 def query_bytes(k: int) -> int:

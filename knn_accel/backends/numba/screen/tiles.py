@@ -19,6 +19,9 @@ from .powers import rough_power
 
 Step = Callable[[Value, Value, Value], Value]
 
+# What the kernels have room for. They assert the same from their side.
+MAX_HEIGHT, MAX_LANES, MAX_PANEL_ROWS, MAX_CODE = 8, 16, 64, 127
+
 
 class Tile(NamedTuple):
     name: str
@@ -131,6 +134,12 @@ FLOAT_TILES = {
     "avx": Tile("float32 256-bit", 8, 2, 6, "products"),
 }
 GENERIC_TILE = Tile("float32 128-bit", 4, 2, 6, "products")
+
+for _tile in (*CODE_TILES.values(), *FLOAT_TILES.values(), GENERIC_TILE):
+    assert _tile.height <= MAX_HEIGHT, _tile
+    assert _tile.lanes <= MAX_LANES, _tile
+    assert MAX_PANEL_ROWS % _tile.panel_rows == 0, _tile
+    assert _tile.code_limit <= MAX_CODE, _tile
 
 
 class Cpu(NamedTuple):
