@@ -9,8 +9,8 @@ from . import sphere
 
 # Of the memory, one part in this many is for a batch's results and the rest for the searchers.
 BATCH_SHARE = 4
-# Larger batches are no faster.
-MAX_BATCH_BYTES = 2**26
+# Larger batches are no faster, unless that leaves each thread less than the second figure.
+MAX_BATCH_BYTES, THREAD_BATCH_BYTES = 2**26, 2**25
 # A neighbour's rank and index, and their copies on the way to a weighted vote.
 NEIGHBOUR_BYTES = 80
 # The most that an entry of a list by radius takes on its way to the result.
@@ -39,9 +39,9 @@ def for_searchers(memory: int) -> int:
     return memory - memory // BATCH_SHARE
 
 
-def max_queries(memory: int, k: int, query_bytes: int) -> int:
+def max_queries(memory: int, k: int, query_bytes: int, threads: int = 1) -> int:
     """How many queries a batch may have, if each takes `query_bytes` besides its list of k."""
-    room = min(memory // BATCH_SHARE, MAX_BATCH_BYTES)
+    room = min(memory // BATCH_SHARE, max(MAX_BATCH_BYTES, threads * THREAD_BATCH_BYTES))
     return max(1, room // (k * NEIGHBOUR_BYTES + query_bytes))
 
 

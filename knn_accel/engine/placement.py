@@ -127,7 +127,7 @@ class Placement:
         places, total = self.place(segments, settings, k, query_bytes, threads)
         if request.k is None or len(places) > 1 or not request.row_filter.is_open:
             query_bytes += 2 * request.queries.row_bytes  # some queries may be copied
-        max_queries = memory.max_queries(total, k, query_bytes)
+        max_queries = memory.max_queries(total, k, query_bytes, threads)
         return places, Budget(threads, max_queries, memory.max_entries(total))
 
     def _should_leave_numpy(

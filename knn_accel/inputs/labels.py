@@ -178,12 +178,33 @@ def _check_codes(classes: Array, codes: Array, labels: Array, name: str) -> None
         raise TypeError(UNORDERED.format(name=name, first=labels[row], second=decoded[row]))
 
 
+def _encode_small_numbers(labels: Array) -> Labels | None:
+    """The usual labels, integers from 0 up, are counted, which is far quicker than sorting."""
+    if labels.dtype.kind not in "iu" or not len(labels):
+        return None
+    size = int(labels.max()) + 1
+    if size > min(CHUNK_LABELS, len(labels)) or labels.min() < 0:
+        return None
+    chunks = list(spans(len(labels), CHUNK_LABELS))
+    is_class = np.zeros(size, bool)
+    for span in chunks:
+        is_class[labels[span]] = True
+    classes = np.flatnonzero(is_class).astype(labels.dtype)
+    codes = np.empty(len(labels), np.min_scalar_type(len(classes) - 1))
+    code_of = (is_class.cumsum() - 1).astype(codes.dtype)
+    for span in chunks:
+        codes[span] = code_of[labels[span]]
+    return Labels(classes, codes)
+
+
 def encode_labels(y: Any, count: int, name: str = "y") -> Labels:
     """Check `y` and encode it in the smallest integers that will do."""
     if isinstance(y, SharedLabel):
         classes = encode_labels([y.label], 1, name).classes
         return Labels(classes if count else classes[:0], np.zeros(count, np.uint8))
     labels = as_labels(y, count, name)
+    if counted := _encode_small_numbers(labels):
+        return counted
     try:
         classes = _sorted_classes(labels)
     except TypeError as error:

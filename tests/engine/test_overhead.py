@@ -8,7 +8,7 @@ from knn_accel import KNN
 from tests.helpers import normal
 
 # About a tenth above what each takes, for other versions of Python and NumPy.
-PREDICT_CALLS, FIT_CALLS = 1000, 1000
+PREDICT_CALLS, FIT_CALLS = 430, 730
 
 
 def count_calls(job):

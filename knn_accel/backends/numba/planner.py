@@ -155,17 +155,17 @@ class Planner:
         # Other threads go on with the methods in hand.
         if due and self.evidence.might_help(self.memory) and self._building.acquire(blocking=False):
             try:
-                if offer := self._best_offer(trial := try_queries()):
+                if offer := self._best_offer(trial := try_queries(), threads):
                     self.adopt(offer, max(trial.cost, self._scans[0].method.cost), threads)
                 self._looked = self._asked
             finally:
                 self._building.release()
 
-    def _best_offer(self, trial: Trial) -> Offer | None:
-        room = self.memory - self.kept_bytes
+    def _best_offer(self, trial: Trial, threads: int) -> Offer | None:
+        room, budget = self.memory - self.kept_bytes, self._asked * trial.cost
         offers = [
             offer
-            for offer in self.evidence.offers(trial, self._asked * trial.cost, room, self._kind)
+            for offer in self.evidence.offers(trial, budget, room, self._kind, threads)
             if offer.peak_bytes <= self.memory
             and offer.query_cost < WORTHWHILE * trial.cost
             and self._asked * (trial.cost - offer.query_cost) > offer.build_cost + FIXED_COST

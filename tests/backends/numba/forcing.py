@@ -25,8 +25,8 @@ def heads_offer(evidence, tile):
     rows = evidence.rows
     if evidence.metric.primitive is not Primitive.SQUARES or rows.features > 1000:
         return None
-    sample = evidence._framed_sample(0, min(rows.rows, 200))
-    directions = projection.principal_directions(sample, rows.features * 2 // 3 + 1)
+    sample = evidence._framed_sample(0, min(rows.rows, 200), 1)
+    directions = projection.principal_directions(sample, rows.features * 2 // 3 + 1, 1)
     return Offer("heads", 1, 0, 0, lambda *rest: evidence._cells(directions, tile, 1, *rest))
 
 

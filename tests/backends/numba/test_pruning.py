@@ -29,9 +29,9 @@ def excess(name, rows, queries, share=1.0, skew=0.0, tamper=lambda basis: basis)
     )
     frame = choose_frame(others[:, : rows.shape[1]], metric)
     length = max(1, int(share * rows.shape[1]))
-    directions = projection.principal_directions(projection.framed(others, frame), length)
+    directions = projection.principal_directions(projection.framed(others, frame), length, 2)
     directions += skew * directions[:, :1]
-    basis = tamper(projection.new_projection(directions, frame, CPUS["native"].floats))
+    basis = tamper(projection.new_projection(directions, frame, CPUS["native"].floats, 2))
     *own, norms = projection.project(basis, points)
     ranks = oracle.ranks(queries[:, None], rows, name)
     levels = np.sqrt(ranks * (2 if metric.unit_rows else 1)) * frame.scale

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_accel.arrays import Array, spans
+from knn_accel.arrays import Array, ceil_div, spans
 from knn_accel.backends.frame import Frame
 from knn_accel.metrics import Metric, resolve_metric
 from knn_accel.threads import for_each_span
@@ -38,6 +38,8 @@ BOX_ALLOWANCE = 1 + 2.0**-18
 BOX_COST, PROJECTION_COST = 10.0, 0.02
 # A task projects about this many values.
 TASK_VALUES = 2**19
+# Or puts so many rows in boxes.
+BOXED_ROWS = 2**12
 _EUCLIDEAN = resolve_metric("euclidean", 2)
 
 
@@ -143,12 +145,19 @@ def _enclose(leads: Float32_2D, ids: Int64_1D, boxes: Out[Float32_4D]) -> None:
             box[0, j], box[1, j] = min(box[0, j], lead[j]), max(box[1, j], lead[j])
 
 
-def _boxes(leads: Array, ids: Array) -> Array:
+def _boxes(leads: Array, ids: Array, threads: int) -> Array:
     """The leaves after the last row have empty boxes, and no panels."""
-    boxes = np.empty((-(-len(ids) // (LEAF_ROWS * CELL_LEAVES)), CELL_LEAVES, 2, LEAD), np.float32)
-    boxes[:, :, 0], boxes[:, :, 1] = np.inf, -np.inf
-    _enclose(leads, ids, boxes)
-    return boxes.transpose(0, 3, 2, 1).copy()
+    cell_rows = LEAF_ROWS * CELL_LEAVES
+    boxes = np.empty((ceil_div(len(ids), cell_rows), LEAD, 2, CELL_LEAVES), np.float32)
+
+    def fill(span: slice) -> None:
+        by_leaf = np.empty((span.stop - span.start, CELL_LEAVES, 2, LEAD), np.float32)
+        by_leaf[:, :, 0], by_leaf[:, :, 1] = np.inf, -np.inf
+        _enclose(leads, ids[span.start * cell_rows : span.stop * cell_rows], by_leaf)
+        boxes[span] = by_leaf.transpose(0, 3, 2, 1)
+
+    for_each_span(fill, len(boxes), BOXED_ROWS // cell_rows, threads)
+    return boxes
 
 
 class Cells:
@@ -173,7 +182,7 @@ class Cells:
         self.origin = np.zeros(padded_width(projection.length))
         heads, leads = self._project(projection, rows, np.arange(rows.rows), threads)
         ids, self.splits = order.order_rows(leads, LEAF_ROWS, threads)
-        self.boxes = _boxes(leads, ids)
+        self.boxes = _boxes(leads, ids, threads)
         self.middles = (self.boxes[:, :, 0].min(axis=2) + self.boxes[:, :, 1].max(axis=2)) / 2
         head_frame = Frame(self.origin[: projection.length], 1.0, 0.0, 1.0)
         self.screen = packing.compile_screen(tile, _EUCLIDEAN, head_frame)

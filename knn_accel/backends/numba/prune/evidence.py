@@ -14,11 +14,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
-from knn_accel.arrays import Array, spans
+from knn_accel.arrays import Array
 from knn_accel.backends.frame import Frame
 from knn_accel.metrics import Metric, Primitive
+from knn_accel.threads import for_each_span
 
 from ...host import blas_threads
 from ...portable.distance import exact_ranks
@@ -71,6 +71,13 @@ def _leaf_boxes(values: Array) -> tuple[Array, Array]:
     return leaves.min(axis=1), leaves.max(axis=1)
 
 
+def _squared_gaps(rows: Array, queries: Array) -> Array:
+    """[row][query]. They are only counted, so the quick way in float64 is precise enough."""
+    rows = rows.astype(np.float64)
+    norms = np.einsum("ij,ij->i", rows, rows)[:, None] + np.square(queries).sum(axis=1)
+    return norms - 2 * (rows @ queries.T)
+
+
 class Evidence:
     def __init__(
         self, cpu: Cpu, rows: Table, dtype: np.dtype, metric: Metric, frame: Frame
@@ -104,7 +111,9 @@ class Evidence:
         twice = 4.0 if metric.unit_rows else 2.0 ** min(max(metric.p, 1), 1000)
         return np.mean(ranks / twice <= trial.worst[:, None], axis=1)
 
-    def offers(self, trial: Trial, budget: float, memory: int, built: str) -> list[Offer]:
+    def offers(
+        self, trial: Trial, budget: float, memory: int, built: str, threads: int
+    ) -> list[Offer]:
         """Methods that might suit such queries, which have cost `budget` or are about to.
 
         The kind that is `built` already is left out.
@@ -123,7 +132,7 @@ class Evidence:
         ):
             # Idle BLAS threads spin, and would slow the search. Apple's BLAS raises false flags.
             with blas_threads(1), np.errstate(all="ignore"):
-                offers += self._heads(trial, crowds, size, longest)
+                offers += self._heads(trial, crowds, size, longest, threads)
         return offers
 
     def _tree(self, trial: Trial, crowds: Array, memory: int) -> Offer:
@@ -149,24 +158,30 @@ class Evidence:
         corners = own.clip(lows.T[:, None], highs.T[:, None])
         return np.mean(exact_ranks(np, self.metric, own, corners) <= trial.worst[:, None], axis=1)
 
-    def _framed_sample(self, seed: int, size: int) -> Array:
+    def _framed_sample(self, seed: int, size: int, threads: int) -> Array:
         chosen = self._sample(seed, size)
-        parts = (chosen[span] for span in spans(size, projection.chunk_points(self.rows.width)))
-        return np.vstack(
-            [projection.framed(topk.points_of(self.rows, p), self.frame) for p in parts]
-        )
+        sample = np.empty((size, self.rows.features), np.float32)
 
-    def _heads(self, trial: Trial, crowds: Array, size: int, longest: int) -> list[Offer]:
+        def fill(span: slice) -> None:
+            sample[span] = projection.framed(topk.points_of(self.rows, chosen[span]), self.frame)
+
+        for_each_span(fill, size, projection.chunk_points(self.rows.width), threads)
+        return sample
+
+    def _heads(
+        self, trial: Trial, crowds: Array, size: int, longest: int, threads: int
+    ) -> list[Offer]:
         """Count the rows that each head leaves, in a sample that did not shape the basis."""
         rows, metric, cpu = self.rows, self.metric, self.cpu
         if self._analysis is None:
-            sample = self._framed_sample(2, size)
-            directions = projection.principal_directions(sample, longest)
+            sample = self._framed_sample(2, size, threads)
+            directions = projection.principal_directions(sample, longest, threads)
             leads = sample @ directions[:, : projection.LEAD].astype(np.float32)
             self._analysis = directions, *_leaf_boxes(leads)
         directions, lows, highs = self._analysis
         queries = projection.framed(trial.points, self.frame)
-        sample = self._framed_sample(1, min(size, self.crowd_size)) @ directions.astype(np.float32)
+        sample = self._framed_sample(1, min(size, self.crowd_size), threads)
+        sample = projection.product(sample, directions.astype(np.float32), threads)
         norms, queries = np.linalg.norm(queries, axis=1), queries @ directions
         levels = np.sqrt(trial.worst * (2 if metric.unit_rows else 1)) * self.frame.scale
         leads = queries[:, None, : projection.LEAD]
@@ -179,7 +194,7 @@ class Evidence:
         lengths = [n for n in HEAD_LENGTHS if n < directions.shape[1]] + [directions.shape[1]]
         offers, squared = [], np.zeros((len(sample), len(queries)))
         for start, length in itertools.pairwise([0, *lengths]):
-            squared += cdist(sample[:, start:length], queries[:, start:length], "sqeuclidean")
+            squared += _squared_gaps(sample[:, start:length], queries[:, start:length])
             for tile in filter(None, (cpu.codes, cpu.floats.of_gaps("squares"))):
                 error = projection.relative_error(rows.features, length)
                 reach = levels + 2 * norms * (error + (CODE_ERROR if tile.code_limit else 0))
@@ -196,7 +211,7 @@ class Evidence:
         self, directions: Array, tile: Tile, cost: float, next_cost: float, threads: int
     ) -> Method:
         with blas_threads(1), np.errstate(all="ignore"):
-            basis = projection.new_projection(directions, self.frame, self.cpu.floats)
+            basis = projection.new_projection(directions, self.frame, self.cpu.floats, threads)
         return cells.Cells(
             self.rows, self.metric, self.frame, basis, tile, cost, next_cost, threads
         )

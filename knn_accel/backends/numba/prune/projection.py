@@ -21,9 +21,11 @@ import operator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import eigh, lapack
 
-from knn_accel.arrays import Array, spans
+from knn_accel.arrays import Array, ceil_div, spans
 from knn_accel.backends.frame import Frame
+from knn_accel.threads import for_each_span
 
 from ..exact import topk
 from ..exact.reading import Table, padded_width
@@ -39,6 +41,12 @@ CLIP = 2.0**30
 # Points are projected this many values at a time, within the L2 cache.
 CHUNK_VALUES = 2**15
 LANES = 8
+# Fewer multiplications than this are done sooner than another thread wakes up.
+TASK_PRODUCTS = 2**22
+# Every direction is given this share of the variance, so that a flat sample has independent ones.
+EVEN_VARIANCE = 2.0**-22
+# This share of a Gram matrix's trace is added to its diagonal, so that rounding leaves it positive.
+RIDGE = 2.0**-40
 
 
 class Projection(NamedTuple):
@@ -64,19 +72,47 @@ def framed(points: Array, frame: Frame) -> Array:
     return values.clip(-CLIP, CLIP).astype(np.float32)
 
 
-def principal_directions(sample: Array, count: int) -> Array:
+def product(left: Array, right: Array, threads: int) -> Array:
+    """A matrix product on our own threads. BLAS's would go on spinning, and slow the search."""
+    result = np.empty((len(left), right.shape[1]), np.result_type(left, right))
+
+    def fill(span: slice) -> None:
+        with np.errstate(all="ignore"):  # Apple's BLAS raises false flags
+            np.matmul(left[span], right, out=result[span])
+
+    size = max(ceil_div(len(left), threads), TASK_PRODUCTS // right.size)
+    for_each_span(fill, len(left), size, threads)
+    return result
+
+
+def _orthonormal(columns: Array, threads: int) -> Array:
+    """About orthonormal columns of the same span, by Cholesky's QR, which is mostly products."""
+    wide = columns.astype(np.float64)
+    gram = product(wide.T, wide, threads)
+    gram[np.diag_indices(len(gram))] += RIDGE * gram.trace()
+    inverse = lapack.dtrtri(np.linalg.cholesky(gram), lower=True)[0]
+    return product(wide, inverse.T, threads).astype(columns.dtype)
+
+
+def principal_directions(sample: Array, count: int, threads: int) -> Array:
     """About the `count` directions in which a sample varies most, as columns, widest first."""
     norms = np.sqrt(np.einsum("ij,ij->i", sample, sample))[:, None] + np.float32(TINY)
     sample = sample * np.minimum(1, 3 * np.median(norms) / norms)  # outliers count for little
     sample -= sample.mean(axis=0)
-    span = np.eye(sample.shape[1], dtype=np.float32)
-    if count < len(span):  # subspace iteration, as a full decomposition takes cubic time
-        span = np.random.default_rng(0).standard_normal((len(span), count), np.float32)
-        covariance = sample.T @ sample
+    features = sample.shape[1]
+    covariance = product(sample.T, sample, threads)
+    covariance /= covariance.trace() or 1
+    covariance[np.diag_indices(features)] += EVEN_VARIANCE
+    if count < features:  # subspace iteration, as a full decomposition takes cubic time
+        span = np.random.default_rng(0).standard_normal((features, count), np.float32)
         for _ in range(2):
-            span = np.linalg.qr(covariance @ span)[0]
-    inside = sample @ span
-    return span @ np.linalg.eigh((inside.T @ inside).astype(np.float64))[1][:, ::-1]
+            span = _orthonormal(product(covariance, span, threads), threads)
+        span = _orthonormal(span, threads)  # the ridge has shortened the narrowest directions
+    else:
+        span = np.eye(features, dtype=np.float32)
+    inside = product(span.T, product(covariance, span, threads), threads)
+    axes = eigh(inside, driver="evd")[1]
+    return product(span, axes[:, ::-1].copy(), threads).astype(np.float64)
 
 
 def _shrunk(columns: Array) -> Array:
@@ -91,13 +127,13 @@ def relative_error(features: int, length: int) -> float:
     return math.sqrt(length) * (features + 2) * 2.0**-24 * 1.125 + ROUNDING
 
 
-def new_projection(directions: Array, frame: Frame, tile: Tile) -> Projection:
+def new_projection(directions: Array, frame: Frame, tile: Tile, threads: int) -> Projection:
     """The head is turned at random, which evens out its coordinates and so suits int8."""
     features, length = directions.shape
-    turn = np.linalg.qr(np.random.default_rng(0).standard_normal((length, length)))[0]
+    turn = _orthonormal(np.random.default_rng(0).standard_normal((length, length)), threads)
     columns = -(-(length + LEAD) // tile.panel_rows) * tile.panel_rows
     basis = np.zeros((padded_width(features), columns), np.float32)
-    basis[:features, :length] = _shrunk(directions @ turn)
+    basis[:features, :length] = _shrunk(product(directions, turn, threads))
     basis[:features, length : length + min(length, LEAD)] = _shrunk(directions[:, :LEAD])
     return Projection(
         np.ascontiguousarray(basis.reshape(len(basis), -1, tile.panel_rows).transpose(1, 0, 2)),

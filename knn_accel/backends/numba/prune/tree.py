@@ -1,5 +1,6 @@
 """The method that takes one query at a time down a k-d tree, which holds a copy of the rows."""
 
+import functools
 import math
 from threading import Event
 from typing import NamedTuple
@@ -104,10 +105,10 @@ def _build(rows: Table, metric: Metric, stored: np.dtype, ids: Array, threads: i
 
     for_each_span(fill, nodes[0], TASK_VALUES // (LEAF_ROWS * rows.width) + 1, threads)
     for height in range(1, len(nodes)):
-        below = boxes[firsts[height - 1] : firsts[height]]
+        below = np.moveaxis(boxes[firsts[height - 1] : firsts[height]], -1, 0)
         parent, child = np.divmod(np.arange(nodes[height]), CHILDREN)
-        boxes[firsts[height] + parent, :, 0, child] = below[:, :, 0].min(axis=2)
-        boxes[firsts[height] + parent, :, 1, child] = below[:, :, 1].max(axis=2)
+        boxes[firsts[height] + parent, :, 0, child] = functools.reduce(np.minimum, below[..., 0])
+        boxes[firsts[height] + parent, :, 1, child] = functools.reduce(np.maximum, below[..., 1])
     return tree
 
 
