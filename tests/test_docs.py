@@ -1,18 +1,23 @@
 """The examples in the manual and the docstrings run, and so does the self-check."""
 
+import ast
 import doctest
+import importlib
 import re
 
 import pytest
 
 import knn_accel
 from knn_accel import __main__ as self_check
-from knn_accel.engine import dispatch
-from knn_accel.neighbors import outliers, radius, supervised, unsupervised
 
 from .helpers import ROOT, run_python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SOURCES_WITH_EXAMPLES = [
+    path.relative_to(ROOT)
+    for path in sorted((ROOT / "knn_accel").rglob("*.py"))
+    if ">>> " in path.read_text(encoding="utf-8")
+]
 
 
 def scripts(page):
@@ -44,20 +49,20 @@ def test_links_lead_somewhere(page):
         assert anchor in ["", *anchors]
 
 
-@pytest.mark.parametrize(
-    "module",
-    [knn_accel.knn, dispatch, supervised, unsupervised, radius, outliers],
-    ids=lambda m: m.__name__,
-)
-def test_docstring_examples(module):
-    """The drop-ins name their package as their module, so `testmod` would pass them by."""
-    runner, finder = doctest.DocTestRunner(), doctest.DocTestFinder()
-    for name, value in vars(module).items():
-        if getattr(value, "__module__", "").startswith("knn_accel"):
-            for test in finder.find(value, name, module=False, globs={name: value}):
-                if test.name.count(".") <= 1:
-                    runner.run(test)
-    assert (runner.failures, runner.tries > 0) == (0, True)
+@pytest.mark.parametrize("path", SOURCES_WITH_EXAMPLES, ids=lambda path: path.as_posix())
+def test_docstring_examples(path):
+    """Public classes name their package as their module, so `testmod` would pass them by."""
+    source = (ROOT / path).read_text(encoding="utf-8")
+    module = importlib.import_module(".".join(path.with_suffix("").parts).removesuffix(".__init__"))
+    names = {"KNN": knn_accel.KNN, **vars(module)}
+    parser, runner = doctest.DocTestParser(), doctest.DocTestRunner()
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+            docstring = ast.get_docstring(node) or ""
+            name = getattr(node, "name", module.__name__)
+            runner.run(parser.get_doctest(docstring, names, name, str(path), None))
+    assert runner.failures == 0
+    assert runner.tries == source.count(">>> ")
 
 
 def test_the_self_check_reports_each_backend(monkeypatch, capsys):

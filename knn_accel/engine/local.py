@@ -31,6 +31,7 @@ class LocalIndex:
 
     Examples
     --------
+    >>> import numpy as np
     >>> from knn_accel.metrics import resolve_metric
     >>> index = LocalIndex.of(Rows(np.array([[0], [1], [8]])), resolve_metric("manhattan", 1))
     >>> index.without(np.array([2])).find(Request(Rows(np.array([[7]])), k=2), Settings())
