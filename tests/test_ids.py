@@ -155,3 +155,10 @@ def test_a_file_names_the_class_that_opens_it(tmp_path):
     KNNRegressor().fit(X, GROUPS).save(tmp_path / "model")
     with pytest.raises(ValueError, match=r"Open it with knn_accel\.KNNRegressor\.load"):
         KNN.load(tmp_path / "model")
+
+
+def test_one_row_may_be_given_one_id_as_remove_is():
+    model = KNN(1).fit(X, ids=NAMES).partial_fit(X[:1], ids="new")
+    assert model.lookup([40]).ids.tolist() == ["new"]
+    with pytest.raises(TypeError, match="pass them as ids="):
+        model.remove("new")

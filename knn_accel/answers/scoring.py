@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import get_scorer, mean_squared_error
+from sklearn.metrics import accuracy_score, get_scorer, mean_squared_error, roc_auc_score
 
 from ..arrays import Array
 from ..backends.neighbours import NO_ROW
@@ -44,12 +44,25 @@ class _Predicted(RegressorMixin, BaseEstimator):
         return X
 
 
-def refuse_regression(scoring: Any, name: str) -> None:
-    """A vote takes each different target for a class, so its errors say nothing of a mean's."""
+def _module_of(scoring: Any) -> str | None:
+    """Where the measure behind a scorer is defined, which says what it is for."""
     measure = get_scorer(scoring) if isinstance(scoring, str) else scoring
     measure = getattr(measure, "_score_func", measure)  # of a scorer
     measure = getattr(measure, "func", measure)  # of a partial
-    if getattr(measure, "__module__", None) == mean_squared_error.__module__:
+    return getattr(measure, "__module__", None)
+
+
+def refuse_classification(scoring: Any, name: str) -> None:
+    if _module_of(scoring) in (accuracy_score.__module__, roc_auc_score.__module__):
+        raise ValueError(
+            f"scoring={name} measures a classification, but KNNRegressor predicts numbers. Use a "
+            "regression scorer such as 'r2' or 'neg_mean_absolute_error', or the sweep of KNN."
+        )
+
+
+def refuse_regression(scoring: Any, name: str) -> None:
+    """A vote takes each different target for a class, so its errors say nothing of a mean's."""
+    if _module_of(scoring) == mean_squared_error.__module__:
         raise ValueError(
             f"scoring={name} measures a regression, but KNN votes among classes. Use the sweep "
             "of knn_accel.KNNRegressor instead. If the labels are ordered classes, pass a "
@@ -101,6 +114,11 @@ def score_grid(
     scores = np.empty(grid.shape)
     weights = {} if sample_weight is None else {"sample_weight": sample_weight}
     all_distances, all_indices = found
+    if len(alone := np.flatnonzero(all_indices[:, 0] == ABSENT)):
+        raise ValueError(
+            f"Query {alone[0]} has no neighbours, and so no prediction for scoring={measure.name}. "
+            "Widen the search, or leave scoring out: accuracy then counts such a query as wrong."
+        )
     all_indices[all_indices == ABSENT] = NO_ROW
     for rule, column, _ in np.ndindex(grid.shape):
         vote = functools.partial(Vote, labels, grid.weightings[rule], class_weights=class_weights)

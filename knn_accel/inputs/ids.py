@@ -20,7 +20,8 @@ IsLiving = Callable[[Array], Array]
 
 def as_ids(given: Any, count: int) -> Array:
     """A copy of `count` ids, as int64, or else as Python's strings or integers."""
-    ids = as_labels(given, count, "ids")
+    is_single = count == 1 and isinstance(given, str | Integral)
+    ids = as_labels([given] if is_single else given, count, "ids")
     if not count or ids.dtype.kind == "i":
         return ids.astype(np.int64)
     if ids.dtype.kind in "UT":

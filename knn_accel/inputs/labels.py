@@ -23,7 +23,7 @@ PLAIN_TYPES = {str, bytes, int, bool}
 
 FRACTIONAL = (
     "Unknown label type: continuous. y has a fractional label, first in row {row}, and a "
-    "classifier needs discrete classes."
+    "classifier needs discrete classes. To predict numbers, use a regressor such as KNNRegressor."
 )
 
 

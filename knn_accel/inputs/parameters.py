@@ -73,6 +73,8 @@ def as_indices(indices: Any) -> Array:
             hint = " For a mask, pass np.flatnonzero(mask)."
         elif given.dtype.kind == "f" and np.isnan(given).any():
             hint = " One of them is missing."
+        elif given.dtype.kind in "UT":
+            hint = " To remove rows by your own ids, pass them as ids=."
         raise TypeError(f"indices must be integers, but have dtype {given.dtype}.{hint}")
     return given.astype(np.int64)
 

@@ -9,7 +9,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from ..answers.means import Mean, Means
-from ..answers.scoring import resolve_scoring, score_predictions
+from ..answers.scoring import refuse_classification, resolve_scoring, score_predictions
 from ..answers.sweep import resolve_grid
 from ..arrays import Array
 from ..estimator import Search, all_or_nothing
@@ -181,6 +181,7 @@ class KNNRegressor(RegressorMixin, NeighbourModel):
         weights = self.weights if weights is None else weights
         grid = resolve_grid(ks, weights, 1, self.temperature, fitted.index.metric)
         measure = resolve_scoring("r2" if scoring is None else scoring)
+        refuse_classification(scoring, measure.name)
         scope = Scope(where, within, outside, radius, allow_fewer)
         search = self._search(fitted, X, grid.ks[-1], scope)
         truth = _truth(fitted, search, y)

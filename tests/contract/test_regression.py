@@ -85,3 +85,9 @@ def test_updates_saves_and_pickles_answer_as_a_fresh_fit(regressor, tmp_path):
         assert each.sweep().scores == fresh.sweep().scores
         found = each.lookup(each.kneighbors(QUERIES, return_distance=False))
         assert_same([found.labels, found.ids], [TARGETS[found.indices], found.indices * 10])
+
+
+@pytest.mark.parametrize("scoring", ["accuracy", "roc_auc"])
+def test_a_classification_scorer_is_refused_by_name(scoring):
+    with pytest.raises(ValueError, match=f"scoring={scoring} measures a classification"):
+        KNNRegressor().fit(ROWS, TARGETS[:, 0]).sweep(scoring=scoring)

@@ -142,3 +142,9 @@ def test_full_lists_are_the_same_with_the_option(knn):
     model, queries = knn().fit(normal(300, 5)), normal(9, 5, seed=1)
     assert_same(model.kneighbors(queries, radius=np.inf), model.kneighbors(queries))
     assert_same(model.kneighbors(queries, allow_fewer=True), model.kneighbors(queries))
+
+
+def test_a_scorer_is_never_given_a_query_with_no_neighbours():
+    model = KNN(1).fit([[0], [1]], ["a", "b"])
+    with pytest.raises(ValueError, match="Query 1 has no neighbours, and so no prediction"):
+        model.sweep([[0], [9]], ["a", "b"], radius=1, allow_fewer=True, scoring="accuracy")

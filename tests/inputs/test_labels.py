@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from knn_accel import KNN
 from knn_accel.inputs import matching
+from knn_accel.inputs.labels import _encode_small_numbers
 
 from ..helpers import normal
 
@@ -181,3 +182,13 @@ def test_rows_keep_their_labels_through_any_updates(steps):
         assert model.predict(rows).tolist() == list(labels.values())
         others = model.radius_neighbors(radius=np.inf, within=True, count_only=True)
         assert others.tolist() == [list(labels.values()).count(g) - 1 for g in labels.values()]
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "i8", "u8", ">i4"])
+@given(values=st.lists(st.integers(0, 127), min_size=1, max_size=300))
+def test_small_whole_labels_are_encoded_as_by_sorting(dtype, values):
+    labels = np.array(values * 128, dtype)
+    classes, codes = np.unique(labels, return_inverse=True)
+    counted = _encode_small_numbers(labels)
+    assert (counted.classes.dtype, counted.codes.dtype) == (labels.dtype, np.uint8)
+    assert (counted.classes.tolist(), counted.codes.tolist()) == (classes.tolist(), codes.tolist())
