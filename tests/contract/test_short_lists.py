@@ -144,7 +144,7 @@ def test_full_lists_are_the_same_with_the_option(knn):
     assert_same(model.kneighbors(queries, allow_fewer=True), model.kneighbors(queries))
 
 
-def test_a_scorer_is_never_given_a_query_with_no_neighbours():
-    model = KNN(1).fit([[0], [1]], ["a", "b"])
+def test_a_scorer_is_never_given_a_query_with_no_neighbours(knn):
+    model = knn(1).fit([[0], [1]], ["a", "b"])
     with pytest.raises(ValueError, match="Query 1 has no neighbours, and so no prediction"):
         model.sweep([[0], [9]], ["a", "b"], radius=1, allow_fewer=True, scoring="accuracy")
