@@ -7,14 +7,17 @@ import pytest
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
 from sklearn.neighbors import KNeighborsClassifier
 
-from knn_accel import KNN
+from knn_accel import KNN, KNNRegressor
 
-from . import workloads
+from . import real_data, workloads
+from .measure import best_in_turn, record
 
 KS, WEIGHTS = range(1, 51), ["uniform", "distance"]
 ROUNDS = 7
 # The grid search repeats its search a hundred times, so it gets part of the dense workload.
 GRID_ROWS, GRID_QUERIES = 30_000, 2000
+# The column of `real_data.flights` that holds the delay at arrival.
+ARRIVAL_DELAY = 7
 
 
 def labelled(classes, rows=None, queries=None):
@@ -42,6 +45,20 @@ def test_a_hundred_scores_cost_little_more_than_one(benchmark, classes):
     benchmark.extra_info.update(score_seconds=min(singles), sweep_over_score=ratio)
     assert result.scores[KS[-1], "uniform"] == model.score(*validation)
     assert ratio <= 1.5
+
+
+def test_fifty_regressions_of_delays_cost_at_most_two(benchmark):
+    table = real_data.flights()
+    X, y = np.delete(table, ARRIVAL_DELAY, axis=1), table[:, ARRIVAL_DELAY]
+    model, validation = KNNRegressor(k=KS[-1]).fit(X[30_000:], y[30_000:]), (X[:30_000], y[:30_000])
+    assert model.sweep(*validation).scores[KS[-1], "uniform"] == model.score(*validation)
+
+    def measurement():
+        calls = (lambda: model.sweep(*validation)), (lambda: model.score(*validation))
+        sweep, score = best_in_turn(*calls, rounds=ROUNDS)
+        return {"ratio": sweep / score, "sweep": sweep, "score": score}
+
+    assert record(benchmark, measurement)["ratio"] <= 2
 
 
 def test_a_sweep_is_a_hundred_times_quicker_than_a_grid_search(benchmark):

@@ -16,19 +16,22 @@ import numpy as np
 
 from ..arrays import Array, spans
 from ..backends.batches import collect, radius_batches
-from ..backends.neighbours import NO_ROW, Found, Neighbours, Pairs, Ragged, no_neighbours
+from ..backends.neighbours import NO_ROW, Found, Neighbours, Pairs, Ragged, allocate, no_neighbours
 from ..backends.protocol import Backend
 from ..backends.request import Budget, Request
 from ..inputs.magnitudes import row_chunks
 from ..inputs.rows import Rows, StoredRows
 from ..inputs.tables import StoredTable
 from ..metrics import resolve_metric
+from ..threads import for_each_span
 
 CHORD_ERROR, CANCELLATION_ERROR = 1e-13, 2e-7
 # A row's unit vector and a host copy of it, and the formula's temporaries for a pair, in bytes.
 ROW_BYTES, PAIR_BYTES = 40, 256
 MAX_PAIRS = 2**19
 CHUNK_PLACES = 2**12
+# A thread works out the angles of about this many pairs at a time.
+TASK_PAIRS = 2**14
 # A search asks for this many more than k, which shows whether the k-th is in doubt.
 SPARE = 1
 
@@ -49,12 +52,15 @@ def angles(queries: Array, rows: Array) -> Array:
     return 2 * np.arctan2(np.sqrt(near.clip(0)), np.sqrt(far.clip(0)))
 
 
-def _unit_vectors(places: Array) -> Array:
+def _unit_vectors(places: Array, threads: int) -> Array:
     vectors = np.empty((len(places), 3))
-    for span in spans(len(places), CHUNK_PLACES):
+
+    def fill(span: slice) -> None:
         lat, lon = places[span].astype(np.float64).T
         across = np.cos(lat)
         vectors[span] = np.column_stack([across * np.cos(lon), across * np.sin(lon), np.sin(lat)])
+
+    for_each_span(fill, len(places), CHUNK_PLACES, threads)
     return vectors
 
 
@@ -66,13 +72,14 @@ def _chord_error(places: Array) -> float:
 class _Vectors:
     """Places, whose unit vectors are worked out as they are sliced."""
 
-    def __init__(self, places: Rows) -> None:
+    def __init__(self, places: Rows, threads: int) -> None:
         self.places = places
+        self.threads = threads
         self.shape = (places.count, 3)
         self.dtype = np.dtype(np.float64)
 
     def __getitem__(self, span: slice) -> Array:
-        return _unit_vectors(self.places.part(span).to_array())
+        return _unit_vectors(self.places.part(span).to_array(), self.threads)
 
 
 def least_memory(backend: Backend, rows: int, k: int) -> int:
@@ -87,7 +94,7 @@ class SphereSearcher:
         self.error = _chord_error(self.places)
         memory = (memory - ROW_BYTES * rows.count) // 2
         self.max_pairs = min(MAX_PAIRS, memory // PAIR_BYTES)
-        vectors = Rows(_unit_vectors(self.places))
+        vectors = Rows(_unit_vectors(self.places, threads))
         self.chords = backend.prepare(vectors, resolve_metric("euclidean", 2), memory, threads)
 
     def search(self, request: Request, budget: Budget) -> Iterator[Found]:
@@ -97,7 +104,7 @@ class SphereSearcher:
             return
         width = request.k + SPARE
         size = min(budget.max_queries, self.max_pairs // width + 1)
-        by_chord = self._by_chord(request)._replace(k=width)
+        by_chord = self._by_chord(request, budget)._replace(k=width)
         for span, nearest, _ in self.chords.search(by_chord, budget._replace(max_queries=size)):
             assert isinstance(nearest, Neighbours)
             yield Found(span, self._nearest(request.part(span), nearest.on_host(), budget))
@@ -108,24 +115,35 @@ class SphereSearcher:
         error = self.error + max(map(_chord_error, parts))
         return np.asarray((2 * np.sin(np.minimum(max_angles, np.pi) / 2) + error) ** 2)
 
-    def _by_chord(self, request: Request) -> Request:
+    def _by_chord(self, request: Request, budget: Budget) -> Request:
         """A request among the unit vectors, whose radius leaves out no row that is inside."""
-        vectors = StoredRows(StoredTable(_Vectors(request.queries)))
+        vectors = StoredRows(StoredTable(_Vectors(request.queries, budget.threads)))
         if request.max_ranks is None:
             return request._replace(queries=vectors)
         reach = self._reach(request.queries, request.max_ranks)
         return request._replace(queries=vectors, max_ranks=reach, count_only=False)
 
-    def _nearest(self, request: Request, by_chord: Neighbours, budget: Budget) -> Neighbours:
-        """The k nearest by angle, from a few more by chord."""
-        assert request.k
+    def _by_angle(self, request: Request, listed: Array) -> Neighbours:
+        """The k nearest by angle, among the rows that are `listed` for each query."""
         places = request.queries.to_array().astype(np.float64)
-        indices = np.sort(by_chord.indices, axis=1)
+        indices = np.sort(listed, axis=1)
         ranks = angles(places[:, None], self.places.take(indices, 0, mode="clip").astype(float))
         inside = (indices != NO_ROW) & (ranks <= request.each_max_rank()[:, None])
         candidates = Neighbours(ranks, indices).only(inside)
         best = np.argsort(candidates.ranks, axis=1, kind="stable")[:, : request.k]
-        lists = Neighbours(*(np.take_along_axis(array, best, axis=1) for array in candidates))
+        return Neighbours(*(np.take_along_axis(array, best, axis=1) for array in candidates))
+
+    def _nearest(self, request: Request, by_chord: Neighbours, budget: Budget) -> Neighbours:
+        """The k nearest by angle, from a few more by chord."""
+        assert request.k
+        request = request._replace(queries=Rows(request.queries.to_array()))
+        lists = allocate(np, request.queries.count, request.k)
+
+        def fill(span: slice) -> None:
+            lists.put(span, self._by_angle(request.part(span), by_chord.indices[span]))
+
+        size = TASK_PAIRS // request.k + 1
+        for_each_span(fill, request.queries.count, size, budget.threads)
 
         # A row that was not listed may be nearer only if the last one listed is within reach.
         max_angles = np.minimum(lists.ranks[:, -1], request.each_max_rank())
@@ -147,7 +165,7 @@ class SphereSearcher:
         budget = Budget(budget.threads, budget.max_queries, self.max_pairs)
 
         def candidates() -> Iterator[Pairs]:
-            for span, lists, _ in self.chords.search(self._by_chord(request), budget):
+            for span, lists, _ in self.chords.search(self._by_chord(request, budget), budget):
                 assert isinstance(lists, Ragged)
                 owners, indices, _ = lists.pairs()
                 owners += span.start
