@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from .. import hard_inputs, oracle
+from ..backends.numba.forcing import FOR_ANY_SEARCH
 from ..helpers import METRICS, assert_same, awkward_tables, normal
 
 
@@ -25,7 +26,7 @@ def boundary_case(name, metric, p):
 
 
 @pytest.mark.parametrize(("metric", "p"), METRICS)
-@pytest.mark.forced
+@pytest.mark.forced(methods=FOR_ANY_SEARCH)
 def test_a_row_at_exactly_the_radius_is_inside_and_one_bit_beyond_is_not(knn, metric, p):
     for name in ("offset", "decimal_grid", "low_dimensional_grid", "outliers", "zero_vectors"):
         rows, queries, cases = boundary_case(name, metric, p)
@@ -48,7 +49,7 @@ def test_the_radius_agrees_with_kneighbors_under_a_fractional_power(knn, p):
 @pytest.mark.parametrize(("metric", "p"), METRICS)
 @given(tables=awkward_tables(80), share=st.sampled_from([0, 0.1, 1]), own=st.booleans())
 @settings(max_examples=12)
-@pytest.mark.forced
+@pytest.mark.forced(methods=FOR_ANY_SEARCH)
 def test_any_table_gets_the_exact_lists(knn, always_screen, metric, p, tables, share, own):
     rows, queries = (np.vstack(tables), None) if own else tables
     distances = oracle.kneighbors(rows, queries, len(rows) - own, metric, p)[0]
@@ -65,7 +66,7 @@ def test_any_table_gets_the_exact_lists(knn, always_screen, metric, p, tables, s
 
 @pytest.mark.parametrize(("n_jobs", "memory_limit"), [(3, None), (1, "4MB")])
 @pytest.mark.parametrize("radius", [0, 1.5, 3])
-@pytest.mark.forced
+@pytest.mark.forced(methods=FOR_ANY_SEARCH)
 def test_a_self_search_leaves_out_each_own_index_whatever_the_batches(
     knn, radius, n_jobs, memory_limit
 ):
@@ -81,7 +82,7 @@ def self_case(radius):
     return rows, oracle.radius_neighbors(rows, None, radius)
 
 
-@pytest.mark.forced
+@pytest.mark.forced(methods=FOR_ANY_SEARCH)
 def test_no_queries_no_neighbours_and_an_infinite_radius(knn):
     model = knn().fit(rows := normal(50, 4))
     nothing = np.empty(0), np.empty(0, np.int64)

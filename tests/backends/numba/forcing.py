@@ -55,12 +55,14 @@ def _packing(monkeypatch):
     monkeypatch.setattr(planner, "LEAST_PACKED", 1)
     monkeypatch.setattr(packets, "query_cost", lambda *arguments: 1e-3)
     monkeypatch.setattr(packets, "build_cost", lambda rows: 0)
+    monkeypatch.setattr(packets, "MAX_LIST", math.inf)
 
 
 def bar_shortcuts(monkeypatch):
     """Keep small searches from the two ways that are made for them."""
     monkeypatch.setattr(search, "DIRECT_COST", 0)
-    monkeypatch.setattr(planner, "LEAST_PACKED", math.inf)
+    if planner.LEAST_PACKED > 1:  # unless packets are forced
+        monkeypatch.setattr(planner, "LEAST_PACKED", math.inf)
 
 
 def _pairing(monkeypatch):
@@ -97,12 +99,15 @@ FORCED = {
     "tree": Forced(_building(tree_offer), _answered("tree"), lambda primitive: primitive.of_gaps),
     "int8-heads": _heads(lambda cpu: cpu.codes or cpu.floats),
     "float32-heads": _heads(lambda cpu: cpu.floats.of_gaps("squares")),
-    "packets": Forced(_packing, _answered("packets"), _is_of_squares),
+    # They screen every query that they are given, but have to pass on all if float32 is too coarse.
+    "packets": Forced(_packing, lambda searcher: "packets" in searcher.answered, _is_of_squares),
     "folded": Forced(_folding, lambda searcher: bool(searcher.copies and +searcher.answered)),
     "sparse": Forced(_sparse, _answered("sparse")),
     "pairs": Forced(_pairing, _answered(pairs.NAME)),
 }
 FOR_ANY_QUERIES = [name for name in FORCED if name != "pairs"]
+# Packets serve only lists of k, on few rows.
+FOR_ANY_SEARCH = [name for name in FOR_ANY_QUERIES if name != "packets"]
 
 
 def force(name, request):
