@@ -86,6 +86,8 @@ def _forced_method_applies(item):
     method = str(parameters.get("backend")).partition("numba:")[2]
     if not method:
         return True
+    if parameters.get("name") in FORCED[method].declines:
+        return False
     default = item.get_closest_marker("forced").kwargs.get("metric", "euclidean")
     return FORCED[method].applies_to(parameters.get("metric", default))
 

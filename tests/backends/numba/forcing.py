@@ -81,6 +81,8 @@ class Forced(NamedTuple):
     has_run: Callable
     """Whether it has answered any query for a searcher."""
     suits: Callable = lambda primitive: True
+    declines: tuple = ()
+    """The hard inputs for which it cannot be built."""
 
     def applies_to(self, metric):
         return self.suits(resolve_metric(metric, 3).primitive)
@@ -100,7 +102,9 @@ FORCED = {
     "int8-heads": _heads(lambda cpu: cpu.codes or cpu.floats),
     "float32-heads": _heads(lambda cpu: cpu.floats.of_gaps("squares")),
     # They screen every query that they are given, but have to pass on all if float32 is too coarse.
-    "packets": Forced(_packing, lambda searcher: "packets" in searcher.answered, _is_of_squares),
+    "packets": Forced(
+        _packing, lambda searcher: "packets" in searcher.answered, _is_of_squares, ("outliers",)
+    ),
     "folded": Forced(_folding, lambda searcher: bool(searcher.copies and +searcher.answered)),
     "sparse": Forced(_sparse, _answered("sparse")),
     "pairs": Forced(_pairing, _answered(pairs.NAME)),
