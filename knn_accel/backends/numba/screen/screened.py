@@ -110,11 +110,14 @@ class Screened:
         return screen
 
     def _workspace(self, count: int, k: int) -> shortlist.Workspace:
-        """Each thread keeps a small one, as making it takes as long as a small search."""
+        """Each thread keeps a small one, as making it takes as long as a small search.
+
+        That fits in `executor.SPARE_BYTES`. A limit too tight for packed rows has none to spare.
+        """
         shape, work = getattr(self._kept, "workspace", (None, None))
         if work is None or shape != (count, k):
             work = shortlist.new_workspace(self.screen, self.rows, count, k)
-            if count * k <= KEPT_NEIGHBOURS and count <= self.tile.height:
+            if self.panels and count * k <= KEPT_NEIGHBOURS and count <= self.tile.height:
                 self._kept.workspace = (count, k), work
         return work
 
