@@ -26,6 +26,9 @@ RESCALE = 2.0**600
 # SETS needs two sums, and keeps them in one float64: the bits in either, times this, plus those in
 # just one. That is exact for rows of fewer bits than this.
 MOST_BITS = 2**26
+# The rank of two rows that have no column in common, whose distance is infinity. No other rank is
+# this large, and it is finite because a rank of infinity means that there is no row.
+UNRELATED = float(np.finfo(np.float64).max)
 
 
 class Primitive(enum.IntEnum):
@@ -39,6 +42,7 @@ class Primitive(enum.IntEnum):
     UNEQUAL = 5  # Σ [q ≠ x]
     BITS = 6  # the bits set in just one of two rows of bytes
     SETS = 7  # those, over the bits set in either; or 0 if there are none
+    SHARED_SQUARES = 8  # Σ (q−x)² where neither is NaN, times (features / those); or UNRELATED
 
     @property
     def of_gaps(self) -> bool:
@@ -82,6 +86,13 @@ class Metric:
     any_latitude: bool = False
     features: int = field(default=1, compare=False, repr=False)
     """What UNEQUAL's rank is divided by. No kernel depends on it."""
+    padding: int = field(default=0, repr=False)
+    """For SHARED_SQUARES, how far the features fall short of a multiple of PARTIAL_SUMS."""
+
+    @property
+    def allows_nan(self) -> bool:
+        """Whether NaN is a missing value, and not an error."""
+        return self.primitive is Primitive.SHARED_SQUARES
 
     @property
     def whole_power(self) -> int:
@@ -94,7 +105,8 @@ class Metric:
         return self.p == 1 and self.primitive is not Primitive.UNEQUAL
 
     def over(self, features: int) -> "Metric":
-        return replace(self, features=features)
+        padding = -features % PARTIAL_SUMS if self.allows_nan else 0
+        return replace(self, features=features, padding=padding)
 
     def rank_of(self, distances: Array) -> Array:
         """Nearly the inverse of `distances`."""
@@ -108,6 +120,8 @@ class Metric:
             return ranks
         if self.primitive is Primitive.UNEQUAL:
             return ranks / self.features
+        if self.allows_nan:
+            return xp.sqrt(xp.where(ranks == UNRELATED, np.inf, ranks))
         if self.p == 2:
             return xp.sqrt(ranks)
         if self.whole_power and xp is not np:  # a device's `pow` differs in the last bit
@@ -126,6 +140,7 @@ _FIXED = {
     "bit_hamming": Metric(Primitive.BITS, packed=True),
     "bit_jaccard": Metric(Primitive.SETS, packed=True),
     "haversine": Metric(Primitive.SQUARES, on_sphere=True),
+    "nan_euclidean": Metric(Primitive.SHARED_SQUARES, p=2.0),
 }
 _MINKOWSKI_CASES = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
 METRIC_NAMES = (*_FIXED, "minkowski")

@@ -46,6 +46,10 @@ def ranks(queries, rows, metric="euclidean", p=2):
         return ((q != 0) != (x != 0)).sum(axis=-1) / np.maximum(either, 1)
     if metric == "haversine":
         return angle(q.astype(np.longdouble), x.astype(np.longdouble)).astype(np.float64)
+    if metric == "nan_euclidean":
+        shared = ~(np.isnan(q) | np.isnan(x))
+        total, count = ordered_sum(np.where(shared, np.square(q - x), 0)), shared.sum(axis=-1)
+        return np.where(count > 0, total * (shared.shape[-1] / np.maximum(count, 1)), np.inf)
     if metric == "inner_product":
         return 0.0 - ordered_sum(q * x)
     if metric == "cosine":
@@ -58,7 +62,7 @@ def ranks(queries, rows, metric="euclidean", p=2):
 
 
 def exponent(metric, p):
-    return {"euclidean": 2, "minkowski": p, "chebyshev": np.inf}.get(metric, 1)
+    return {"euclidean": 2, "nan_euclidean": 2, "minkowski": p, "chebyshev": np.inf}.get(metric, 1)
 
 
 def root(values, metric, p):
@@ -75,7 +79,7 @@ def kneighbors(rows, queries, k, metric="euclidean", p=2):
     for start in range(0, len(table), step):
         block = ranks(table[start : start + step, None], rows, metric, p)
         if queries is None:
-            block[np.arange(len(block)), start + np.arange(len(block))] = np.inf
+            block[np.arange(len(block)), start + np.arange(len(block))] = np.nan  # sorts last
         order.append(np.argsort(block, axis=1, kind="stable")[:, :k])
         found.append(np.take_along_axis(block, order[-1], axis=1))
     return root(np.vstack(found), metric, p), np.vstack(order)
@@ -102,7 +106,9 @@ def tallies(distances, indices, labels, weights="uniform", temperature=0.07):
     votes, totals = np.zeros((len(indices), len(classes))), np.zeros((len(indices), 1))
     for i, (line, neighbours) in enumerate(zip(distances, indices, strict=True)):
         for distance, neighbour in zip(line, neighbours, strict=True):
-            if weights == "softmax":
+            if line[0] == np.inf:
+                weight = 1.0
+            elif weights == "softmax":
                 weight = np.exp((line[0] - distance) / temperature)
             elif weights == "distance":
                 weight = float(distance == 0) if line[0] == 0 else 1 / distance
@@ -147,9 +153,24 @@ def means(distances, indices, targets, weights="uniform"):
         total, weighted = 0.0, 0.0
         for distance, neighbour in zip(line[neighbours >= 0], neighbours, strict=False):
             weight = 1.0
-            if weights == "distance":
+            if weights == "distance" and line[0] < np.inf:
                 weight = float(distance == 0) if line[0] == 0 else 1 / distance
             total, weighted = total + weight, weighted + weight * targets[neighbour]
         if total:
             results[i] = weighted / total
     return results
+
+
+def impute(rows, queries, k, weights="uniform"):
+    """The queries with each NaN filled, except in columns that no row has."""
+    rows, filled = np.asarray(rows, np.float64), np.array(queries, np.float64)
+    distances, indices = kneighbors(rows, queries, len(rows), "nan_euclidean")
+    for i, column in np.argwhere(np.isnan(filled) & ~np.isnan(rows).all(axis=0)):
+        values = rows[:, column]
+        donors = np.flatnonzero(~np.isnan(values[indices[i]]) & (distances[i] < np.inf))[:k]
+        if len(donors):
+            lists = distances[i, donors][None], indices[i, donors][None]
+            filled[i, column] = means(*lists, values, weights)[0]
+        else:
+            filled[i, column] = values[~np.isnan(values)].mean()
+    return filled

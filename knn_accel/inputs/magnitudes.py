@@ -1,4 +1,4 @@
-"""Refuse values that have no distance: NaN, infinity, and sizes that overflow float64."""
+"""Refuse values that have no distance: infinity, sizes that overflow float64, and mostly NaN."""
 
 import math
 import warnings
@@ -16,16 +16,25 @@ from .places import check_radians
 CHUNK_VALUES = 2**17
 # Just short of overflow, which leaves room for the rounding in any sum.
 LARGEST_RANK = np.finfo(np.float64).max * (1 - 2.0**-20)
+NAN_REMEDY = (
+    "Fill or drop such values, or search with metric='nan_euclidean', which skips them. "
+    "knn_accel.impute.KNNImputer fills them from neighbours."
+)
+HALF_INFINITY_BITS = 0x7C00
 
 
 def row_chunks(table: Array) -> list[slice]:
     return list(spans(len(table), max(1, CHUNK_VALUES // table.shape[1])))
 
 
-def _chunk_magnitude(chunk: Array) -> float:
+def _chunk_magnitude(chunk: Array, allow_nan: bool) -> float:
     if chunk.dtype == np.float16:  # NumPy compares halves slowly; their bits sort the same way
-        bits = (chunk.view(np.uint16) & 0x7FFF).max()
-        return float(bits.view(np.float16))
+        bits = chunk.view(np.uint16) & 0x7FFF
+        if allow_nan:
+            bits[bits > HALF_INFINITY_BITS] = 0
+        return float(bits.max().view(np.float16))
+    if allow_nan:
+        return float(np.fmax.reduce(abs(chunk), axis=None, initial=0))
     return max(-float(chunk.min()), float(chunk.max()))
 
 
@@ -35,8 +44,10 @@ def _device_magnitude(table: Array) -> float:
         return max(-float(table.min()), float(table.max())) if len(table) else 0.0
 
 
-def finite_magnitude(table: Array, names: Sequence[object] | None = None) -> float:
-    """An upper bound on the absolute values in `table`, all of which must be finite.
+def finite_magnitude(
+    table: Array, names: Sequence[object] | None = None, allow_nan: bool = False
+) -> float:
+    """An upper bound on the absolute values in `table`, which must be finite, or NaN if allowed.
 
     An error gives the column's name, if there are `names`, or else its number.
     """
@@ -47,18 +58,35 @@ def finite_magnitude(table: Array, names: Sequence[object] | None = None) -> flo
     largest = 0.0
     for span in row_chunks(table):
         chunk = to_host(table[span])
-        magnitude = _chunk_magnitude(chunk)
+        magnitude = _chunk_magnitude(chunk, allow_nan)
         if not math.isfinite(magnitude):
             with np.errstate(over="ignore"):
                 values = chunk.astype(np.float64)
-            row, column = np.argwhere(~np.isfinite(values))[0].tolist()
-            raise ValueError(
-                f"X contains {'NaN' if np.isnan(values[row, column]) else 'infinity'}, first in "
-                f"row {span.start + row}, column {names[column] if names else column!r}. Fill or "
-                "drop such values."
+            is_refused = np.isinf(values) if allow_nan else ~np.isfinite(values)
+            row, column = np.argwhere(is_refused)[0].tolist()
+            place = (
+                f"first in row {span.start + row}, column {names[column] if names else column!r}"
             )
+            if np.isnan(values[row, column]):
+                raise ValueError(f"X contains NaN, {place}. {NAN_REMEDY}")
+            raise ValueError(f"X contains infinity, {place}. Fill or drop such values.")
         largest = max(largest, magnitude)
     return largest
+
+
+def corners_of(table: Array) -> Array:
+    """The least and the greatest value of each feature, as two float64 host rows.
+
+    Missing values are skipped, so an entry is NaN only if its feature has no value at all.
+    """
+    with on_device_of(table):
+        ends = table.min(axis=0), table.max(axis=0)
+    corners = np.array([to_host(end) for end in ends], np.float64)
+    if np.isnan(corners).any():
+        for span in row_chunks(table):
+            values = np.vstack([corners, to_host(table[span])], dtype=np.float64)
+            corners = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
+    return corners
 
 
 def check_suits(metric: Metric, table: Array, from_file: bool = False) -> None:
@@ -93,6 +121,8 @@ def _farthest_ranks(metric: Metric, points: Array, low: Array, high: Array) -> A
             return gaps.max(axis=-1)
         case Primitive.SQUARES | Primitive.ABSOLUTES | Primitive.POWERS:
             return (gaps**metric.p).sum(axis=-1)
+        case Primitive.SHARED_SQUARES:  # the widest gap may be the only one that a row shares
+            return np.fmax.reduce(gaps, axis=-1, initial=0) ** 2 * gaps.shape[-1]
     assert_never(metric.primitive)
 
 
@@ -115,7 +145,7 @@ def refuse_overflow(metric: Metric, queries: Array, corners: Array) -> None:
             points = to_host(queries[span]).astype(np.float64)
             ranks = _farthest_ranks(metric, points, low, high)
         if (ranks > LARGEST_RANK ** min(degree, 1)).any():
-            peak = max(-low.min(), high.max(), abs(points).max())
+            peak = np.nanmax(abs(np.vstack([corners, points])))
             raise ValueError(
                 f"Distances from X overflow float64, with values of up to {peak:.3g}. Scale the "
                 "data down" + (", or use a p nearer 1." if metric.p not in (1, 2) else ".")
@@ -130,7 +160,9 @@ def may_underflow(metric: Metric, *dtypes: np.dtype) -> bool:
 
 def warn_of_underflow(metric: Metric, queries: Array, neighbours: Array) -> None:
     """Warn if pairs of host rows, all of rank 0, have that only because their terms underflow."""
-    if metric.primitive.of_gaps:
+    if metric.allows_nan:
+        lost = (abs(queries.astype(float) - neighbours) > 0).any()
+    elif metric.primitive.of_gaps:
         lost = not metric.unit_rows and (queries.astype(float) != neighbours.astype(float)).any()
     else:
         with np.errstate(under="ignore"):

@@ -102,7 +102,8 @@ class CudaBackend:
         return search.least_memory(features, k)
 
     def prepare(self, rows: Rows, metric: Metric, memory: int, threads: int) -> Searcher:
-        tile = self.tile if self._fused(metric) else None
+        has_kernels = not metric.allows_nan
+        tile = self.tile if has_kernels and self._fused(metric) else None
         open_search = functools.partial(search.CudaSearch, self.gpu, self.device or 0, metric, tile)
         return FilteringSearcher(open_search, self.least_memory, rows, memory)
 

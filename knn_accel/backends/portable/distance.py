@@ -10,7 +10,15 @@ from typing import Any, assert_never
 import numpy as np
 
 from knn_accel.arrays import Array, Namespace, spans
-from knn_accel.metrics import MOST_BITS, PARTIAL_SUMS, RESCALE, SAFE_SQUARED_NORM, Metric, Primitive
+from knn_accel.metrics import (
+    MOST_BITS,
+    PARTIAL_SUMS,
+    RESCALE,
+    SAFE_SQUARED_NORM,
+    UNRELATED,
+    Metric,
+    Primitive,
+)
 
 # With so few partial sums, a Python step for each eight features would take all the time. NumPy
 # defines `accumulate` as one step after another, so there it can take a slab of features at once.
@@ -80,31 +88,51 @@ def as_points(xp: Namespace, rows: Array, metric: Metric) -> Array:
     return points
 
 
-def exact_ranks(xp: Namespace, metric: Metric, queries: Array, rows: Array) -> Array:
-    """Ranks between points whose first axis is the features and whose other axes broadcast."""
+def _shared_ranks(xp: Namespace, queries: Array, rows: Array) -> Array:
+    """SHARED_SQUARES. A column that either side lacks adds 0 to its partial sum."""
+    features = len(queries)
+    shared: Any = features
 
     def terms(block: slice) -> Array:
-        if metric.primitive is Primitive.PRODUCTS:
+        nonlocal shared
+        gaps = queries[block] - rows[block]
+        is_missing = xp.isnan(gaps)
+        shared = shared - is_missing.sum(0)
+        return xp.where(is_missing, 0.0, xp.multiply(gaps, gaps, out=gaps))
+
+    with np.errstate(under="ignore"):
+        total = _reduce(terms, features, xp.add)
+        return xp.where(shared == 0, UNRELATED, total * (features / xp.maximum(shared, 1)))
+
+
+def exact_ranks(xp: Namespace, metric: Metric, queries: Array, rows: Array) -> Array:
+    """Ranks between points whose first axis is the features and whose other axes broadcast."""
+    primitive = metric.primitive
+    if primitive is Primitive.SHARED_SQUARES:
+        return _shared_ranks(xp, queries, rows)
+
+    def terms(block: slice) -> Array:
+        if primitive is Primitive.PRODUCTS:
             return queries[block] * rows[block]
-        if metric.primitive is Primitive.UNEQUAL:
+        if primitive is Primitive.UNEQUAL:
             return (queries[block] != rows[block]).astype(xp.float64)
-        if metric.primitive is Primitive.BITS or metric.primitive is Primitive.SETS:
+        if primitive is Primitive.BITS or primitive is Primitive.SETS:
             return _bit_terms(xp, metric, queries[block], rows[block])
         gaps = queries[block] - rows[block]
-        match metric.primitive:
+        match primitive:
             case Primitive.SQUARES:
                 return xp.multiply(gaps, gaps, out=gaps)
             case Primitive.ABSOLUTES | Primitive.MAXIMUM:
                 return xp.abs(gaps, out=gaps)
             case Primitive.POWERS:
                 return _power(xp, xp.abs(gaps, out=gaps), metric)
-        assert_never(metric.primitive)
+        assert_never(primitive)
 
-    combine = xp.maximum if metric.primitive is Primitive.MAXIMUM else xp.add
+    combine = xp.maximum if primitive is Primitive.MAXIMUM else xp.add
     with np.errstate(under="ignore"):
         total = _reduce(terms, len(queries), combine)
         if metric.unit_rows:
             return xp.where(xp.isnan(total), 1.0, xp.minimum(total * 0.5, 2.0))
-    if metric.primitive is Primitive.SETS:
+    if primitive is Primitive.SETS:
         return total % MOST_BITS / xp.maximum(total // MOST_BITS, 1.0)
-    return 0.0 - total if metric.primitive is Primitive.PRODUCTS else total
+    return 0.0 - total if primitive is Primitive.PRODUCTS else total

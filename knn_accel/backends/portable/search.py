@@ -13,6 +13,7 @@ from knn_accel.metrics import PARTIAL_SUMS, Metric
 from ..frame import Frame, choose_frame, sample_rows
 from ..neighbours import Neighbours, Pairs, allocate
 from .distance import as_points, exact_ranks
+from .missing import SharedScreen, frame_with_holes
 from .screen import Operand, Precision, Screen
 from .topk import Limits, TopK, smallest
 
@@ -50,7 +51,8 @@ def least_memory(features: int, k: int) -> int:
 
 def frame_of(rows: Array, metric: Metric, memory: int) -> Frame:
     """A frame for host or device rows, worked out on the host."""
-    return choose_frame(as_points(np, to_host(sample_rows(rows, memory)), metric), metric)
+    sample = as_points(np, to_host(sample_rows(rows, memory)), metric)
+    return frame_with_holes(sample) if metric.allows_nan else choose_frame(sample, metric)
 
 
 def by_sorting(xp: Namespace, metric: Metric, queries: Array, rows: Array, k: int) -> Neighbours:
@@ -66,10 +68,11 @@ class PortableSearch:
     def __init__(self, device: Device, rows: Array, metric: Metric, memory: int) -> None:
         self.device, self.rows, self.metric, self.memory = device, rows, metric, memory
         self.screens: list[Screen] = []
-        if metric.primitive.has_product_form:
+        if metric.primitive.has_product_form or metric.allows_nan:
+            kind = SharedScreen if metric.allows_nan else Screen
             frame = frame_of(rows, metric, memory)
             frame = frame._replace(centre=device.upload(frame.centre))
-            screens = (Screen(device.xp, metric, frame, each) for each in device.precisions)
+            screens = (kind(device.xp, metric, frame, each) for each in device.precisions)
             self.screens = [screen for screen in screens if screen.slack < 1 / 4]
 
     def nearest(self, queries: Array, k: int) -> Neighbours:
@@ -108,6 +111,8 @@ class PortableSearch:
         """Half the memory goes to pairs, and an eighth each to the block's and slab's values."""
         pairs = min(self.device.slab_pairs, self.memory // 2 // PAIR_BYTES)
         values = min(self.device.slab_pairs, self.memory // 8 // VALUE_BYTES)
+        if self.metric.allows_nan:  # whose operands are three times as wide
+            values //= 2
         longest = max(1, values // self.rows.shape[1])
         # Slabs much longer than k keep the merges cheap.
         wanted = min(len(self.rows), longest, max(16 * k, math.isqrt(pairs) // 2))

@@ -13,6 +13,7 @@ METRICS = {name: resolve_metric(name, 2) for name in METRIC_NAMES} | {
 }
 for same_as_euclidean in ("cosine", "haversine", "minkowski"):
     del METRICS[same_as_euclidean]
+del METRICS["nan_euclidean"]  # which takes the portable path
 TILES = {
     "wide": programs.WIDE_TILE,
     "compact": programs.COMPACT_TILE,

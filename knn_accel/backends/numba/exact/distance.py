@@ -4,7 +4,15 @@ import operator
 from collections.abc import Callable
 from typing import assert_never
 
-from knn_accel.metrics import MOST_BITS, PARTIAL_SUMS, RESCALE, SAFE_SQUARED_NORM, Metric, Primitive
+from knn_accel.metrics import (
+    MOST_BITS,
+    PARTIAL_SUMS,
+    RESCALE,
+    SAFE_SQUARED_NORM,
+    UNRELATED,
+    Metric,
+    Primitive,
+)
 
 from ..jit.simd import F64, I32, I64, Code, Pointer, Value, Variable
 
@@ -19,6 +27,8 @@ def term(metric: Metric, query: Value, row: Value) -> Value:
             return query * row
         case Primitive.SQUARES:
             return gap * gap
+        case Primitive.SHARED_SQUARES:
+            return (gap * gap).where(gap.equals(gap), 0.0)
         case Primitive.ABSOLUTES | Primitive.MAXIMUM:
             return abs(gap)
         case Primitive.POWERS:
@@ -65,20 +75,41 @@ def finish(metric: Metric, total: Value) -> Value:
     return total.like(0.0) - total if metric.primitive is Primitive.PRODUCTS else total
 
 
-def _zeros(code: Code) -> Variable:
-    return Variable(code.constant(0.0, F64, PARTIAL_SUMS))
+class _Sums:
+    """The partial sums of one pair of points."""
+
+    def __init__(self, code: Code, metric: Metric) -> None:
+        self.metric = metric
+        self.partial = Variable(code.constant(0.0, F64, PARTIAL_SUMS))
+        # Holes are counted, and not shared columns, as padding and skipped zeros have none.
+        self.holes = Variable(code.constant(0, I64, PARTIAL_SUMS)) if metric.allows_nan else None
+
+    def add(self, query: Pointer, row: Pointer, j: Value) -> None:
+        left, right = (query + j).load(PARTIAL_SUMS), (row + j).load(PARTIAL_SUMS)
+        self.partial.value = combine(self.metric)(
+            self.partial.value, term(self.metric, left, right)
+        )
+        if self.holes:
+            gap = left - right
+            self.holes.value = self.holes.value.where(gap.equals(gap), self.holes.value + 1)
+
+    def total(self) -> Value:
+        return self.partial.value.fold(combine(self.metric))
+
+    def rank(self, width: Value) -> Value:
+        if not self.holes:
+            return finish(self.metric, self.total())
+        features = width - self.metric.padding
+        shared = features - self.holes.value.fold(operator.add)
+        factor = features.convert("sitofp", F64) / shared.convert("sitofp", F64)
+        return (self.total() * factor).where(shared > 0, UNRELATED)
 
 
-def _add_terms(metric: Metric, partial: Variable, query: Pointer, row: Pointer, j: Value) -> None:
-    terms = term(metric, (query + j).load(PARTIAL_SUMS), (row + j).load(PARTIAL_SUMS))
-    partial.value = combine(metric)(partial.value, terms)
-
-
-def _reduce(code: Code, metric: Metric, query: Pointer, row: Pointer, width: Value) -> Value:
-    partial = _zeros(code)
+def _reduce(code: Code, metric: Metric, query: Pointer, row: Pointer, width: Value) -> _Sums:
+    sums = _Sums(code, metric)
     with code.loop(width, PARTIAL_SUMS) as j:
-        _add_terms(metric, partial, query, row, j)
-    return partial.value.fold(combine(metric))
+        sums.add(query, row, j)
+    return sums
 
 
 def measure(
@@ -86,8 +117,8 @@ def measure(
 ) -> None:
     """Routine: the ranks from `query` to `count` points, each zero-padded to `width`."""
     with code.loop(count) as i:
-        total = _reduce(code, metric, query.pointer(F64), points.pointer(F64) + i * width, width)
-        (out.pointer(F64) + i).store(finish(metric, total))
+        sums = _reduce(code, metric, query.pointer(F64), points.pointer(F64) + i * width, width)
+        (out.pointer(F64) + i).store(sums.rank(width))
 
 
 def _section_width(width: Value) -> Value:
@@ -128,7 +159,8 @@ def measure_sparse(
     """
     step = _section_width(width)
     with code.loop(count) as i:
-        partial, row_marks = _zeros(code), (marks.pointer(I64) + i).load()
+        sums = _Sums(code, metric)
+        row_marks = (marks.pointer(I64) + i).load()
         with code.each_bit(row_marks | query_marks) as section:
             first = section * step
             sides = [
@@ -136,20 +168,20 @@ def measure_sparse(
                 for point, bits in ((query, query_marks), (points + i * width * 8, row_marks))
             ]
             with code.loop(step.min(width - first), PARTIAL_SUMS) as j:
-                _add_terms(metric, partial, sides[0], sides[1], j)
-        (out.pointer(F64) + i).store(finish(metric, partial.value.fold(combine(metric))))
+                sums.add(sides[0], sides[1], j)
+        (out.pointer(F64) + i).store(sums.rank(width))
 
 
 def normalise(code: Code, point: Pointer, width: Value) -> None:
     """Divide `point` by its norm. A zero vector becomes NaNs."""
     products = Metric(Primitive.PRODUCTS)
-    squared = Variable(_reduce(code, products, point, point, width))
+    squared = Variable(_reduce(code, products, point, point, width).total())
     large, small = squared.value > SAFE_SQUARED_NORM, squared.value < 1 / SAFE_SQUARED_NORM
     with code.when(large | small):
         factor = code.constant(RESCALE, F64).where(small, 1 / RESCALE)
         with code.loop(width, PARTIAL_SUMS) as j:
             (point + j).store((point + j).load(PARTIAL_SUMS) * factor)
-        squared.value = _reduce(code, products, point, point, width)
+        squared.value = _reduce(code, products, point, point, width).total()
     norm = squared.value.math("sqrt")
     with code.loop(width, PARTIAL_SUMS) as j:
         (point + j).store((point + j).load(PARTIAL_SUMS) / norm)
