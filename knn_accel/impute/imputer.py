@@ -16,6 +16,7 @@ from ..engine.dispatch import check_backend
 from ..engine.settings import Settings
 from ..estimator import all_or_nothing, pop_pickle_format
 from ..inputs.arrow import plain_arrow
+from ..inputs.nulls import nulls_as_nan
 from ..inputs.parameters import check_count
 from ..neighbors.base import parameter_errors
 from .donors import METRIC, Donors
@@ -25,6 +26,10 @@ OWN_PARAMETERS = ("backend", "n_jobs", "memory_limit", "progress")
 
 def has_engine_metric(imputer: Any) -> bool:
     return isinstance(imputer.metric, str) and imputer.metric == "nan_euclidean"
+
+
+def _showing_nulls(X: Any) -> Any:
+    return nulls_as_nan(plain_arrow(X))
 
 
 def _lenient_weights(rule: Callable[[Array], Any], distances: Array) -> Array:
@@ -154,7 +159,7 @@ class KNNImputer(impute.KNNImputer):
         """Keep the rows of X, to fill others from. y is ignored."""
         settings = self._settings()
         with all_or_nothing(self):
-            super().fit(plain_arrow(X))
+            super().fit(_showing_nulls(X))
             self._donors = donors_of(self)
             if has_engine_metric(self):
                 self._donors.index.prepare(settings, self.n_neighbors)
@@ -169,7 +174,7 @@ class KNNImputer(impute.KNNImputer):
         settings = self._settings()
         if not has_engine_metric(self):
             return super().transform(X)
-        table = checked_table(self, plain_arrow(X))
+        table = checked_table(self, _showing_nulls(X))
         result = completed(self, table, self._donors, settings)
         if np.may_share_memory(table, self._fit_X):  # with copy=False, they have just been filled
             self._donors = donors_of(self)

@@ -64,9 +64,8 @@ def finite_magnitude(
                 values = chunk.astype(np.float64)
             is_refused = np.isinf(values) if allow_nan else ~np.isfinite(values)
             row, column = np.argwhere(is_refused)[0].tolist()
-            place = (
-                f"first in row {span.start + row}, column {names[column] if names else column!r}"
-            )
+            name = names[column] if names else column
+            place = f"first in row {span.start + row}, column {name!r}"
             if np.isnan(values[row, column]):
                 raise ValueError(f"X contains NaN, {place}. {NAN_REMEDY}")
             raise ValueError(f"X contains infinity, {place}. Fill or drop such values.")

@@ -1,0 +1,150 @@
+"""A fitted estimator of scikit-learn's, as the engine would search it."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from joblib import effective_n_jobs
+from sklearn.utils import check_array
+
+from ..arrays import Array
+from ..backends.request import Request
+from ..engine.dispatch import load_backend
+from ..engine.local import LocalIndex
+from ..engine.settings import Settings
+from ..inputs.places import FULL_TURN, POLE
+from ..inputs.rows import Rows, as_rows
+from ..inputs.tables import as_table
+from ..metrics import Metric, Primitive, resolve_metric
+from ..neighbors import NearestNeighbors, handover
+from . import costs
+from .session import Declined, Session
+
+# scikit-learn answers this many of a call's queries, to show what the rest would cost it.
+PROBE_QUERIES = 8
+
+# A tree's rows never change, so their index lasts as long as it does. Nothing is kept on an
+# estimator, which would go into its pickle. Brute force reads the caller's array as it is at each
+# call, so that gets a new index each time.
+_indexes: weakref.WeakKeyDictionary[Any, LocalIndex] = weakref.WeakKeyDictionary()
+# The distances that each tree computed for a query, when it was last probed.
+_distances: weakref.WeakKeyDictionary[Any, float] = weakref.WeakKeyDictionary()
+
+
+def require_large(
+    X: Any, table: Any, tree: Any = None, pair_cost: float = costs.THEIR_PAIR
+) -> None:
+    """The test by shapes alone, which spares a small call the time that the others take."""
+    queries = X.shape[0] if hasattr(X, "shape") else len(X)
+    if queries < costs.MIN_QUERIES:
+        raise Declined(costs.TOO_SMALL)
+    rows, features = table.shape
+    if tree is None:
+        query_cost = rows * (pair_cost + costs.THEIR_PRODUCT_FEATURE * features)
+    else:
+        distances = _distances.get(tree) or costs.most_distances(rows, features)
+        query_cost = costs.walk(features, distances)
+    if queries * query_cost < costs.MIN_JOB:
+        raise Declined(costs.TOO_SMALL)
+
+
+def settings_for(session: Session, n_jobs: int | None = None) -> Settings:
+    if session.backend == "auto":
+        load_backend("numba")  # after which "auto" no longer weighs the time that this takes
+    return Settings(session.backend, n_jobs)
+
+
+def _covered_rows(X: Any, name: Any, options: Any) -> Rows:
+    """X as the drop-ins would index it, unless they would hand it over to scikit-learn."""
+    if reason := NearestNeighbors(metric=name, metric_params=options)._uncovered(X):
+        raise Declined(reason if isinstance(name, str) else "a metric that is not a name")
+    return as_rows(as_table(X, allow_empty=False))
+
+
+def _require_silence(metric: Metric, rows: Rows) -> None:
+    """Decline rows that only one of the two libraries would warn of."""
+    if metric.primitive is Primitive.SETS and rows.dtype != bool:
+        raise Declined("jaccard on values that are not booleans")
+    if metric.on_sphere and (abs(rows.corners()) > [POLE, FULL_TURN]).any():
+        raise Declined("haversine on values that are not radians")
+
+
+class Fitted(NamedTuple):
+    """Training rows, and scikit-learn's tree over them if it has one."""
+
+    rows: Rows
+    metric: Metric
+    metric_parameters: tuple[Any, Any]
+    tree: Any = None
+    n_jobs: int | None = None
+    """What limits scikit-learn's threads, and so ours."""
+
+    @classmethod
+    def of_table(cls, table: Any, name: Any, options: Any) -> "Fitted":
+        rows = _covered_rows(table, name, options)
+        engine_metric = handover.engine_metric(name, 2, options)
+        assert engine_metric
+        metric = resolve_metric(*engine_metric)
+        _require_silence(metric, rows)
+        return cls(rows, metric, (name, options))
+
+    @classmethod
+    def of(cls, estimator: Any) -> "Fitted":
+        parameters = estimator.effective_metric_, estimator.effective_metric_params_
+        if estimator._fit_method == "brute":
+            return cls.of_table(estimator._fit_X, *parameters)
+        tree = estimator._tree
+        fitted = cls.of_table(np.asarray(tree.data), *parameters)
+        return fitted._replace(tree=tree, n_jobs=estimator.n_jobs)
+
+    def queries(self, X: Any) -> Rows:
+        table = check_array(X, accept_sparse="csr", ensure_all_finite=False)
+        queries = _covered_rows(table, *self.metric_parameters)
+        if queries.features != self.rows.features:
+            raise Declined("the wrong number of features")
+        _require_silence(self.metric, queries)
+        return queries
+
+    def job(self, request: Request) -> costs.Job:
+        rows, threads = self.rows, Settings(n_jobs=self.n_jobs).threads
+        count = request.queries.count
+        return costs.Job(self.metric, rows.count, rows.features, count, threads, request.k or 0)
+
+    def require_gain(self, request: Request, probe: Callable[[Array], float]) -> None:
+        """Decline, unless the engine would be quicker.
+
+        `probe` has scikit-learn answer the queries at some positions, and says how many rows each
+        of them found within a radius, on average.
+        """
+        job, tree = self.job(request), self.tree
+        positions = np.arange(PROBE_QUERIES) * job.queries // PROBE_QUERIES
+        if tree is None:
+            theirs = costs.brute_force(job)
+            self._weigh(request, theirs, costs.ours(job), is_final=False)
+            mine = costs.ours(job._replace(entries=probe(positions)))
+        else:
+            before = tree.get_n_calls()
+            job = job._replace(entries=probe(positions))
+            # The counter is a C int, which wraps.
+            distances = min((tree.get_n_calls() - before) % 2**32 / PROBE_QUERIES, job.rows)
+            _distances[tree] = distances
+            theirs = costs.tree_walks(job, distances, effective_n_jobs(self.n_jobs))
+            mine = costs.ours(job, costs.tree_walks(job, distances, 1), tree in _indexes)
+        self._weigh(request, theirs, mine, is_final=True)
+
+    def _weigh(self, request: Request, theirs: float, mine: float, is_final: bool) -> None:
+        costs.require_gain(theirs, mine)
+        kind = self.metric, self.rows.dtype, request.queries.dtype
+        costs.WARMTH.require_repaid(kind, theirs, mine, pay=is_final)
+
+    def local_index(self) -> LocalIndex:
+        if self.tree is None:
+            return LocalIndex.of(self.rows, self.metric)
+        if self.tree not in _indexes:
+            _indexes[self.tree] = LocalIndex.of(self.rows, self.metric)
+        return _indexes[self.tree]
+
+    def own_order(self) -> Array | None:
+        """The order in which scikit-learn lists rows within a radius, unless it is by index."""
+        return None if self.tree is None else np.asarray(self.tree.idx_array)

@@ -1,0 +1,23 @@
+"""What the accelerator has been asked for, and how a call is declined."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..engine.dispatch import choose_backend
+from .report import Report
+
+
+class Session(NamedTuple):
+    backend: str = "auto"
+    report: Report | None = None
+
+
+class Declined(Exception):
+    """A call is left to scikit-learn. The message is the reason, as the report shows it."""
+
+
+def checked_backend(name: str) -> str:
+    """The name, if it is that of a backend that can run."""
+    choose_backend(name, np.empty((0, 1)))
+    return name

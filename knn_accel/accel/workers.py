@@ -1,0 +1,51 @@
+"""Carrying the accelerator into joblib's worker processes, with each batch of tasks.
+
+Workers outlive a job, and may be older than `install`. So each batch brings the session with it,
+and takes the patches off again when it ends. Only the backends of local processes are covered, as
+another machine may not have this package. Threads share the patches anyway.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from joblib.parallel import ParallelBackendBase
+
+from . import patches
+from .patches import Patch
+from .searches import Method
+from .session import Session
+
+
+class Accelerated:
+    """A batch of tasks, which is called in a worker."""
+
+    def __init__(self, batch: Callable[[], Any], session: Session) -> None:
+        self.batch = batch
+        self.session = session
+
+    def __call__(self) -> Any:
+        patches.apply(self.session, PATCHES)
+        try:
+            return self.batch()
+        finally:
+            patches.restore()
+            if self.session.report:
+                with contextlib.suppress(OSError):  # a lost count must not fail the job
+                    self.session.report.hand_in()
+
+
+def _carrying(original: Method, session: Session) -> Method:
+    @functools.wraps(original)
+    def submit(self: Any, func: Callable[[], Any], *others: Any, **keywords: Any) -> Any:
+        return original(self, Accelerated(func, session), *others, **keywords)
+
+    return submit
+
+
+_SUBMIT = "submit" if hasattr(ParallelBackendBase, "submit") else "apply_async"  # before joblib 1.5
+PATCHES = tuple(
+    Patch("joblib.parallel", backend, _SUBMIT, _carrying)
+    for backend in ("LokyBackend", "MultiprocessingBackend")
+)
