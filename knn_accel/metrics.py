@@ -84,6 +84,7 @@ class Metric:
     on_sphere: bool = False
     """Whether rows are places, ranked by their angle. The primitive then serves only a screen."""
     any_latitude: bool = False
+    warns_of_underflow: bool = field(default=True, compare=False, repr=False)
     features: int = field(default=1, compare=False, repr=False)
     """What UNEQUAL's rank is divided by. No kernel depends on it."""
     padding: int = field(default=0, repr=False)

@@ -1,11 +1,14 @@
 """A fitted estimator of scikit-learn's, as the engine would search it."""
 
+import dataclasses
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import effective_n_jobs
+from scipy.sparse import issparse
+from sklearn.metrics import DistanceMetric
 from sklearn.utils import check_array
 
 from ..arrays import Array
@@ -13,9 +16,9 @@ from ..backends.request import Request
 from ..engine.dispatch import load_backend
 from ..engine.local import LocalIndex
 from ..engine.settings import Settings
+from ..estimator import read_rows
 from ..inputs.places import FULL_TURN, POLE
-from ..inputs.rows import Rows, as_rows
-from ..inputs.tables import as_table
+from ..inputs.rows import Rows
 from ..metrics import Metric, Primitive, resolve_metric
 from ..neighbors import NearestNeighbors, handover
 from . import costs
@@ -24,12 +27,18 @@ from .session import Declined, Session
 # scikit-learn answers this many of a call's queries, to show what the rest would cost it.
 PROBE_QUERIES = 8
 
-# A tree's rows never change, so their index lasts as long as it does. Nothing is kept on an
+# A tree needs its rows to stay as they are, so their index lasts as long. Nothing is kept on an
 # estimator, which would go into its pickle. Brute force reads the caller's array as it is at each
 # call, so that gets a new index each time.
 _indexes: weakref.WeakKeyDictionary[Any, LocalIndex] = weakref.WeakKeyDictionary()
 # The distances that each tree computed for a query, when it was last probed.
 _distances: weakref.WeakKeyDictionary[Any, float] = weakref.WeakKeyDictionary()
+
+
+def _width(table: Any) -> int:
+    """The values that a row holds, on average."""
+    rows, features = table.shape
+    return max(1, table.nnz // rows) if issparse(table) else int(features)
 
 
 def require_large(
@@ -39,7 +48,8 @@ def require_large(
     queries = X.shape[0] if hasattr(X, "shape") else len(X)
     if queries < costs.MIN_QUERIES:
         raise Declined(costs.TOO_SMALL)
-    rows, features = table.shape
+    rows = table.shape[0]
+    features = _width(table)
     if tree is None:
         query_cost = rows * (pair_cost + costs.THEIR_PRODUCT_FEATURE * features)
     else:
@@ -59,15 +69,25 @@ def _covered_rows(X: Any, name: Any, options: Any) -> Rows:
     """X as the drop-ins would index it, unless they would hand it over to scikit-learn."""
     if reason := NearestNeighbors(metric=name, metric_params=options)._uncovered(X):
         raise Declined(reason if isinstance(name, str) else "a metric that is not a name")
-    return as_rows(as_table(X, allow_empty=False))
+    return read_rows(X, allow_empty=False)
 
 
-def _require_silence(metric: Metric, rows: Rows) -> None:
-    """Decline rows that only one of the two libraries would warn of."""
-    if metric.primitive is Primitive.SETS and rows.dtype != bool:
-        raise Declined("jaccard on values that are not booleans")
-    if metric.on_sphere and (abs(rows.corners()) > [POLE, FULL_TURN]).any():
-        raise Declined("haversine on values that are not radians")
+def quiet(metric: Metric) -> Metric:
+    return dataclasses.replace(metric, warns_of_underflow=False)
+
+
+def _spread(count: int) -> Array:
+    return np.arange(PROBE_QUERIES) * count // PROBE_QUERIES
+
+
+def _require_own_tree(tree: Any, name: Any, options: Any) -> None:
+    """An estimator can be fitted on another's tree, which then keeps its own metric."""
+    (actual,) = (each for each in tree.__getstate__() if hasattr(each, "pairwise"))
+    expected = DistanceMetric.get_metric(name, **options)
+    sample = np.asarray(tree.data)[_spread(len(tree.data))]
+    is_alike = np.array_equal(actual.pairwise(sample), expected.pairwise(sample))
+    if type(actual) is not type(expected) or not is_alike:
+        raise Declined("a tree that has another metric")
 
 
 class Fitted(NamedTuple):
@@ -85,9 +105,7 @@ class Fitted(NamedTuple):
         rows = _covered_rows(table, name, options)
         engine_metric = handover.engine_metric(name, 2, options)
         assert engine_metric
-        metric = resolve_metric(*engine_metric)
-        _require_silence(metric, rows)
-        return cls(rows, metric, (name, options))
+        return cls(rows, quiet(resolve_metric(*engine_metric)), (name, options))
 
     @classmethod
     def of(cls, estimator: Any) -> "Fitted":
@@ -96,20 +114,35 @@ class Fitted(NamedTuple):
             return cls.of_table(estimator._fit_X, *parameters)
         tree = estimator._tree
         fitted = cls.of_table(np.asarray(tree.data), *parameters)
+        _require_own_tree(tree, *parameters)
         return fitted._replace(tree=tree, n_jobs=estimator.n_jobs)
+
+    def require_silence(self, queries: Rows) -> None:
+        """Decline values that only one of the two libraries would warn of."""
+        for rows in (self.rows, queries):
+            if self.metric.primitive is Primitive.SETS and not self.tree and rows.dtype != bool:
+                raise Declined("jaccard on values that are not booleans")
+            if self.metric.on_sphere and (abs(rows.corners()) > [POLE, FULL_TURN]).any():
+                raise Declined("haversine on values that are not radians")
 
     def queries(self, X: Any) -> Rows:
         table = check_array(X, accept_sparse="csr", ensure_all_finite=False)
         queries = _covered_rows(table, *self.metric_parameters)
         if queries.features != self.rows.features:
             raise Declined("the wrong number of features")
-        _require_silence(self.metric, queries)
+        if issparse(table) != issparse(self.rows.values):
+            raise Declined("a mix of sparse and dense rows")
         return queries
 
     def job(self, request: Request) -> costs.Job:
-        rows, threads = self.rows, Settings(n_jobs=self.n_jobs).threads
-        count = request.queries.count
-        return costs.Job(self.metric, rows.count, rows.features, count, threads, request.k or 0)
+        return costs.Job(
+            self.metric,
+            rows=self.rows.count,
+            features=_width(self.rows.values),
+            queries=request.queries.count,
+            threads=Settings(n_jobs=self.n_jobs).threads,
+            k=request.k or 0,
+        )
 
     def require_gain(self, request: Request, probe: Callable[[Array], float]) -> None:
         """Decline, unless the engine would be quicker.
@@ -118,7 +151,7 @@ class Fitted(NamedTuple):
         of them found within a radius, on average.
         """
         job, tree = self.job(request), self.tree
-        positions = np.arange(PROBE_QUERIES) * job.queries // PROBE_QUERIES
+        positions = _spread(job.queries)
         if tree is None:
             theirs = costs.brute_force(job)
             self._weigh(request, theirs, costs.ours(job), is_final=False)

@@ -28,7 +28,7 @@ from ..inputs.places import HALF_TURN
 from ..neighbors.missing import NanListing
 from ..neighbors.queries import as_objects
 from . import costs
-from .fitted import Fitted, require_large, settings_for
+from .fitted import Fitted, quiet, require_large, settings_for
 from .session import Declined, Session
 
 Method: TypeAlias = Callable[..., Any]
@@ -44,9 +44,9 @@ def _for_probes(estimator: Any) -> Any:
 
 
 def _request(fitted: Fitted, X: Any, k: int | None) -> Request:
-    if X is None:
-        return Request(fitted.rows, k, self_indices=np.arange(fitted.rows.count))
-    return Request(fitted.queries(X), k)
+    queries = fitted.rows if X is None else fitted.queries(X)
+    fitted.require_silence(queries)
+    return Request(queries, k, self_indices=np.arange(queries.count) if X is None else None)
 
 
 def _within(fitted: Fitted, request: Request, radius: Any) -> Request:
@@ -207,7 +207,7 @@ def impute(session: Session, original: Method, self: Any, X: Any) -> Answer:
     theirs, mine = costs.imputations(job)
     costs.require_gain(theirs, mine)
     costs.WARMTH.require_repaid((IMPUTER_METRIC.over(features), self._fit_X.dtype), theirs, mine)
-    donors, settings = imputing.donors_of(self), settings_for(session)
+    donors, settings = imputing.donors_of(self, quiet(IMPUTER_METRIC)), settings_for(session)
     result = imputing.completed(self, imputing.checked_table(self, X), donors, settings)
     contained = _set_output._wrap_data_with_container("transform", result, X, self)
     return donors.index.backend_name(settings), contained

@@ -21,7 +21,7 @@ from ..engine.batch import answer_on_host
 from ..engine.local import LocalIndex
 from ..engine.settings import Settings, progress_bar
 from ..inputs.rows import Rows
-from ..metrics import UNRELATED, resolve_metric
+from ..metrics import UNRELATED, Metric, resolve_metric
 from .planning import Columns, shared_width
 
 METRIC = resolve_metric("nan_euclidean", 2)
@@ -42,11 +42,11 @@ class Donors:
     `is_missing` also marks former holes, which count in distances but are never passed on.
     """
 
-    def __init__(self, rows: Array, is_missing: Array) -> None:
+    def __init__(self, rows: Array, is_missing: Array, metric: Metric) -> None:
         self.rows = rows
         self.is_missing = is_missing
         self.columns = Columns.of(is_missing)
-        self.index = LocalIndex.of(Rows(self.rows), METRIC)
+        self.index = LocalIndex.of(Rows(self.rows), metric)
 
     @functools.cached_property
     def means(self) -> Array:

@@ -18,6 +18,7 @@ from ..estimator import all_or_nothing, pop_pickle_format
 from ..inputs.arrow import plain_arrow
 from ..inputs.nulls import nulls_as_nan
 from ..inputs.parameters import check_count
+from ..metrics import Metric
 from ..neighbors.base import parameter_errors
 from .donors import METRIC, Donors
 
@@ -44,12 +45,12 @@ def _weighting(weights: Any) -> Weighting:
     return resolve_weighting("uniform" if weights is None else weights, 1.0, METRIC)
 
 
-def donors_of(imputer: Any) -> Donors:
+def donors_of(imputer: Any, metric: Metric = METRIC) -> Donors:
     """The training rows of a fitted imputer, ours or scikit-learn's."""
     rows = imputer._fit_X
     if not is_scalar_nan(imputer.missing_values):
         rows = np.where(_get_mask(rows, imputer.missing_values), np.nan, rows)
-    return Donors(rows, imputer._mask_fit_X)
+    return Donors(rows, imputer._mask_fit_X, metric)
 
 
 def checked_table(imputer: Any, X: Any) -> Array:

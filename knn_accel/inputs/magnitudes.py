@@ -152,7 +152,9 @@ def refuse_overflow(metric: Metric, queries: Array, corners: Array) -> None:
 
 
 def may_underflow(metric: Metric, *dtypes: np.dtype) -> bool:
-    """Whether a term could be lost. No gap between float32 values or integers is below 2⁻¹⁴⁹."""
+    """Whether to look for lost terms. No gap between float32 values or integers is below 2⁻¹⁴⁹."""
+    if not metric.warns_of_underflow:
+        return False
     wide = any(dtype.kind == "f" and dtype.itemsize > 4 for dtype in dtypes)
     return not (metric.primitive.counts or metric.on_sphere) and (wide or metric.p * 149 > 1074)
 
