@@ -8,6 +8,7 @@ import pytest
 import knn_accel
 from knn_accel import __main__ as self_check
 from knn_accel.engine import dispatch
+from knn_accel.impute import imputer
 from knn_accel.neighbors import outliers, radius, supervised, unsupervised
 
 from .helpers import ROOT, run_python
@@ -46,7 +47,7 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize(
     "module",
-    [knn_accel.knn, dispatch, supervised, unsupervised, radius, outliers],
+    [knn_accel.knn, dispatch, supervised, unsupervised, radius, outliers, imputer],
     ids=lambda m: m.__name__,
 )
 def test_docstring_examples(module):

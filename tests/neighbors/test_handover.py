@@ -21,7 +21,7 @@ def largest_gap(u, v):
 
 
 def with_gaps(table):
-    return np.where(table > 1.8, np.nan, table)
+    return np.where(table > 1.8, -9, table)
 
 
 def sparse_frame(table):
@@ -38,7 +38,7 @@ UNCOVERED = {
     "canberra": ({"metric": "canberra", "algorithm": "ball_tree"}, np.ndarray.tolist),
     "weighted": ({"metric_params": {"w": np.arange(1.0, 6)}}, np.asarray),
     "mahalanobis": ({"metric": "mahalanobis", "metric_params": {"VI": np.eye(5)}}, np.asarray),
-    "missing": ({"metric": "nan_euclidean"}, with_gaps),
+    "missing": ({"metric": "nan_euclidean", "metric_params": {"missing_values": -9}}, with_gaps),
 }
 
 

@@ -1,0 +1,32 @@
+import pytest
+
+from knn_accel import accel
+from knn_accel.accel import costs
+from knn_accel.accel.report import Report
+from knn_accel.accel.session import Session
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    """No job is too small."""
+    monkeypatch.setattr(costs, "MIN_QUERIES", 1)
+    monkeypatch.setattr(costs, "MIN_JOB", 0)
+    monkeypatch.setattr(costs, "MAX_SHARE", float("inf"))
+    monkeypatch.setattr(costs, "PATIENCE", 0)
+
+
+@pytest.fixture
+def accelerated(tmp_path):
+    """Runs a function under the accelerator, and gives its result and the routes of its calls."""
+
+    def run(function, backend="auto"):
+        report = Report(str(tmp_path))
+        accel.start(Session(backend, report))
+        try:
+            result = function()
+        finally:
+            accel.uninstall()
+        report.collect()
+        return result, list(report.totals)
+
+    return run

@@ -1,0 +1,323 @@
+"""Under the accelerator, scikit-learn's objects give what they gave without it."""
+
+import gc
+import pickle
+import warnings
+import weakref
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from imblearn.combine import SMOTEENN
+from imblearn.under_sampling import CondensedNearestNeighbour
+from scipy import sparse
+from sklearn import cluster, manifold, neighbors
+from sklearn.impute import KNNImputer
+from sklearn.semi_supervised import LabelSpreading
+
+from knn_accel import accel
+from knn_accel.accel import costs, fitted, patches
+
+from ..holes import holey, with_holes
+
+ROWS, QUERIES = holey(160, 6, share=0), holey(30, 6, share=0, seed=4)
+LABELS = (ROWS[:, 0] > 0.6).astype(int) + (ROWS[:, 0] > 1.2)
+HOLEY = holey(120, 14)
+
+
+def assert_alike(actual, expected):
+    """The same types, dtypes and shapes, and the same values but for rounding."""
+    assert type(actual) is type(expected)
+    if sparse.issparse(expected):
+        assert_alike(*((each.data, each.indices, each.indptr) for each in (actual, expected)))
+    elif isinstance(expected, pd.DataFrame):
+        pd.testing.assert_frame_equal(actual, expected)
+    elif isinstance(expected, tuple) or expected.dtype == object:
+        for pair in zip(actual, expected, strict=True):
+            assert_alike(*pair)
+    else:
+        tolerance = 1e-4 if expected.dtype == np.float32 else 1e-6
+        np.testing.assert_allclose(actual, expected, tolerance, tolerance, strict=True)
+
+
+def outcome(job):
+    """The result or the error, and the warnings."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            result = job()
+        except Exception as error:
+            result = repr(error)
+    return result, [(each.category, str(each.message)) for each in caught]
+
+
+@pytest.fixture
+def compare(eager, accelerated):
+    """Checks that a job's outcome is unchanged, and gives the reasons for its declined calls."""
+
+    def run(job):
+        expected, expected_warnings = outcome(job)
+        (actual, actual_warnings), routes = accelerated(lambda: outcome(job))
+        assert actual_warnings == expected_warnings
+        if isinstance(expected, str):
+            assert actual == expected
+        else:
+            assert_alike(actual, expected)
+        assert routes
+        return [route.reason for route in routes if route.ran_on == "scikit-learn"]
+
+    return run
+
+
+def nearest(rows=ROWS, **parameters):
+    return neighbors.NearestNeighbors(**parameters).fit(rows)
+
+
+def frame(table, prefix="x"):
+    return pd.DataFrame(table).add_prefix(prefix)
+
+
+CONSUMERS = {
+    "DBSCAN": lambda: cluster.DBSCAN(1.3, min_samples=3).fit(ROWS).labels_,
+    "OPTICS": lambda: cluster.OPTICS(max_eps=9).fit(ROWS[:30]).reachability_,
+    "SMOTEENN": lambda: SMOTEENN(random_state=0).fit_resample(ROWS, LABELS),
+    "CondensedNearestNeighbour": lambda: CondensedNearestNeighbour(random_state=0).fit_resample(
+        ROWS[:30], LABELS[:30] > 0
+    ),
+    "LabelSpreading": lambda: LabelSpreading("knn").fit(ROWS, LABELS - 1).predict_proba(QUERIES),
+    "Isomap": lambda: manifold.Isomap(eigen_solver="dense").fit(ROWS).dist_matrix_,
+    "TSNE": lambda: manifold.TSNE(perplexity=4, max_iter=250, random_state=0).fit_transform(
+        QUERIES
+    ),
+    "LocalOutlierFactor": lambda: neighbors.LocalOutlierFactor().fit(ROWS).negative_outlier_factor_,
+    "KNNImputer": lambda: KNNImputer(add_indicator=True).fit_transform(HOLEY),
+    "KNNImputer of frames": lambda: (
+        KNNImputer(weights="distance").set_output(transform="pandas").fit_transform(frame(HOLEY))
+    ),
+    "RadiusNeighborsRegressor": lambda: (
+        neighbors.RadiusNeighborsRegressor(1.5).fit(ROWS, ROWS[:, :2]).predict(QUERIES)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CONSUMERS)
+def test_consumers_give_the_same_results(compare, name):
+    assert compare(CONSUMERS[name]) == []
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("algorithm", "metric", "radius"),
+    [
+        ("kd_tree", "minkowski", 2),
+        ("ball_tree", "manhattan", 4),
+        ("brute", "euclidean", 2),
+        ("brute", "cosine", 0.3),
+        ("brute", "nan_euclidean", 2),
+    ],
+)
+def test_each_form_of_result_keeps_its_dtype_and_order(compare, algorithm, metric, radius, dtype):
+    rows = with_holes(ROWS, 0.03) if metric == "nan_euclidean" else ROWS
+    model = nearest(rows.astype(dtype), algorithm=algorithm, metric=metric, p=3, radius=radius)
+    queries = QUERIES.astype(dtype)
+
+    def job():
+        return (
+            model.kneighbors(),
+            model.kneighbors(queries, 3, False),
+            model.kneighbors_graph(queries.tolist(), mode="distance"),
+            model.radius_neighbors(queries, return_distance=False),
+            model.radius_neighbors(queries, sort_results=True),
+            model.radius_neighbors_graph(mode="distance"),
+        )
+
+    assert compare(job) == []
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        neighbors.KNeighborsClassifier(algorithm="brute", p=1),
+        neighbors.RadiusNeighborsClassifier(3, algorithm="brute", p=1, outlier_label=1),
+        neighbors.RadiusNeighborsClassifier(3, algorithm="brute", p=1, outlier_label=9),
+    ],
+    ids=["nearest", "radius", "unknown outlier label"],
+)
+def test_classifiers_that_vote_as_they_search_are_served(compare, accelerated, model):
+    model.fit(ROWS, LABELS)
+    assert compare(lambda: (model.predict_proba(QUERIES), model.predict(QUERIES))) == []
+    (route,) = accelerated(lambda: outcome(lambda: model.predict_proba(QUERIES)))[1]
+    assert route.call == f"{type(model).__name__}.predict_proba"
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        lambda: nearest(frame(ROWS)).kneighbors(QUERIES),
+        lambda: nearest().radius_neighbors(frame(QUERIES)),
+        lambda: KNNImputer().fit(frame(HOLEY)).transform(HOLEY),
+    ],
+)
+def test_a_warning_is_given_once(compare, job):
+    assert len(outcome(job)[1]) == 1
+    assert compare(job) == []
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        lambda: neighbors.NearestNeighbors().kneighbors(QUERIES),
+        lambda: nearest().kneighbors(QUERIES, 161),
+        lambda: nearest().kneighbors(n_neighbors=160),
+        lambda: nearest().kneighbors(QUERIES, 2.0),
+        lambda: nearest().kneighbors(QUERIES, k=2),
+        lambda: nearest().kneighbors(QUERIES[:, :3]),
+        lambda: nearest().kneighbors(np.vstack([QUERIES, np.full(6, np.nan)])),
+        lambda: nearest().kneighbors(sparse.csr_matrix(QUERIES)),
+        lambda: nearest(frame(ROWS)).kneighbors(frame(QUERIES, "other")),
+        lambda: nearest().radius_neighbors(QUERIES, return_distance=False, sort_results=True),
+        lambda: KNNImputer().fit(HOLEY).transform(np.full((9, 14), np.inf)),
+        lambda: (
+            neighbors.RadiusNeighborsClassifier(3, algorithm="brute", p=1)
+            .fit(ROWS, LABELS)
+            .predict(QUERIES)
+        ),
+    ],
+)
+def test_errors_are_scikit_learn_s(compare, job):
+    assert "Error" in outcome(job)[0]
+    assert compare(job)
+
+
+@pytest.mark.parametrize(
+    ("job", "reason"),
+    [
+        (lambda: nearest(metric="canberra").kneighbors(), "metric='canberra'"),
+        (lambda: nearest(metric_params={"w": np.arange(6.0)}).kneighbors(), "metric_params"),
+        (
+            lambda: nearest(ROWS[:9], metric=lambda u, v: abs(u - v).sum()).kneighbors(),
+            "not a name",
+        ),
+        (lambda: nearest(ROWS, metric="jaccard", algorithm="brute").kneighbors(), "not booleans"),
+        (lambda: nearest(ROWS[:, :2] * 40, metric="haversine").kneighbors(), "not radians"),
+        (
+            lambda: nearest(neighbors.KDTree(ROWS, metric="l1")).kneighbors(QUERIES),
+            "another metric",
+        ),
+        (lambda: nearest(nearest(p=3), p=4).kneighbors(QUERIES), "another metric"),
+        (lambda: nearest(ROWS * 1e160).kneighbors(), "overflow"),
+        (lambda: nearest().radius_neighbors(QUERIES, np.inf), "holds every row"),
+        (lambda: KNNImputer(weights=np.exp).fit_transform(HOLEY), "callable"),
+    ],
+)
+def test_what_the_engine_lacks_is_left_to_scikit_learn(compare, job, reason):
+    (given,) = compare(job)
+    assert reason in given
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        lambda: nearest(ROWS * 1e-200).kneighbors()[0],
+        lambda: KNNImputer().fit_transform(HOLEY * 1e-200),
+        lambda: nearest(ROWS > 0, metric="jaccard").kneighbors()[0],
+        lambda: nearest(ROWS > 0, metric="jaccard", algorithm="brute").kneighbors()[0],
+        lambda: nearest(ROWS.round(), metric="hamming").kneighbors()[0],
+        lambda: nearest(ROWS[:, :2] / 4, metric="haversine").kneighbors(),
+        lambda: nearest((ROWS * 999).astype(int), algorithm="brute").kneighbors(),
+    ],
+)
+def test_other_metrics_and_values_are_served_with_no_new_warning(compare, job):
+    assert compare(job) == []
+
+
+def test_an_unknown_release_is_left_alone(compare, monkeypatch):
+    monkeypatch.setattr(sklearn, "__version__", "2.0.0")
+    assert compare(lambda: nearest().kneighbors()) == [patches.UNKNOWN_RELEASE]
+
+
+def test_a_method_with_other_parameters_is_left_alone(compare, monkeypatch):
+    owner = neighbors._base.KNeighborsMixin
+    monkeypatch.setattr(owner, "kneighbors", lambda self, X=None, exact=True: ROWS)
+    assert compare(lambda: nearest().kneighbors(QUERIES)) == [patches.UNKNOWN_RELEASE]
+
+
+def test_it_is_right_where_scikit_learn_rounds_wrongly(eager, accelerated):
+    model = nearest([[1e9 + 3], [1e9 + 1]], algorithm="brute")
+    (distances, indices), _ = accelerated(lambda: model.kneighbors([[1e9]], 2))
+    assert (distances.tolist(), indices.tolist()) == ([[1, 3]], [[1, 0]])
+
+
+def test_brute_force_follows_an_edit_and_a_tree_does_not(compare):
+    def job():
+        rows = ROWS.astype(np.float32)
+        models = [nearest(rows, algorithm=algorithm) for algorithm in ("brute", "kd_tree")]
+        before = tuple(model.kneighbors(QUERIES[:9]) for model in models)
+        rows[77] = QUERIES[0] + 0.125
+        return before, *(model.kneighbors(QUERIES[:9]) for model in models)
+
+    assert compare(job) == []
+
+
+def test_a_subclass_keeps_its_overrides(compare):
+    class Reversed(neighbors.KNeighborsRegressor):
+        def kneighbors(self, X=None, n_neighbors=None, return_distance=True):
+            return super().kneighbors(-X, n_neighbors, return_distance)
+
+    assert compare(lambda: Reversed().fit(ROWS, LABELS).predict(QUERIES)) == []
+
+
+def test_models_hold_nothing_of_ours_and_are_freed(eager, accelerated):
+    models = [nearest(), KNNImputer().fit(HOLEY)]
+    attributes = [set(vars(model)) for model in models]
+    accelerated(lambda: (models[0].kneighbors(), models[1].transform(HOLEY)))
+    assert [set(vars(model)) for model in models] == attributes
+    assert b"knn_accel" not in accelerated(lambda: pickle.dumps(models))[0]
+    index = weakref.ref(fitted._indexes[models[0]._tree])
+    del models[0]
+    gc.collect()
+    assert index() is None
+
+
+def test_the_chosen_backend_searches(eager, accelerated, backend):
+    (route,) = accelerated(lambda: nearest().kneighbors(), backend)[1]
+    assert route.ran_on == backend
+
+
+def test_installing_twice_is_undone_at_once():
+    def methods():
+        return neighbors.NearestNeighbors.kneighbors, KNNImputer.transform
+
+    before = methods()
+    accel.install()
+    accel.load_ipython_extension(None)
+    assert methods()[0].__wrapped__ is before[0]
+    accel.unload_ipython_extension(None)
+    assert methods() == before
+    with pytest.raises(ValueError, match="Unknown backend 'gpu'"):
+        accel.install("gpu")
+    assert methods() == before
+
+
+def test_small_jobs_are_declined_before_their_queries_are_read(accelerated, monkeypatch):
+    monkeypatch.setattr(fitted.Fitted, "of_table", None)
+    routes = accelerated(lambda: (nearest().kneighbors(), nearest().radius_neighbors(QUERIES[:1])))
+    assert {route.reason for route in routes[1]} == {costs.TOO_SMALL}
+
+
+def test_long_lists_by_radius_are_left_to_the_tree_that_copies_them(accelerated, monkeypatch):
+    monkeypatch.setattr(costs, "PATIENCE", 0)
+    model = nearest(holey(3000, 6, share=0))
+    (short,) = accelerated(lambda: model.radius_neighbors(radius=1))[1]
+    (long,) = accelerated(lambda: model.radius_neighbors(radius=3))[1]
+    assert (short.reason, long.reason) == ("", costs.TOO_SMALL)
+
+
+def test_many_searches_make_up_for_loading_together():
+    warmth, declined = costs.Warmth(), 0
+    each = costs.LOADING / 10
+    while not warmth.kinds:
+        declined += isinstance(outcome(lambda: warmth.require_repaid("kind", each, 0))[0], str)
+    assert declined * each == pytest.approx(costs.PATIENCE * (costs.LOADING + costs.ROUTINES))
+    costs.Warmth().require_repaid("kind", 100 * each, 0)
