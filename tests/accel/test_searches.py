@@ -280,9 +280,15 @@ def test_models_hold_nothing_of_ours_and_are_freed(eager, accelerated):
     assert index() is None
 
 
+@pytest.mark.parametrize("backend", ["numpy", "numba", "cuda-portable"], indirect=True)
 def test_the_chosen_backend_searches(eager, accelerated, backend):
-    (route,) = accelerated(lambda: nearest().kneighbors(), backend)[1]
-    assert route.ran_on == backend
+    def job():
+        model = nearest(radius=2)
+        return model.kneighbors(), model.radius_neighbors(), KNNImputer().fit_transform(HOLEY)
+
+    result, routes = accelerated(job, backend)
+    assert [route.ran_on for route in routes] == [backend] * 3
+    assert_alike(result, job())
 
 
 def test_installing_twice_is_undone_at_once():
