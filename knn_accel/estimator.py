@@ -42,6 +42,7 @@ def build_index(
     X: Any, rows: Rows, metric: Metric, k: int, settings: Settings, label_bytes: int
 ) -> Index:
     """An index of the rows of X, ready to find k neighbours."""
+    name_missing_value(X, rows.values, metric.allows_nan)
     check_place_columns(metric, X)
     if rows.is_lazy:
         from .distributed.indexes import ShardedIndex
@@ -94,7 +95,7 @@ def read_queries(estimator: Any, index: Index, X: Any) -> Rows:
         return Rows(np.empty((0, index.features)))
     check_columns(estimator, X, queries.features, index.features)
     if not isinstance(X, np.ndarray):
-        name_missing_value(X, queries.values)
+        name_missing_value(X, queries.values, index.metric.allows_nan)
         check_place_columns(index.metric, X)
     return queries
 

@@ -27,6 +27,8 @@ CONTRACT = {
     "test_short_lists",
     "test_regression",
     "test_metrics",
+    "test_missing",
+    "test_imputing",
     "test_voting",
     "test_inputs",
     "test_estimator",
@@ -37,6 +39,8 @@ OPTIONAL = {
     "test_sweep.py": ["matplotlib", "pandas"],
     "distributed": ["distributed"],
     "neighbors": ["imblearn", "pandas"],
+    "accel": ["imblearn", "pandas"],
+    "impute": ["pandas", "polars", "pyarrow"],
     "test_storage.py": ["pandas"],
     "test_ids.py": ["pandas"],
 }

@@ -42,7 +42,10 @@ class Weighting:
             return backend.to_device(_call(self.rule, backend.to_host(distances), present))
         if self.rule == GIVEN:
             return distances
-        xp, nearest = backend.xp, distances[:, :1]
+        xp = backend.xp
+        # If even the nearest has no column in common with the query, all are equally near.
+        distances = xp.where(distances[:, :1] == np.inf, 1.0, distances)
+        nearest = distances[:, :1]
         with np.errstate(all="ignore"):
             if self.rule == "softmax":
                 return xp.exp((nearest - distances) / self.temperature)

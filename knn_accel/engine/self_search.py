@@ -39,7 +39,7 @@ def without_self(
 def _finds_itself(metric: Metric, request: Request, own_rows: Array) -> Array:
     """Whether each query's own row is eligible for it, and within its radius."""
     found = request.row_filter.admits_indices(np.arange(len(own_rows)), own_rows)
-    if metric.primitive.is_distance and not metric.unit_rows:  # it is at 0
+    if metric.primitive.is_distance and not (metric.unit_rows or metric.allows_nan):  # it is at 0
         return found
     queries, max_ranks = request.queries.to_array(), request.each_max_rank()
     for span in row_chunks(queries):

@@ -12,8 +12,8 @@ import numpy as np
 
 from ..arrays import Array
 from ..metrics import Metric
-from .foreign import device_of, on_device_of, take, to_host
-from .magnitudes import check_suits, finite_magnitude, refuse_overflow, row_chunks
+from .foreign import device_of, take, to_host
+from .magnitudes import check_suits, corners_of, finite_magnitude, refuse_overflow, row_chunks
 from .tables import StoredTable, memory_owner
 
 # Enough rows to see an edit to a whole column, and few enough to look at for every query.
@@ -95,15 +95,13 @@ class Rows:
 
     def check(self, metric: Metric, from_file: bool = False) -> float:
         """Refuse values that have no distance, and return a bound on their absolute values."""
-        magnitude = finite_magnitude(self.values)
+        magnitude = finite_magnitude(self.values, allow_nan=metric.allows_nan)
         check_suits(metric, self.values, from_file)
         return magnitude
 
     def corners(self) -> Array:
         """The least and the greatest value of each feature, as two float64 host rows."""
-        with on_device_of(self.values):
-            ends = self.values.min(axis=0), self.values.max(axis=0)
-        return np.array([to_host(end) for end in ends], np.float64)
+        return corners_of(self.values)
 
     def refuse_overflow(self, metric: Metric, corners: Array) -> None:
         """Raise if a rank to anywhere between some `corners` could overflow."""

@@ -13,6 +13,7 @@ from .foreign import device_of, from_tensor, is_tensor, on_device_of
 from .frames import as_frame, has_times, name_bad_column, naming_bad_column, vectors_of
 from .magnitudes import finite_magnitude
 from .mistakes import refuse_non_table
+from .nulls import nulls_as_nan
 from .times import starts_with_time
 
 TIMES_IN_X = "X holds dates or durations, not real numbers. Convert them to a unit of your choice."
@@ -141,16 +142,15 @@ def as_table(X: Any, *, allow_empty: bool) -> Array:
     if allow_empty and getattr(X, "shape", None) == (0, 0):
         return X
     with naming_bad_column(X):
-        table = _converted(X, allow_empty)
+        table = _converted(nulls_as_nan(X), allow_empty)
     if allow_empty or as_frame(X) is None:
         return table
-    name_missing_value(X, table)
     # A frame is edited in place more often than an array is, and hides when it shares memory.
     return table if table.flags.owndata else table.copy(order="K")
 
 
-def name_missing_value(X: Any, table: Array) -> None:
+def name_missing_value(X: Any, table: Array, allow_nan: bool) -> None:
     """If `table` came from the columns of a frame X, refuse NaN and infinity by column name."""
     names = column_names(X)
     if names is not None and isinstance(table, np.ndarray) and len(names) == table.shape[1]:
-        finite_magnitude(table, names)
+        finite_magnitude(table, names, allow_nan)

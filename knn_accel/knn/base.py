@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ..answers.questions import Listing
@@ -75,6 +76,11 @@ class NeighbourModel(BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._fitted is not None
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.metric == "nan_euclidean"
+        return tags
 
     @property
     def backend_(self) -> str:

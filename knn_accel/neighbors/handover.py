@@ -27,6 +27,7 @@ ENGINE_METRICS = {
         "hamming",
         "jaccard",
         "haversine",
+        "nan_euclidean",
     )
 } | ALIASES
 _NAMED_POWERS = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}

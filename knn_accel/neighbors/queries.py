@@ -15,6 +15,7 @@ from ..inputs.foreign import to_host
 from ..inputs.parameters import check_count
 from . import handover
 from .base import DropIn, check_option, parameter_errors
+from .missing import NanListing
 from .sparse_graph import MODES, as_graph, ragged_graph
 
 
@@ -47,7 +48,8 @@ class ByCount(DropIn):
             Only with `return_distance`.
         indices : int64 array of shape (queries, n_neighbors)
         """
-        results = self._ask(X, self._count(n_neighbors), Listing(bool(return_distance)))
+        kind = NanListing if self.metric == "nan_euclidean" and return_distance else Listing
+        results = self._ask(X, self._count(n_neighbors), kind(bool(return_distance)))
         return results if return_distance else results[0]
 
     def kneighbors_graph(

@@ -15,6 +15,7 @@ from .exact.reading import Table
 from .exact.topk import points_of
 from .exhaustive import Exhaustive
 from .method import Method, Statistics
+from .missing.scan import SharedScan
 from .prune import packets
 from .prune.evidence import Evidence, Offer, Trial
 from .screen import planes
@@ -60,6 +61,7 @@ class Planner:
         tiles = screen_tiles(cpu, metric) if rows.features <= MOST_FEATURES else []
         dearest = WORTHWHILE * self._last.cost / rows.rows
         self._tiles = [tile for tile in tiles if tile.pair_cost(rows.features) < dearest]
+        self._cpu = cpu
         self._scans, self._packed_bytes, self._built_bytes = self._new_scans(self._last), 0, 0
         first = self._scans[0].method
         if isinstance(first, Screened) and (1 if first.tile.code_limit else 4) <= widest_packed:
@@ -88,6 +90,8 @@ class Planner:
     @property
     def screened_pair_cost(self) -> float:
         """What the first scan spends on a pair."""
+        if self.metric.allows_nan:
+            return self._scans[0].method.cost / self.rows.rows
         return self._tiles[0].pair_cost(self.rows.features) if self._tiles else math.inf
 
     def scans_of(self, rows: Table, memory: int, threads: int) -> list[Stage]:
@@ -102,6 +106,8 @@ class Planner:
         methods: list[Method] = [last]
         for tile in reversed(self._tiles):
             methods.insert(0, Screened(last.rows, tile, self.metric, self.frame, methods[0].cost))
+        if self.metric.allows_nan:
+            methods.insert(0, SharedScan(last.rows, self._cpu.floats.lanes, self.metric, last.cost))
         rivals = [method.cost for method in methods[1:]]
         return list(map(Stage, methods, [*rivals, math.inf]))
 

@@ -84,6 +84,7 @@ def _half_to_float(bits: Value) -> Value:
     size = bits & 0x7FFF
     normal = ((size << 13) + ((127 - 15) << 23)).view(F32, bits.lanes)
     value = normal.where(size > 0x3FF, size.convert("sitofp", F32) * 2.0**-24)
+    value = value.where(size <= 0x7C00, np.nan)
     return (value.view(I32, bits.lanes) | ((bits & 0x8000) << 16)).view(F32, bits.lanes)
 
 
