@@ -21,12 +21,16 @@ from . import stored_labels
 from .arrays import Array
 from .inputs.ids import as_ids
 from .inputs.labels import Labels
+from .inputs.rows import Rows
+from .inputs.sparse import SparseRows
 
 # A file names the class that saved it.
-FORMAT_PREFIX, FORMAT_VERSION = "knn_accel.KNN", 3
+FORMAT_PREFIX, FORMAT_VERSION = "knn_accel.KNN", 4
 MANIFEST = "model.json"
 # Stored first. A name of this length puts the values on a 64-byte boundary, for mapping.
 ROWS = "train_rows.npy"
+# Of sparse rows, that holds the values, and these their columns and where each row starts.
+COLUMNS, OFFSETS = "train_columns.npy", "train_offsets.npy"
 INDICES = "indices.npy"
 TARGETS = "targets.npy"
 # A second record of `issued`, which the indices alone do not fix. Older files lack it.
@@ -57,7 +61,7 @@ class StoredColumns(NamedTuple):
 
 class StoredModel(NamedTuple):
     parameters: dict[str, Any]
-    rows: Array
+    rows: Rows
     magnitude: float
     feature_names: list[str] | None
     indices: Array | None
@@ -102,7 +106,11 @@ def _write_archive(file: Any, saved_as: str, model: StoredModel) -> None:
         "feature_names": model.feature_names,
         "labelled": columns.labels is not None,
     }
-    arrays = {ROWS: model.rows}
+    rows = model.rows
+    if isinstance(rows, SparseRows):
+        arrays = {ROWS: rows.data, COLUMNS: rows.columns, OFFSETS: rows.offsets}
+    else:
+        arrays = {ROWS: rows.to_array()}
     _add_labels(manifest, arrays, columns.labels, LABELS)
     tagged = any(isinstance(label, dict) for label in manifest["classes"] or ())
     needs_3 = columns.targets is not None or columns.ids is not None
@@ -122,6 +130,8 @@ def _write_archive(file: Any, saved_as: str, model: StoredModel) -> None:
         _add_labels(manifest, arrays, Labels(sorted_ids, codes), IDS)
     if columns.targets is not None:
         arrays[TARGETS] = columns.targets
+    if rows.is_sparse:
+        manifest |= {"version": 4, "sparse_features": rows.features}
     text = json.dumps(manifest, indent=1, default=_plain)
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
@@ -183,6 +193,19 @@ def _map_array(file: Any, member: zipfile.ZipInfo) -> Array:
     return np.asarray(np.memmap(file, dtype, "r", file.tell(), shape, "F" if fortran else "C"))
 
 
+def _read_rows(file: Any, archive: zipfile.ZipFile, manifest: dict[str, Any], mmap: bool) -> Rows:
+    def read(name: str) -> Array:
+        return _map_array(file, archive.getinfo(name)) if mmap else _read_array(archive, name)
+
+    values = read(ROWS)
+    if "sparse_features" in manifest:
+        features = operator.index(manifest["sparse_features"])
+        return SparseRows.restored(values, read(COLUMNS), _read_array(archive, OFFSETS), features)
+    if values.ndim != 2 or not values.shape[1] or values.dtype.kind not in "biuf":
+        raise ValueError("its rows are not a table of numbers")
+    return Rows(values)
+
+
 def _read_labels(
     archive: zipfile.ZipFile,
     manifest: dict[str, Any],
@@ -236,8 +259,8 @@ def _check_room_for_labels(model: StoredModel) -> None:
     code_bytes = sum(each.itemsize * math.prod(each.shape[1:]) for each in arrays)
     if model.indices is not None and model.issued * code_bytes > psutil.virtual_memory().total:
         raise ValueError(
-            f"it claims {model.issued} issued indices for {len(model.rows)} rows, and their labels "
-            "would not fit in this machine's memory"
+            f"it claims {model.issued} issued indices for {model.rows.count} rows, and their "
+            "labels would not fit in this machine's memory"
         )
 
 
@@ -282,13 +305,11 @@ def _read_archive(file: Any, saved_as: str, mmap: bool) -> StoredModel:
             )
         if (owner := manifest["format"]) != saved_as:
             raise _OtherFormatError(f"holds a {owner}. Open it with {owner}.load.")
-        rows = _map_array(file, archive.getinfo(ROWS)) if mmap else _read_array(archive, ROWS)
-        if rows.ndim != 2 or not rows.shape[1] or rows.dtype.kind not in "biuf":
-            raise ValueError("its rows are not a table of numbers")
+        rows = _read_rows(file, archive, manifest, mmap)
         names = manifest["feature_names"]
-        if names is not None and [type(name) for name in names] != [str] * rows.shape[1]:
+        if names is not None and (len(names) != rows.features or set(map(type, names)) != {str}):
             raise ValueError("its feature names do not match its rows")
-        parameters, count = dict(manifest["parameters"]), len(rows)
+        parameters, count = dict(manifest["parameters"]), rows.count
         if isinstance(weights := manifest.get("class_weight"), list):
             weights = {stored_labels.decode(label): weight for label, weight in weights}
         issued = operator.index(manifest.get("issued", count))

@@ -14,6 +14,7 @@ from .neighbours import Found, Ragged
 from .portable import screen, search, vote
 from .protocol import Searcher
 from .request import Request
+from .sparse import search as sparse_search
 
 # 2²¹ float32 scores stay in a last-level cache between the product and the comparison.
 DEVICE = search.Device(
@@ -61,6 +62,9 @@ class NumpyBackend(HostBackend):
         return search.least_memory(features, k)
 
     def prepare(self, rows: Rows, metric: Metric, memory: int, threads: int) -> Searcher:
+        if rows.is_sparse:
+            return sparse_search.searcher(rows, metric, memory)
+
         def open_search(rows: Rows, memory: int) -> _NumpySearch:
             return _NumpySearch(rows, metric, memory)
 

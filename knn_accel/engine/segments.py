@@ -14,9 +14,10 @@ from ..arrays import Array
 from ..backends.numbering import Numbering
 from ..inputs.magnitudes import may_overflow
 from ..inputs.rows import Rows, StoredRows
+from ..inputs.sparse import SparseRows, densified
 from ..inputs.tables import StoredTable
 from ..metrics import Metric
-from .store import Store
+from .store import Store, refuse_overflow
 
 # Each segment has at least this many times the rows of the next. A row is then copied about four
 # times for each such step up, and a search has few segments to visit.
@@ -39,7 +40,7 @@ class Segment(NamedTuple):
 
 def _joined(parts: Sequence[Segment], magnitude: float | None) -> Segment:
     """A host copy of their living rows, which are checked again unless `magnitude` is given."""
-    rows = Rows.join([part.living_rows() for part in parts])
+    rows = parts[0].store.rows.join([part.living_rows() for part in parts])
     indices = np.concatenate([part.living_indices() for part in parts])
     return Segment(Store(rows, parts[0].store.metric, magnitude), Numbering.of(indices))
 
@@ -57,15 +58,16 @@ def _compacted(part: Segment) -> Segment:
 
 
 class Segments:
-    """The rows of a model that has had `issued` indices."""
+    """The rows of a model that has had `issued` indices. They are all sparse, or all dense."""
 
     def __init__(
-        self, parts: Sequence[Segment], issued: int, features: int, metric: Metric
+        self, parts: Sequence[Segment], issued: int, features: int, metric: Metric, is_sparse: bool
     ) -> None:
         self.parts = tuple(part for part in parts if part.numbering.living)
         self.issued = issued
         self.features = features
         self.metric = metric
+        self.is_sparse = is_sparse
         self.living = sum(part.numbering.living for part in self.parts)
         self.dtype = np.result_type(bool, *(part.store.rows.dtype for part in self.parts))
 
@@ -85,10 +87,10 @@ class Segments:
         metric = metric.over(rows.features)
         numbering = Numbering.of(range(rows.count) if indices is None else indices)
         parts = [Segment(Store(rows, metric, **checks), numbering)] if rows.count else []
-        return cls(parts, issued or rows.count, rows.features, metric)
+        return cls(parts, issued or rows.count, rows.features, metric, rows.is_sparse)
 
     def _with(self, parts: Sequence[Segment], added: int = 0) -> "Segments":
-        return Segments(parts, self.issued + added, self.features, self.metric)
+        return Segments(parts, self.issued + added, self.features, self.metric, self.is_sparse)
 
     @property
     def magnitude(self) -> float:
@@ -108,12 +110,12 @@ class Segments:
     def _refuse_overflow(self, queries: Sequence[Rows], magnitude: float) -> None:
         """Raise if a rank from `queries` could overflow. `magnitude` bounds them and the rows."""
         if self.parts and may_overflow(self.metric, self.features, magnitude):
-            corners = Rows(np.vstack([part.store.rows.corners() for part in self.parts])).corners()
-            for rows in queries:
-                rows.refuse_overflow(self.metric, corners)
+            tables = [part.store.rows for part in self.parts]
+            refuse_overflow(self.metric, tables, queries, magnitude)
 
     def appended(self, rows: Rows) -> "Segments":
         """With a copy of some more rows."""
+        rows = SparseRows.of(rows) if self.is_sparse else densified(rows)
         indices = range(self.issued, self.issued + rows.count)
         added = Segment(Store(rows.host_copy(), self.metric), Numbering.of(indices))
         whole = self._with([*self.parts, added])
@@ -152,14 +154,30 @@ class Segments:
             parts.append(part)
         return self._with(parts)
 
-    def take(self, indices: Array) -> Array:
-        """A host copy of some rows."""
+    def take(self, indices: Array) -> Any:
+        """A host copy of some rows: NumPy's array, or SciPy's if they are sparse."""
         self.check_living(indices)
+        if self.is_sparse:
+            return self.take_sparse(indices).values
         rows = np.empty((len(indices), self.features), self.dtype)
         for part in self.parts:
             found, positions = part.numbering.find(indices)
             rows[found] = part.store.rows.take(positions).to_array()
         return rows
+
+    def take_sparse(self, indices: Array) -> SparseRows:
+        pieces, places = [self._no_rows()], np.empty(len(indices), np.int64)
+        for part in self.parts:
+            found, positions = part.numbering.find(indices)
+            places[found] = sum(piece.count for piece in pieces) + np.arange(len(positions))
+            pieces.append(part.store.rows.take(positions))
+        return SparseRows.join(pieces).take(places)
+
+    def _no_rows(self) -> Rows:
+        if self.is_sparse:
+            nothing = np.empty(0, self.dtype), np.empty(0, np.int32), np.zeros(1, np.int64)
+            return SparseRows(*nothing, self.features)
+        return Rows(np.empty((0, self.features)))
 
     def _pieces(self, span: slice) -> Iterator[tuple[Segment, slice]]:
         """A span of all the living rows, as a span of each segment's."""
@@ -174,17 +192,19 @@ class Segments:
         pieces = [part.living_indices(piece) for part, piece in self._pieces(span)]
         return np.concatenate([np.arange(0), *pieces])
 
-    def living_array(self, span: slice = slice(None)) -> Array:
-        """A span of the living rows as a host array, which is a copy only if it must be."""
+    def living_part(self, span: slice = slice(None)) -> Rows:
+        """A span of the living rows, which is a copy only if it must be."""
         pieces = [part.living_rows(piece) for part, piece in self._pieces(span)]
         if not pieces:
-            return np.empty((0, self.features))
-        return (pieces[0] if len(pieces) == 1 else Rows.join(pieces)).to_array()
+            return self._no_rows()
+        return pieces[0] if len(pieces) == 1 else pieces[0].join(pieces)
 
     def living_rows(self) -> Rows:
         """The living rows, which are copied only as they are sliced."""
         if len(self.parts) == 1 and self.parts[0].numbering.removed is None:
             return self.parts[0].store.rows
+        if self.is_sparse:
+            return _LivingSparseRows(self)
         return StoredRows(StoredTable(_LivingRows(self)))
 
 
@@ -195,7 +215,38 @@ class _LivingRows:
         self.dtype = segments.dtype
 
     def __getitem__(self, span: slice) -> Array:
-        return self.segments.living_array(span)
+        return self.segments.living_part(span).to_array()
+
+
+class _LivingSparseRows(Rows):
+    """The queries of a self-search, which are only ever sliced or sampled."""
+
+    is_sparse = True
+
+    def __init__(self, segments: Segments) -> None:
+        self.segments = segments
+        self.count = segments.living
+        self.features = segments.features
+        self.tables = [part.store.rows for part in segments.parts]
+        self.read_bytes = self.row_bytes
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.segments.dtype
+
+    @property
+    def row_bytes(self) -> int:
+        return max([rows.row_bytes for rows in self.tables], default=1)
+
+    @property
+    def max_stored(self) -> int:
+        return max([rows.max_stored for rows in self.tables], default=1)
+
+    def part(self, span: slice) -> Rows:
+        return self.segments.living_part(span)
+
+    def take(self, positions: Array) -> Rows:
+        return self.segments.take_sparse(self.segments.living_indices()[positions])
 
 
 class LivingIndices:

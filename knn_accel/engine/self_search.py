@@ -1,13 +1,21 @@
 """Leaving each query's own row out of its list, when the queries are training rows."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from ..arrays import Array, Namespace
 from ..backends.neighbours import Lists, Neighbours, as_ragged, counts_only
 from ..backends.portable.distance import as_points, exact_ranks
 from ..backends.request import Request
+from ..backends.sparse import distance as sparse_distance
 from ..inputs.magnitudes import row_chunks
+from ..inputs.rows import Rows
+from ..inputs.sparse import SparseRows
 from ..metrics import Metric
+
+# Sparse rows are measured this many at a time, with at most this many values.
+SPARSE_CHUNK = 2**13
 
 
 def including_self(request: Request) -> Request:
@@ -40,8 +48,20 @@ def _finds_itself(metric: Metric, request: Request, own_rows: Array) -> Array:
     found = request.row_filter.admits_indices(np.arange(len(own_rows)), own_rows)
     if metric.primitive.is_distance and not metric.unit_rows:  # it is at 0
         return found
-    queries, max_ranks = request.queries.to_array(), request.each_max_rank()
-    for span in row_chunks(queries):
-        points = as_points(np, queries[span], metric).T
-        found[span] &= exact_ranks(np, metric, points, points) <= max_ranks[span]
+    max_ranks = request.each_max_rank()
+    for span, ranks in _own_ranks(metric, request.queries):
+        found[span] &= ranks <= max_ranks[span]
     return found
+
+
+def _own_ranks(metric: Metric, rows: Rows) -> Iterator[tuple[slice, Array]]:
+    """Each row's rank from itself, a span at a time."""
+    if isinstance(rows, SparseRows):
+        for span in rows.blocks(SPARSE_CHUNK, SPARSE_CHUNK):
+            some = sparse_distance.as_points(rows.part(span), metric)
+            yield span, sparse_distance.paired_ranks(metric, some, some)
+        return
+    table = rows.to_array()
+    for span in row_chunks(table):
+        points = as_points(np, table[span], metric).T
+        yield span, exact_ranks(np, metric, points, points)

@@ -2,15 +2,33 @@
 
 import os
 import threading
+from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..backends.protocol import Backend, Searcher
 from ..inputs.magnitudes import may_overflow
 from ..inputs.rows import Rows
+from ..inputs.sparse import narrowed
 from ..metrics import Metric
 from . import sphere
 
 EDITED = "The array that the model was fitted on has been changed since: fit again."
+
+
+def refuse_overflow(
+    metric: Metric, tables: Sequence[Rows], queries: Sequence[Rows], magnitude: float
+) -> None:
+    """Raise if a rank from `queries` to `tables` could overflow. `magnitude` bounds them all."""
+    both = [*tables, *queries]
+    terms = min(tables[0].features, 2 * max(rows.max_stored for rows in both))
+    if not may_overflow(metric, terms, magnitude):
+        return
+    both = list(narrowed(both))
+    corners = Rows(np.vstack([rows.corners() for rows in both[: len(tables)]])).corners()
+    for rows in both[len(tables) :]:
+        rows.refuse_overflow(metric, corners)
 
 
 class Prepared(NamedTuple):
@@ -50,8 +68,7 @@ class Store:
 
     def _check(self) -> float:
         magnitude = self.rows.check(self.metric, self._from_file)
-        if may_overflow(self.metric, self.rows.features, magnitude):
-            self.rows.refuse_overflow(self.metric, self.rows.corners())
+        refuse_overflow(self.metric, [self.rows], [self.rows], magnitude)
         return magnitude
 
     @property
@@ -72,6 +89,7 @@ class Store:
         if now.shape != before.shape:
             raise ValueError(f"{EDITED} Its shape was {before.shape}, and is now {now.shape}.")
         try:
+            self.rows.check_layout()
             self._magnitude = self._check()
         except ValueError as error:
             raise ValueError(f"{EDITED} {error}") from None

@@ -34,6 +34,7 @@ class Rows:
 
     is_lazy = False
     """Whether only a Dask graph can read them."""
+    is_sparse = False
     read_bytes = 0
     """What `part` allocates for each row."""
 
@@ -48,6 +49,20 @@ class Rows:
     @property
     def row_bytes(self) -> int:
         return self.features * self.dtype.itemsize
+
+    @property
+    def max_stored(self) -> int:
+        """The most values that any row holds."""
+        return self.features
+
+    @property
+    def outline(self) -> Any:
+        """An array whose shape and device say what a search of these rows costs, and where."""
+        return self.values
+
+    def rows_within(self, values: int) -> int:
+        """How many consecutive rows, and at least one, are sure to hold at most so many values."""
+        return max(1, values // self.max_stored)
 
     @property
     def device(self) -> int | None:
@@ -98,6 +113,9 @@ class Rows:
         magnitude = finite_magnitude(self.values)
         check_suits(metric, self.values, from_file)
         return magnitude
+
+    def check_layout(self) -> None:
+        """Refuse an edit that has broken the way in which the rows are held, if any can."""
 
     def corners(self) -> Array:
         """The least and the greatest value of each feature, as two float64 host rows."""

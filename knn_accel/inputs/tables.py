@@ -130,10 +130,7 @@ def as_table(X: Any, *, allow_empty: bool) -> Array:
     if plain and X.ndim == 2 and X.size:
         return X  # check_array would double the time of a small query
     if is_sparse(X):
-        raise TypeError(
-            "Sparse X is not supported by KNN, which needs dense rows. The classes of "
-            "knn_accel.neighbors take sparse input."
-        )
+        raise TypeError("The chunks of a Dask array cannot be sparse. Call .compute() on it first.")
     stored = _library(type(X)) in ("h5py", "zarr") and len(getattr(X, "shape", ())) == 2
     if allow_empty and stored and X.dtype.kind in "biuf":
         return cast(Array, StoredTable(X))

@@ -9,7 +9,6 @@ from ..estimator import local_index, pickled_index, pop_pickled_index
 from ..inputs.column import Column, GroupColumn
 from ..inputs.ids import IdColumn
 from ..inputs.labels import Labels
-from ..inputs.rows import Rows
 from ..inputs.targets import TargetColumn
 from ..metrics import resolve_metric
 from ..storage import StoredColumns, StoredModel
@@ -47,7 +46,7 @@ def to_file(fitted: Fitted, parameters: dict[str, Any], names: list[str] | None)
     segments = local_index(fitted.index, "save").segments
     return StoredModel(
         parameters,
-        segments.living_array(),
+        segments.living_part(),
         segments.magnitude,
         names,
         fitted.living_indices(),
@@ -62,7 +61,7 @@ def from_file(stored: StoredModel, metric: Any, p: Any, mapped: bool) -> Fitted:
     label_bytes = sum(each.codes.nbytes for each in (columns.labels, columns.groups) if each)
     label_bytes += 0 if columns.targets is None else columns.targets.nbytes
     index = LocalIndex.of(
-        Rows(stored.rows),
+        stored.rows,
         resolve_metric(metric, p),
         label_bytes,
         indices=stored.indices,
@@ -76,6 +75,7 @@ def from_file(stored: StoredModel, metric: Any, p: Any, mapped: bool) -> Fitted:
 def to_pickle(fitted: Fitted) -> dict[str, Any]:
     """Entries for a pickle's state, in the oldest format that can hold them."""
     state = pickled_index(fitted.index) | {"_fitted_metric": fitted.metric_parameters}
+    rows_format = state["_format"]
     columns = _stored_columns(fitted)
     if columns.labels:
         state |= {"classes_": columns.labels.classes, "_codes": columns.labels.codes}
@@ -87,7 +87,7 @@ def to_pickle(fitted: Fitted) -> dict[str, Any]:
         state |= {"_targets": columns.targets, "_format": 3}
     if columns.ids is not None:
         state |= {"_own_ids": columns.ids, "_format": 3}
-    return state
+    return state | {"_format": max(rows_format, state["_format"])}
 
 
 def pop_from_pickle(state: dict[str, Any]) -> Fitted:

@@ -31,6 +31,7 @@ from ..estimator import (
 )
 from ..inputs.parameters import check_count
 from ..inputs.rows import Rows
+from ..inputs.sparse import SparseRows, read_sparse, takes_sparse_rows
 from ..inputs.tables import as_table, is_sparse
 from ..metrics import Metric, as_float, resolve_metric
 from . import handover
@@ -93,7 +94,10 @@ class DropIn(BaseEstimator):
 
     @property
     def _fit_X(self) -> Any:
-        return self._peer_rows if self._handed_over() else self._index.rows.values
+        if self._handed_over():
+            return self._peer_rows
+        rows = self._index.rows
+        return sparse.csr_matrix(rows.values) if rows.is_sparse else rows.values
 
     @property
     def backend_(self) -> str:
@@ -122,8 +126,8 @@ class DropIn(BaseEstimator):
             check_backend(self.backend)  # a misspelt name is the first thing to report
             raise ValueError(
                 f"backend={self.backend!r} does not cover {what}. With backend='auto', "
-                "scikit-learn runs such searches. The backends cover searches of dense "
-                f"rows under these metrics: {', '.join(handover.ENGINE_METRICS)}."
+                "scikit-learn runs such searches. The backends cover these metrics, all but "
+                f"haversine on sparse rows too: {', '.join(handover.ENGINE_METRICS)}."
             )
 
     def _uncovered(self, X: Any) -> str | None:
@@ -133,7 +137,9 @@ class DropIn(BaseEstimator):
             return f"metric={self.metric!r}{extra}"
         if handover.is_prebuilt(X):
             return f"a {type(X).__name__} in place of rows"
-        return "sparse input" if is_sparse(X) else None
+        if is_sparse(X) and not takes_sparse_rows(self._metric()):
+            return f"sparse input under metric={self.metric!r}"
+        return None
 
     def _check_parameters(self) -> None:
         if self.n_neighbors is not None:  # each query may bring its own
@@ -154,6 +160,9 @@ class DropIn(BaseEstimator):
             self._check_parameters()
         X = _in_hand(X)
         if not (reason := self._uncovered(X)):
+            if is_sparse(X):
+                sparse_rows = read_sparse(X, allow_empty=False)
+                return sparse_rows, sparse_rows.count
             rows = as_table(X, allow_empty=False)
             return rows, len(rows)
         self._refuse_if_backend_named(reason)
@@ -184,12 +193,13 @@ class DropIn(BaseEstimator):
                 message = "Mind that for 0 < p < 1, Minkowski metrics are not distance metrics."
                 warnings.warn(message, stacklevel=3)
             k, settings = self.n_neighbors or 1, Settings.of(self)
-            self._index = build_index(X, Rows(rows), self._metric(), k, settings, label_bytes)
+            rows = rows if isinstance(rows, SparseRows) else Rows(rows)
+            self._index = build_index(X, rows, self._metric(), k, settings, label_bytes)
             name, power = self._metric_parameters()
             self._fitted_metric = name, float(power)
-            record_features(self, X, rows.shape[1])
+            record_features(self, X, rows.features)
             self.__dict__.pop("_peer_rows", None)
-            count = len(rows)
+            count = rows.count
             effective = handover.effective_metric(self.metric, power, self.metric_params)
         self.effective_metric_, self.effective_metric_params_ = effective
         self.n_samples_fit_ = count
@@ -220,12 +230,18 @@ class DropIn(BaseEstimator):
         self._peers[algorithm].n_jobs = self.n_jobs
         return self._peers[algorithm], queries
 
+    def _hands_over_queries(self, X: Any) -> bool:
+        """Whether X is sparse, and better left to scikit-learn than made dense for dense rows."""
+        if self.backend != "auto" or not is_sparse(X) or self._index.rows.is_sparse:
+            return False
+        return handover.outruns_engine(self.effective_metric_, self._index.features)
+
     def _search(self, X: Any, k: int | None) -> Search:
         """The search for X by the engine, or else by scikit-learn."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         X = _in_hand(X)
-        if not self._handed_over() and not is_sparse(X):
+        if not self._handed_over() and not self._hands_over_queries(X):
             check_metric_unchanged(self._metric_parameters(), self._fitted_metric)
             return Search.of(self, self._index, X, k)
         what = "a model that scikit-learn fitted" if self._handed_over() else "sparse input"
@@ -242,7 +258,7 @@ class DropIn(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = self.backend == "auto"
+        tags.input_tags.sparse = not str(self.backend).startswith("cuda")
         return tags
 
     def __getstate__(self) -> dict[str, Any]:

@@ -8,10 +8,13 @@ The loops are *kernels*, which Numba compiles when the package is built (`jit`).
 the CPU, the dtype or the metric is a small *routine*, emitted as vector IR (`simd`) and called
 through its address: reading rows (`reading`), the exact formula (`distance`), rounding (`rounding`)
 and the tile (`microkernel`).
+
+Sparse rows have methods of their own, in `sparse`.
 """
 
 from knn_accel.arrays import Array
 from knn_accel.inputs.rows import Rows
+from knn_accel.inputs.sparse import SparseRows
 from knn_accel.metrics import Metric
 
 from ..host import HostBackend
@@ -19,6 +22,7 @@ from ..protocol import Searcher
 from . import executor, search, vote
 from .jit import KERNELS
 from .screen import tiles
+from .sparse.search import SparseSearcher
 
 KERNELS.freeze()  # the imports above have defined them all
 
@@ -38,6 +42,8 @@ class NumbaBackend(HostBackend):
         return executor.least_memory(self.cpu, features, k)
 
     def prepare(self, rows: Rows, metric: Metric, memory: int, threads: int) -> Searcher:
+        if rows.is_sparse:
+            return SparseSearcher(SparseRows.of(rows), metric, memory, threads)
         return search.NumbaSearcher(self.cpu, rows, metric, memory, threads)
 
     def vote(self, codes: Array, weights: Array | None, classes: int) -> Array:

@@ -1,0 +1,256 @@
+"""The method that scores every row by the inverted index, and rechecks the survivors."""
+
+from threading import Event
+from typing import NamedTuple
+
+import numpy as np
+
+from knn_accel.arrays import Array
+
+from ...neighbours import NO_ROW
+from ...sparse.blocks import Blocks
+from ..exact import topk
+from ..exact.selector import is_eligible
+from ..jit import caller, helper, inlined, kernel, routine
+from ..jit.arrays import Float32_1D, Float64_1D, Int64_1D, Int64_2D, Out
+from ..method import Blocking, Outcome
+from . import index, sums
+from .batch import Batch, SparseMethod
+from .bounds import Bound, bound_for, greatest_score
+from .index import ABSENT, RARE, TILE_ROWS, Block, Form, Rule
+from .points import Points, SparseTable, measure, read, room_for
+
+# A kernel call returns once it has merged this many values, so that Ctrl-C is prompt.
+CALL_VALUES = 2**23
+# The exhaustive method takes as long for a row as a share of a recheck: the query's length and
+# the first of these, over the second. A query gives up when that would have been quicker.
+EXHAUSTIVE_OVERHEAD, RECHECK_LENGTH = 8, 256
+# But it may first have this many rechecks for each neighbour, and those for this share of all rows.
+NEIGHBOUR_RECHECKS, HEAD_START = 16, 1 / 8
+GIVEN_UP = -1
+# What a query's value is multiplied by to give its column's weight, in each `Form`.
+WEIGHTS = (-2.0, 2.0, -1.0, 1.0)
+
+_call_add, _call_score = caller(sums.add_postings), caller(sums.score_rows)
+
+
+class Scratch(NamedTuple):
+    """One thread's routines, and its room for one query and one block."""
+
+    add_postings: int
+    score_rows: int
+    spans: Out[Int64_2D]
+    rare_weights: Out[Float32_1D]
+    lines: Out[Int64_1D]
+    line_weights: Out[Float32_1D]
+    common_values: Out[Float32_1D]
+    sums: Out[Float32_1D]
+    scores: Out[Float32_1D]
+    hits: Out[Int64_1D]
+    least_scores: Out[Float64_1D]
+    heap_scores: Out[Float64_1D]
+    heap_hits: Out[Int64_1D]
+    row: Points
+    rank: Out[Float64_1D]
+
+
+def _aligned_zeros(count: int) -> Array:
+    """float32 zeros that start a cache line."""
+    room = np.zeros(count + sums.LANES, np.float32)
+    skipped = -room.__array_interface__["data"][0] // room.itemsize % sums.LANES
+    return room[skipped : skipped + count]
+
+
+def new_scratch(rule: Rule, rows: int, query_length: int, row_length: int) -> Scratch:
+    rows += TILE_ROWS
+    groups = rows // sums.VECTORS
+    return Scratch(
+        routine(sums.add_postings, Form(rule.form)),
+        routine(sums.score_rows, Form(rule.form)),
+        spans=np.empty((query_length, 2), np.int64),
+        rare_weights=np.empty(query_length, np.float32),
+        lines=np.empty(query_length, np.int64),
+        line_weights=np.empty(query_length, np.float32),
+        # More common columns than this would make some row longer than the longest.
+        common_values=np.empty(int(row_length / index.COMMON_SHARE) + 1, np.float32),
+        sums=_aligned_zeros(rows),
+        scores=_aligned_zeros(rows),
+        hits=np.empty(groups, np.int64),
+        least_scores=np.empty(groups),
+        heap_scores=np.empty(groups),
+        heap_hits=np.empty(groups, np.int64),
+        row=room_for(1, row_length),
+        rank=np.empty(1),
+    )
+
+
+@inlined
+def _look_up(
+    rule: Rule, block: Block, queries: Points, query: int, scratch: Scratch
+) -> tuple[Bound, int, int]:
+    """List a query's rare and frequent columns, and return its bound and how many those are."""
+    common_count = len(block.common)
+    for line in range(common_count):
+        scratch.common_values[line] = 0
+    start, stop = queries.offsets[query], queries.offsets[query + 1]
+    size = 1.0 if rule.unit_rows and start == stop else 0.0
+    common_size = 0.0
+    rare = frequent = 0
+    are_whole = True
+    for place in range(start, stop):
+        value = 1.0 if rule.counts else queries.values[place]
+        are_whole = are_whole and index.is_whole(value)
+        value *= block.scale
+        number = block.slots[index.slot_of(block.slots, block.columns, queries.columns[place])]
+        if number != ABSENT:
+            line = block.lines[number]
+            if line == RARE:
+                scratch.spans[rare, 0] = block.starts[number]
+                scratch.spans[rare, 1] = block.starts[number + 1]
+                scratch.rare_weights[rare] = WEIGHTS[rule.form] * value
+                rare += 1
+            elif line >= common_count:
+                scratch.lines[frequent] = line - common_count
+                scratch.line_weights[frequent] = WEIGHTS[rule.form] * value
+                frequent += 1
+            else:
+                scratch.common_values[line] = value
+                common_size += index.size_term(rule, value)
+                continue
+        size += index.size_term(rule, value)
+    columns = rare + frequent + common_count
+    return bound_for(rule, block, size, common_size, columns, are_whole), rare, frequent
+
+
+@inlined
+def _score(
+    block: Block, bound: Bound, rare: int, frequent: int, limit: float, scratch: Scratch
+) -> int:
+    """Score the rows, and return how many groups have a score within the limit."""
+    postings = (block.postings, scratch.spans, scratch.rare_weights, rare)
+    _call_add(scratch.add_postings, (*postings, scratch.sums))
+    layout = (block.rows, block.frequent.shape[1], block.sizes)
+    lines = (block.frequent, scratch.lines, scratch.line_weights, frequent)
+    common = (block.common, scratch.common_values, len(block.common))
+    outputs = (scratch.sums, scratch.scores, scratch.hits, scratch.least_scores)
+    return _call_score(
+        scratch.score_rows, (*layout, *lines, *common, bound.factor, limit, *outputs)
+    )
+
+
+@helper
+def _nth_least(scores: Array, count: int, heap_scores: Array, heap_hits: Array) -> float:
+    heap_scores, heap_hits = heap_scores[:count], heap_hits[:count]
+    for place in range(count):
+        heap_scores[place] = np.inf
+        heap_hits[place] = NO_ROW
+    for hit, score in enumerate(scores):
+        if score < heap_scores[0]:
+            topk.push(heap_scores, heap_hits, score, hit)
+    return heap_scores[0]
+
+
+@kernel
+def _search_block(
+    rule: Rule,
+    rows: SparseTable,
+    block: Block,
+    queries: Points,
+    sink: topk.Sink,
+    found: Int64_2D,
+    first: int,
+    rows_seen: int,
+    rechecks: Out[Int64_1D],
+    scratch: Scratch,
+) -> int:
+    """Offer survivors to the sink's queries from number `first` on. Returns the next to take.
+
+    `found[i, 0]` is the row that a tie must come before. `rechecks[i]` may become GIVEN_UP.
+    """
+    k, merged = sink.ranks.shape[1], 0
+    promising = int(k / sink.selector.eligible_share)
+    for i in range(first, len(rechecks)):
+        if merged > CALL_VALUES:
+            return i
+        if rechecks[i] == GIVEN_UP:
+            continue
+        query = int(sink.points[i, 0])
+        length = queries.offsets[query + 1] - queries.offsets[query]
+        bound, rare, frequent = _look_up(rule, block, queries, query, scratch)
+        if not bound.is_valid:
+            rechecks[i] = GIVEN_UP
+            continue
+        limit = greatest_score(rule, block, bound, sink.ranks[i, 0], found[i, 0] < block.start)
+        hits = _score(block, bound, rare, frequent, limit, scratch)
+        allowed = NEIGHBOUR_RECHECKS * k
+        allowed += rows_seen * (length + EXHAUSTIVE_OVERHEAD) // RECHECK_LENGTH
+        # The best scores go first, so that most of the others need no recheck.
+        middle = np.inf
+        if hits > promising:
+            least_scores = scratch.least_scores[:hits]
+            middle = _nth_least(least_scores, promising, scratch.heap_scores, scratch.heap_hits)
+        for low, high in ((-np.inf, middle), (middle, np.inf)):
+            for hit in range(hits if low < high else 0):
+                if scratch.least_scores[hit] > min(high, limit) or rechecks[i] > allowed:
+                    continue
+                for vector in range(sums.VECTORS):
+                    place = scratch.hits[hit] + vector * sums.LANES
+                    score, row = scratch.scores[place], block.start + place
+                    if not low < score <= min(high, limit):
+                        continue
+                    worst = sink.ranks[i, 0]
+                    if score > greatest_score(rule, block, bound, worst, found[i, 0] < row):
+                        continue
+                    if not is_eligible(sink.selector, i, row):
+                        continue
+                    read(rows, row, row + 1, scratch.row)
+                    measure(rows, queries, query, scratch.row, 0, scratch.rank)
+                    rechecks[i] += 1
+                    merged += length + scratch.row.offsets[1]
+                    if scratch.rank[0] <= worst:
+                        sink.offer(i, scratch.rank[0], row)
+                        limit = greatest_score(rule, block, bound, sink.ranks[i, 0], False)
+        if rechecks[i] > allowed:
+            rechecks[i] = GIVEN_UP
+    return len(rechecks)
+
+
+class Screened(SparseMethod):
+    """With `guesses`, it looks only for rows within those ranks, and gives up if they are too few.
+
+    That spares a query the mass of rows that share no column with it, until it is known to need them.
+    """
+
+    blocking = Blocking(least_queries=16, most_queries=1024)
+
+    def __init__(self, batch: Batch, blocks: Blocks[Block], guesses: Array | None = None) -> None:
+        super().__init__(batch, "inverted index" if guesses is None else "inverted index, guessing")
+        self.blocks = blocks
+        self.guesses = guesses
+
+    def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
+        batch, count = self.batch, len(sink.points)
+        rule = Rule.of(batch.metric)
+        found = self.found(sink)
+        is_guessed = np.zeros(count, bool)
+        if self.guesses is not None:
+            guesses = self.guesses[self.numbers(sink)]
+            is_guessed = guesses < sink.ranks[:, 0]
+            sink.ranks[is_guessed] = guesses[is_guessed, None]
+        block_rows = min(index.MAX_BLOCK_ROWS, batch.rows.count)
+        scratch = new_scratch(rule, block_rows, batch.queries.max_stored, batch.rows.max_stored)
+        rechecks = np.zeros(count, np.int64)
+        rows_seen = int(HEAD_START * (span.stop - span.start))
+        for number, rows in enumerate(self.blocks.spans):
+            if not span.start <= rows.start < span.stop:
+                continue
+            if cancelled.is_set() or rechecks.max() == GIVEN_UP:
+                break
+            rows_seen += rows.stop - rows.start
+            searched = rule, batch.table, self.blocks.index(number), batch.points, sink, found
+            done = 0
+            while done < count and not cancelled.is_set():
+                done = _search_block(*searched, done, rows_seen, rechecks, scratch)
+            del searched  # before the next block is built
+        given_up = (rechecks == GIVEN_UP) | (is_guessed & (found[:, 0] == NO_ROW))
+        return Outcome(given_up, int(rechecks[~given_up].sum()), count * self.cost)

@@ -1,0 +1,85 @@
+"""The contract's float64 formula on sparse rows.
+
+A column that is zero in both rows adds nothing to its partial sum, so only the order of the other
+terms matters. `bincount` and `ufunc.at` take their operands one after another, which keeps it.
+"""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from knn_accel.arrays import Array
+from knn_accel.inputs.compressed import owners_of
+from knn_accel.inputs.sparse import SparseRows
+from knn_accel.metrics import PARTIAL_SUMS, RESCALE, SAFE_SQUARED_NORM, Metric, Primitive
+
+from ..portable.distance import exact_ranks
+
+
+def combiner(metric: Metric) -> np.ufunc:
+    return np.maximum if metric.primitive is Primitive.MAXIMUM else np.add
+
+
+def terms_of(metric: Metric, queries: Array, rows: Array) -> Array:
+    """What each pair of values adds: the rank between them, as rows of one feature."""
+    plain = dataclasses.replace(metric, unit_rows=False)
+    return exact_ranks(np, plain, queries[None], rows[None])
+
+
+def partial_sums(combine: np.ufunc, terms: Array, columns: Array, offsets: Array) -> Array:
+    """The eight partial sums of each row's terms, as (8, rows)."""
+    count = len(offsets) - 1
+    partial = np.zeros(PARTIAL_SUMS * count)
+    lanes = (columns % PARTIAL_SUMS).astype(np.int64)
+    combine.at(partial, lanes * count + owners_of(offsets), terms)
+    return partial.reshape(PARTIAL_SUMS, count)
+
+
+def fold(combine: np.ufunc, partial: Any) -> Array:
+    """The total of eight partial sums."""
+    while len(partial) > 1:
+        partial = [combine(partial[i], partial[i + 1]) for i in range(0, len(partial), 2)]
+    return partial[0]
+
+
+def finish(metric: Metric, totals: Array, query_lengths: Any, row_lengths: Array) -> Array:
+    """Ranks, from the totals of their terms and the numbers of values that the rows store."""
+    if metric.unit_rows:
+        has_zero_vector = (query_lengths == 0) | (row_lengths == 0)
+        return np.where(has_zero_vector, 1.0, np.minimum(totals * 0.5, 2.0))
+    if metric.primitive is Primitive.SETS:  # the totals count the columns in just one row
+        either = (query_lengths + row_lengths + totals) / 2
+        return totals / np.maximum(either, 1.0)
+    return totals
+
+
+def _squared_norms(rows: SparseRows, values: Array) -> Array:
+    return fold(np.add, partial_sums(np.add, values * values, rows.columns, rows.offsets))
+
+
+def as_points(rows: SparseRows, metric: Metric) -> SparseRows:
+    """The rows with float64 values, normalised for cosine."""
+    values = rows.data.astype(np.float64)
+    if metric.unit_rows:
+        lengths = rows.lengths
+        with np.errstate(over="ignore", under="ignore"):
+            squared = _squared_norms(rows, values)
+            large = squared > SAFE_SQUARED_NORM
+            small = (squared < 1 / SAFE_SQUARED_NORM) & (lengths > 0)
+            if (large | small).any():
+                factors = np.where(large, 1 / RESCALE, np.where(small, RESCALE, 1.0))
+                values *= np.repeat(factors, lengths)
+                squared = _squared_norms(rows, values)
+            values /= np.repeat(np.sqrt(squared), lengths)
+    return rows.with_data(values)
+
+
+def paired_ranks(metric: Metric, queries: SparseRows, rows: SparseRows) -> Array:
+    """The rank between each of some points and the one in the same place among others."""
+    # As the two parts of complex numbers, both sides keep their values through SciPy's merge.
+    merged = queries.values + rows.with_data(rows.data * 1j).values
+    terms = terms_of(metric, merged.data.real, merged.data.imag)
+    combine = combiner(metric)
+    totals = fold(combine, partial_sums(combine, terms, merged.indices, merged.indptr))
+    return finish(metric, totals, queries.lengths, rows.lengths)

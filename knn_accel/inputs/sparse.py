@@ -1,0 +1,270 @@
+"""Rows of which only the values other than zero are held."""
+
+import functools
+import itertools
+import math
+import mmap
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
+
+import numpy as np
+from scipy import sparse
+
+from ..arrays import Array, ceil_div, spans
+from ..metrics import MOST_BITS, Metric, Primitive, resolve_metric
+from . import compressed
+from .compressed import Compressed, offsets_of, owners_of
+from .magnitudes import CHUNK_VALUES, refuse_overflow
+from .rows import FINGERPRINT_ROWS, Fingerprint, Rows, StoredRows
+from .tables import StoredTable, memory_owner
+
+SPARSE_METRICS = (
+    *("euclidean", "manhattan", "chebyshev", "minkowski"),
+    *("cosine", "inner_product", "hamming", "jaccard"),
+)
+LARGEST_INT32 = np.iinfo(np.int32).max
+
+
+def takes_sparse_rows(metric: Metric) -> bool:
+    return any(metric == resolve_metric(name, metric.p) for name in SPARSE_METRICS)
+
+
+class SparseRows(Rows):
+    """Canonical rows (see `compressed`) on the host. `offsets` is int64, and is never shared."""
+
+    is_sparse = True
+
+    def __init__(self, data: Array, columns: Array, offsets: Array, features: int) -> None:
+        self.data = data
+        self.columns = columns
+        self.offsets = offsets
+        self.count = len(offsets) - 1
+        self.features = features
+
+    @classmethod
+    def of(cls, rows: Rows) -> "SparseRows":
+        """Any rows in this form."""
+        if rows.is_sparse:
+            return cast(SparseRows, rows if isinstance(rows, cls) else rows.part(slice(None)))
+        size = max(1, CHUNK_VALUES // rows.features)
+        chunks = list(spans(rows.count, size)) or [slice(0, 0)]
+        return cls.join([cls._of_array(rows.part(span).to_array()) for span in chunks])
+
+    @classmethod
+    def _of_array(cls, table: Array) -> "SparseRows":
+        count, features = table.shape
+        values = compressed.readable(table).ravel()
+        places = np.flatnonzero(values != 0)
+        offsets = np.searchsorted(places, np.arange(count + 1) * features)
+        columns = (places % features).astype(np.int32 if features <= LARGEST_INT32 else np.int64)
+        return cls(values[places], columns, offsets, features)
+
+    @classmethod
+    def restored(cls, data: Array, columns: Array, offsets: Array, features: int) -> "SparseRows":
+        """From arrays that were stored, and may have been damaged since."""
+        is_readable = data.ndim == 1 and data.dtype.kind in "biuf" and columns.dtype.kind == "i"
+        if not is_readable or offsets.ndim != 1 or not len(offsets) or features < 1:
+            raise ValueError("its rows are not a sparse table of numbers")
+        rows = compressed.checked(data, columns, offsets, (len(offsets) - 1, features))
+        columns = np.ascontiguousarray(rows.columns, columns.dtype.newbyteorder("="))
+        rows = Compressed(compressed.readable(rows.data), columns, rows.offsets)
+        if len(rows.data) != len(data) or not compressed.is_canonical(rows):
+            raise ValueError("its sparse rows have columns out of order, or stray values")
+        return cls(*rows, features)
+
+    @property
+    def values(self) -> Any:  # type: ignore[override]
+        """SciPy's view of the rows."""
+        fits = self.columns.dtype == np.int32 and len(self.data) <= LARGEST_INT32
+        offsets = self.offsets.astype(np.int32 if fits else np.int64)
+        return sparse.csr_array((self.data, self.columns, offsets), (self.count, self.features))
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.data.dtype
+
+    @property
+    def lengths(self) -> Array:
+        return np.diff(self.offsets)
+
+    @functools.cached_property
+    def max_stored(self) -> int:
+        return int(self.lengths.max(initial=1))
+
+    @property
+    def mean_stored(self) -> int:
+        return max(1, ceil_div(len(self.data), max(1, self.count)))
+
+    @property
+    def row_bytes(self) -> int:
+        value_bytes = self.data.itemsize + self.columns.itemsize
+        return self.mean_stored * value_bytes + self.offsets.itemsize
+
+    @property
+    def outline(self) -> Array:
+        return np.broadcast_to(False, (self.count, self.mean_stored))
+
+    @property
+    def device(self) -> None:
+        return None
+
+    @property
+    def is_mapped(self) -> bool:
+        return isinstance(memory_owner(self.data), mmap.mmap)
+
+    def with_data(self, data: Array) -> "SparseRows":
+        return SparseRows(data, self.columns, self.offsets, self.features)
+
+    def part(self, span: slice) -> "SparseRows":
+        start, stop, _ = span.indices(self.count)
+        offsets = self.offsets[start : stop + 1]
+        stored = slice(offsets[0], offsets[-1])
+        return SparseRows(
+            self.data[stored], self.columns[stored], offsets - offsets[0], self.features
+        )
+
+    def take(self, positions: Array) -> "SparseRows":
+        starts = self.offsets[positions]
+        lengths = self.offsets[positions + 1] - starts
+        offsets = offsets_of(lengths)
+        places = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+        return SparseRows(self.data[places], self.columns[places], offsets, self.features)
+
+    def blocks(self, max_rows: int, max_values: int, span: slice = slice(None)) -> Iterator[slice]:
+        """Consecutive spans within both limits, unless one row alone has more values."""
+        start, end, _ = span.indices(self.count)
+        while start < end:
+            fitting = np.searchsorted(self.offsets, self.offsets[start] + max_values, "right") - 1
+            stop = max(start + 1, min(int(fitting), start + max_rows, end))
+            yield slice(start, stop)
+            start = stop
+
+    def rows_within(self, values: int) -> int:
+        count = max(1, self.count)
+        while count > 1 and (self.offsets[count:] - self.offsets[:-count]).max() > values:
+            count //= 2
+        return count
+
+    def to_array(self) -> Array:
+        """A dense copy, which is for rows that are known to be few or narrow."""
+        table = np.zeros((self.count, self.features), self.dtype)
+        table[owners_of(self.offsets), self.columns] = self.data
+        return table
+
+    def host_copy(self) -> "SparseRows":
+        return SparseRows(self.data.copy(), self.columns.copy(), self.offsets, self.features)
+
+    @staticmethod
+    def join(parts: Sequence[Rows]) -> "SparseRows":
+        pieces = [SparseRows.of(part) for part in parts]
+        return SparseRows(
+            np.concatenate([piece.data for piece in pieces]),
+            np.concatenate([piece.columns for piece in pieces]),
+            offsets_of(np.concatenate([piece.lengths for piece in pieces])),
+            pieces[0].features,
+        )
+
+    def equals(self, other: Rows) -> bool:
+        return self is other
+
+    def check(self, metric: Metric, from_file: bool = False) -> float:
+        if not takes_sparse_rows(metric):
+            raise ValueError(
+                f"Sparse rows take only these metrics: {', '.join(SPARSE_METRICS)}. For another, "
+                "convert them with X.toarray()."
+            )
+        if metric.primitive is Primitive.SETS and 2 * self.max_stored >= MOST_BITS:
+            raise ValueError(
+                f"Jaccard distance takes sparse rows of fewer than {MOST_BITS // 2:,} values."
+            )
+        magnitude = max(-float(self.data.min(initial=0)), float(self.data.max(initial=0)))
+        if not math.isfinite(magnitude):
+            place = int(np.argmin(np.isfinite(self.data)))
+            row = np.searchsorted(self.offsets, place, "right") - 1
+            raise ValueError(
+                f"X contains {'NaN' if np.isnan(self.data[place]) else 'infinity'}, first in row "
+                f"{row}, column {self.columns[place]}. Fill or drop such values."
+            )
+        return magnitude
+
+    def check_layout(self) -> None:
+        shape = self.count, self.features
+        rows = compressed.checked(self.data, self.columns, self.offsets, shape)
+        if not compressed.is_canonical(rows):
+            raise ValueError("It now stores zeros, or has columns out of order.")
+
+    def corners(self) -> Array:
+        matrix = self.values
+        return np.vstack([matrix.min(axis=0).toarray(), matrix.max(axis=0).toarray()], dtype=float)
+
+    def refuse_overflow(self, metric: Metric, corners: Array) -> None:
+        refuse_overflow(metric, densified(self).values, corners)
+
+    @property
+    def may_change(self) -> bool:
+        return not self.is_mapped
+
+    def fingerprint(self) -> Fingerprint:
+        step = max(1, len(self.data) // (FINGERPRINT_ROWS * self.mean_stored))
+        sample = [array[::step].tobytes() for array in (self.data, self.columns)]
+        return Fingerprint((self.count, self.features), (), b"".join(sample))
+
+
+def read_sparse(X: Any, *, allow_empty: bool) -> SparseRows:
+    """The rows of anything that `is_sparse`."""
+    if not sparse.issparse(X):
+        X = X.sparse.to_coo()
+    if X.ndim != 2:
+        raise ValueError(
+            f"Expected 2D array, but X has shape {X.shape}. Reshape your data, or take one row of "
+            "a sparse array with X[[i]]."
+        )
+    count, features = X.shape
+    if not features or not (count or allow_empty):
+        raise ValueError(
+            f"Found array with {count} sample(s) and {features} feature(s), but X needs at least "
+            "one of each."
+        )
+    if X.dtype.kind not in "biuf":
+        raise TypeError(f"X must hold real numbers, but its dtype is {X.dtype}.")
+    return SparseRows(*compressed.compress(X), features)
+
+
+class _DenseSlices:
+    def __init__(self, rows: SparseRows) -> None:
+        self.rows = rows
+        self.shape = (rows.count, rows.features)
+        self.dtype = rows.dtype
+
+    def __getitem__(self, span: slice) -> Array:
+        return self.rows.part(span).to_array()
+
+
+def densified(rows: Rows) -> Rows:
+    """Rows for a dense model. Sparse ones are made dense only as they are sliced."""
+    return StoredRows(StoredTable(_DenseSlices(SparseRows.of(rows)))) if rows.is_sparse else rows
+
+
+def narrowed(tables: Sequence[Rows]) -> Sequence[Rows]:
+    """If any is sparse, the tables without the columns that are zero in them all.
+
+    That keeps each distance but for the order of its sum, so it serves checks and not searches.
+    """
+    if not any(table.is_sparse for table in tables):
+        return tables
+    whole = SparseRows.join(tables)
+    used, columns = np.unique(whole.columns, return_inverse=True)
+    narrow = SparseRows(whole.data, columns, whole.offsets, max(1, len(used)))
+    bounds = itertools.accumulate((table.count for table in tables), initial=0)
+    return [narrow.part(slice(*ends)) for ends in itertools.pairwise(bounds)]
+
+
+def to_builtin(rows: Rows) -> Any:
+    """What a pickle holds of some rows: an array, or a tuple of arrays and the width."""
+    if isinstance(rows, SparseRows):
+        return rows.data, rows.columns, rows.offsets, rows.features
+    return rows.to_array()
+
+
+def from_builtin(stored: Any) -> Rows:
+    return SparseRows.restored(*stored) if isinstance(stored, tuple) else Rows(stored)
