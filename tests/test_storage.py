@@ -160,11 +160,11 @@ def rewrite(path, name, content):
 
 
 def test_a_newer_format_is_refused(path):
-    rewrite(path, "model.json", json.dumps({"format": "knn_accel.KNN", "version": 4}))
-    with pytest.raises(ValueError, match="format 4 by a newer knn_accel"):
+    rewrite(path, "model.json", json.dumps({"format": "knn_accel.KNN", "version": 5}))
+    with pytest.raises(ValueError, match="format 5 by a newer knn_accel"):
         KNN.load(path)
-    with pytest.raises(ValueError, match="format 4 by a newer knn_accel"):
-        KNN().__setstate__({"_format": 4})
+    with pytest.raises(ValueError, match="format 5 by a newer knn_accel"):
+        KNN().__setstate__({"_format": 5})
 
 
 def as_npy(array, shape=None):

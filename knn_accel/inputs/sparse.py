@@ -48,7 +48,8 @@ class SparseRows(Rows):
             return cast(SparseRows, rows if isinstance(rows, cls) else rows.part(slice(None)))
         size = max(1, CHUNK_VALUES // rows.features)
         chunks = list(spans(rows.count, size)) or [slice(0, 0)]
-        return cls.join([cls._of_array(rows.part(span).to_array()) for span in chunks])
+        pieces = [cls._of_array(rows.part(span).to_array()) for span in chunks]
+        return pieces[0] if len(pieces) == 1 else cls.join(pieces)
 
     @classmethod
     def _of_array(cls, table: Array) -> "SparseRows":
@@ -94,6 +95,10 @@ class SparseRows(Rows):
     @property
     def mean_stored(self) -> int:
         return max(1, ceil_div(len(self.data), max(1, self.count)))
+
+    @property
+    def nbytes(self) -> int:
+        return self.data.nbytes + self.columns.nbytes + self.offsets.nbytes
 
     @property
     def row_bytes(self) -> int:

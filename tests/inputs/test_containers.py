@@ -129,8 +129,6 @@ def test_an_error_names_the_column(model, library, values, message):
 
 
 def test_errors_point_to_the_remedy(tmp_path):
-    with pytest.raises(TypeError, match=r"knn_accel\.neighbors"):
-        KNN().fit(sparse.csr_array(X))
     with pytest.raises(TypeError, match="y is sparse"):
         KNN().fit(X, sparse.csr_array(Y[:, None]))
     with pytest.raises(TypeError, match=r"\.collect\(\)"):

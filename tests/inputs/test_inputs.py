@@ -87,7 +87,7 @@ BAD_TABLES = [
     (np.zeros((30, 3), "M8[s]"), "real numbers"),
     (np.zeros(30), "Expected 2D array"),
     (np.zeros((30, 3, 1)), "dim 3"),
-    (scipy.sparse.csr_array(spoiled(0)), "[Ss]parse"),
+    (scipy.sparse.csr_array(spoiled(np.nan)), "NaN"),
 ]
 
 

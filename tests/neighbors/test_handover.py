@@ -3,7 +3,6 @@
 import pickle
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import sparse
 from scipy.spatial.distance import cdist
@@ -24,15 +23,14 @@ def with_gaps(table):
     return np.where(table > 1.8, np.nan, table)
 
 
-def sparse_frame(table):
-    return pd.DataFrame(table).astype(pd.SparseDtype(float, 0))
+def sparse_graph(table):
+    graph = sparse.csr_matrix(cdist(table, ROWS) + 1e-9)
+    return theirs.sort_graph_by_row_values(graph, warn_when_not_sorted=False)
 
 
 # Name: (parameters, what turns a dense table into the input).
 UNCOVERED = {
-    "csr": ({}, sparse.csr_matrix),
-    "coo": ({"metric": "cosine"}, sparse.coo_array),
-    "sparse_frame": ({}, sparse_frame),
+    "sparse": ({"metric": "precomputed"}, sparse_graph),
     "precomputed": ({"metric": "precomputed"}, lambda table: cdist(table, ROWS)),
     "callable": ({"metric": largest_gap}, np.asarray),
     "canberra": ({"metric": "canberra", "algorithm": "ball_tree"}, np.ndarray.tolist),
@@ -63,14 +61,15 @@ def test_uncovered_searches_give_scikit_learn_s_results_even_after_pickling(name
 def test_a_named_backend_refuses_what_it_does_not_cover(backend, case):
     parameters, convert = UNCOVERED[case]
     refusal = f"backend='{backend}' does not cover"
-    with pytest.raises(ValueError, match=f"{refusal} (sparse input|metric=)"):
+    with pytest.raises(ValueError, match=f"{refusal} metric="):
         ours.NearestNeighbors(backend=backend, **parameters).fit(convert(ROWS))
     model = ours.NearestNeighbors(**parameters).fit(convert(ROWS)).set_params(backend=backend)
     with pytest.raises(ValueError, match=refusal):
         model.kneighbors()
 
 
-def test_sparse_queries_of_a_dense_fit_are_handed_over_one_by_one(backend):
+def test_sparse_queries_of_a_wide_dense_fit_are_handed_over_one_by_one(backend, monkeypatch):
+    monkeypatch.setattr(ours.handover, "MAX_DENSIFIED_FEATURES", ROWS.shape[1] - 1)
     mine = ours.NearestNeighbors(radius=2).fit(ROWS)
     other = theirs.NearestNeighbors(radius=2, algorithm="brute").fit(ROWS)
     before, queries = dict(vars(mine)), sparse.csr_matrix(QUERIES)
@@ -83,17 +82,20 @@ def test_sparse_queries_of_a_dense_fit_are_handed_over_one_by_one(backend):
     ]
     for call in calls:
         assert_close(call(mine), call(other))
-    assert (mine.backend_, vars(mine).keys()) == ("numpy", before.keys())
-    for call in calls:
-        with pytest.raises(ValueError, match="does not cover sparse input"):
-            call(mine.set_params(backend=backend))
+    assert (mine.backend_, vars(mine).keys(), list(mine._peers)) == (
+        "numpy",
+        before.keys(),
+        ["brute"],
+    )
+    assert_same(mine.set_params(backend=backend).kneighbors(queries), mine.kneighbors(QUERIES))
 
 
 def test_a_refit_moves_between_the_engine_and_scikit_learn():
     model = ours.NearestNeighbors(n_neighbors=1, radius=0.5)
     for rows, backend, nearest in [
         ([[0], [5]], "numpy", 1),
-        (sparse.csr_matrix([[5.0], [0]]), "sklearn", 0),
+        (theirs.KDTree([[5.0], [0]]), "sklearn", 0),
+        (sparse.csr_matrix([[0], [5.0]]), "numpy", 1),
         ([[0], [1], [5]], "numpy", 2),
     ]:
         assert model.fit(rows).backend_ == backend
@@ -101,7 +103,7 @@ def test_a_refit_moves_between_the_engine_and_scikit_learn():
         assert model.radius_neighbors([[5]])[1][0].tolist() == [nearest]
 
 
-def test_a_fit_that_scikit_learn_refuses_leaves_the_model_as_it_was():
+def test_a_refused_sparse_fit_leaves_the_model_as_it_was():
     model = ours.KNeighborsClassifier().fit(ROWS, LABELS[:, 0])
     expected = model.predict_proba(QUERIES)
     for rows, labels, cause in [([[np.nan], [1]], [7, 8], "NaN"), (np.empty((0, 1)), [], "0 sam")]:

@@ -38,7 +38,9 @@ def fitted(name):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_stored_pickle_answers_like_a_fresh_fit(name):
     stored, fresh = pickle.loads((FIXTURES / f"{name}.pickle").read_bytes()), fitted(name)
-    assert (stored.get_params(), stored.backend_) == (fresh.get_params(), fresh.backend_)
+    assert stored.get_params() == fresh.get_params()
+    # Sparse rows used to be handed over, and such a model stays as it was.
+    assert stored.backend_ == ("sklearn" if name == "nearest_sparse" else fresh.backend_)
     for method in ["kneighbors", "predict", "predict_proba", "transform", "radius_neighbors"]:
         if hasattr(fresh, method):
             assert_close(getattr(stored, method)(ROWS + 0.3), getattr(fresh, method)(ROWS + 0.3))
@@ -54,7 +56,7 @@ def test_a_pickle_names_only_numpy_and_the_public_class(name):
             return super().find_class(module, attribute)
 
     model = fitted(name)
-    model.kneighbors(sparse.csr_matrix(ROWS) if name == "nearest" else ROWS)  # builds a peer
+    model.kneighbors(sparse.csr_matrix(ROWS) if name == "nearest" else ROWS)
     Recorder(io.BytesIO(pickle.dumps(model))).load()
     others = {entry for entry in named if not entry[0].startswith("numpy")}
     assert others == {("knn_accel.neighbors", MODELS[name][0])}

@@ -9,7 +9,7 @@ the CPU, the dtype or the metric is a small *routine*, emitted as vector IR (`si
 through its address: reading rows (`reading`), the exact formula (`distance`), rounding (`rounding`)
 and the tile (`microkernel`).
 
-Sparse rows have methods of their own, in `sparse`.
+Sparse rows, and dense ones that are nearly all zero, have methods of their own, in `sparse`.
 """
 
 from knn_accel.arrays import Array
@@ -22,6 +22,7 @@ from ..protocol import Searcher
 from . import executor, search, vote
 from .jit import KERNELS
 from .screen import tiles
+from .sparse.mostly_zero import sparse_copy
 from .sparse.search import SparseSearcher
 
 KERNELS.freeze()  # the imports above have defined them all
@@ -44,6 +45,8 @@ class NumbaBackend(HostBackend):
     def prepare(self, rows: Rows, metric: Metric, memory: int, threads: int) -> Searcher:
         if rows.is_sparse:
             return SparseSearcher(SparseRows.of(rows), metric, memory, threads)
+        if copy := sparse_copy(rows, metric, memory):
+            return SparseSearcher(copy, metric, memory - copy.nbytes, threads)
         return search.NumbaSearcher(self.cpu, rows, metric, memory, threads)
 
     def vote(self, codes: Array, weights: Array | None, classes: int) -> Array:

@@ -5,99 +5,62 @@ from threading import Event
 import numpy as np
 
 from knn_accel.arrays import Array, spans
-from knn_accel.metrics import PARTIAL_SUMS, Metric
+from knn_accel.metrics import Metric
 
 from . import costs
 from .exact import topk
-from .exact.distance import SECTIONS, mark_sections, measure, measure_sparse
+from .exact.distance import measure
 from .exact.reading import Table, read
-from .jit import caller, kernel, routine
-from .jit.arrays import Float64_1D, Int64_1D, Int64_2D, Out
+from .jit import caller, kernel
+from .jit.arrays import Int64_1D, Int64_2D
 from .method import CALL_COST, Blocking, Outcome
 
-# What finding a section costs, and leaving the last, counted in features.
-SECTION_OVERHEAD, SPARSE_OVERHEAD = 12, 60
-# Little of each point is read, so more of them stay in the cache.
-SPARSE_POINT_BYTES = 2**18
 # The most queries in a block that searches listed rows.
 LISTED_QUERIES = 1024
 
-_call_measure, _call_sparse = caller(measure), caller(measure_sparse)
-_call_mark = caller(mark_sections)
+_call_measure = caller(measure)
 
 
 @kernel
 def _measure_all(
-    rows: Table,
-    start: int,
-    stop: int,
-    sink: topk.Sink,
-    sparse: tuple[int, int, Out[Int64_1D], Float64_1D],
-    scratch: topk.Scratch,
+    rows: Table, start: int, stop: int, sink: topk.Sink, scratch: topk.Scratch
 ) -> None:
     """Offer every row from `start` to `stop` to every query."""
-    (mark, measure_marked, marks, zeros), (points, found, chosen) = sparse, scratch
-    query_marks = marks[topk.MOST_POINTS :]
-    if mark:
-        _call_mark(mark, (sink.points, len(sink.points), rows.width, query_marks))
+    points, found, chosen = scratch
     while start < stop:
         known = min(len(chosen), stop - start)
         for c in range(known):
             chosen[c] = start + c
         count = read(rows, chosen[:known], points)
-        if mark:
-            _call_mark(mark, (points, count, rows.width, marks))
         for i in range(len(sink.points)):
             point, ranks = sink.points[i], sink.ranks[i]
-            if mark:
-                marked = (point, query_marks[i], points, marks, zeros)
-                _call_sparse(measure_marked, (*marked, count, rows.width, found))
-            else:
-                _call_measure(rows.measure, (point, points, count, rows.width, found))
+            _call_measure(rows.measure, (point, points, count, rows.width, found))
             for c in range(count):
                 if found[c] <= ranks[0]:
                     sink.offer(i, found[c], start + c)
         start += count
 
 
-def _sparse_features(sample: Array) -> float:
-    """The work of a pair of these points when empty sections are skipped, in features."""
-    step = -(-sample.shape[1] // (SECTIONS * PARTIAL_SUMS)) * PARTIAL_SUMS
-    filled = np.logical_or.reduceat(sample != 0, range(0, sample.shape[1], step), axis=1)
-    either = (filled | np.roll(filled, 1, axis=0)).sum(axis=1).mean()
-    return float(either) * (step + SECTION_OVERHEAD) + SPARSE_OVERHEAD
-
-
 class Exhaustive:
-    """It skips runs of zeros, if a `sample` of the points shows that this is quicker."""
+    name, order = "exhaustive", None
+    blocking = Blocking(16, 128)
 
-    order = None
-
-    def __init__(self, rows: Table, metric: Metric, sample: Array | None = None) -> None:
-        self.rows, self.metric = rows, metric
-        features = rows.width if sample is None else min(_sparse_features(sample), rows.width)
-        self.sparse = features < rows.width
-        self.name = "sparse exhaustive" if self.sparse else "exhaustive"
-        self.blocking = Blocking(16, 512 if self.sparse else 128)
-        self.cost = rows.rows * costs.exact_pair(metric, features)
+    def __init__(self, rows: Table, metric: Metric) -> None:
+        self.rows = rows
+        self.metric = metric
+        self.cost = rows.rows * costs.exact_pair(metric, rows.width)
 
     def admit(self, queries: Table, pending: Array, threads: int) -> Array:
         return pending
 
     def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
         rows, count = self.rows, len(sink.points)
-        scratch, marks = topk.new_scratch(rows.width), np.empty(topk.MOST_POINTS + count, np.int64)
-        zeros = np.zeros(rows.width)
-        sparse = (0, 0, marks, zeros)
-        if self.sparse:
-            routines = routine(mark_sections, None), routine(measure_sparse, self.metric)
-            sparse = (*routines, marks, zeros)
-            scratch = topk.new_scratch(rows.width, SPARSE_POINT_BYTES)
+        scratch = topk.new_scratch(rows.width)
         row_cost = (count + 4) * costs.exact_pair(self.metric, rows.width)
         for part in spans(span.stop, int(CALL_COST / row_cost) + 1, span.start):
             if cancelled.is_set():
                 break
-            _measure_all(rows, part.start, part.stop, sink, sparse, scratch)
+            _measure_all(rows, part.start, part.stop, sink, scratch)
         pairs = count * (span.stop - span.start)
         return Outcome(np.zeros(count, bool), pairs, pairs * self.cost / rows.rows)
 

@@ -22,9 +22,11 @@ term under 2⁻¹⁰⁷⁴, for which `UNDERFLOW` is taken off the rank, and add
 Sums of whole numbers below 2⁵³ do not err at all, and then the bound is the rank itself.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
-from knn_accel.arrays import Array
+from knn_accel.arrays import Array, spans
 from knn_accel.inputs.compressed import owners_of
 from knn_accel.inputs.sparse import SparseRows
 from knn_accel.metrics import Metric, Primitive
@@ -36,7 +38,7 @@ UNDERFLOW = 2.0**-1000
 # Sizes up to this are added exactly, if they are whole. Those beyond the next might overflow.
 LARGEST_WHOLE_SIZE, LARGEST_SIZE = 2.0**50, 2.0**1000
 # A column that at least one row in this many has is also held as a dense line.
-FREQUENT_ROWS = 16
+FREQUENT_ROWS = 32
 
 
 def has_screen(metric: Metric) -> bool:
@@ -85,7 +87,7 @@ class Screen:
 
     @property
     def nbytes(self) -> int:
-        arrays = self.sizes, self.lines, self.frequent, self.matrix.data, self.matrix.indptr
+        arrays = self.sizes, self.lines, self.frequent, self.postings.data
         return sum(array.nbytes for array in arrays)
 
     def _shared_sums(self, queries: SparseRows) -> Array:
@@ -101,32 +103,33 @@ class Screen:
         offsets = np.searchsorted(rare, queries.offsets)
         terms = SparseRows(values[rare], places[rare], offsets, max(1, self.postings.count))
         if self.metric.primitive is Primitive.ABSOLUTES:
-            return self._sum_overlaps(weights, terms)
-        sums = weights @ self.frequent
-        if len(rare):
-            products = terms.values @ self.matrix
-            cells = owners_of(products.indptr) * sums.shape[1] + products.indices
-            np.add.at(sums.ravel(), cells, products.data)
+            sums = self._frequent_overlaps(weights)
+            self._add_rare(sums, terms, _overlaps)
+        else:
+            sums = weights @ self.frequent
+            self._add_rare(sums, terms, np.multiply)
         return sums
 
-    def _sum_overlaps(self, weights: Array, terms: SparseRows) -> Array:
-        sums = np.zeros((terms.count, len(self.sizes)))
+    def _frequent_overlaps(self, weights: Array) -> Array:
+        sums = np.zeros((len(weights), len(self.sizes)))
         for owner, line in zip(*np.nonzero(weights), strict=True):
             weight = weights[owner, line]
             if weight > 0:
                 sums[owner] += self.frequent[line].clip(0, weight)
             else:
                 sums[owner] -= self.frequent[line].clip(weight, 0)
-        # Each rare column has few postings, so these are at most as many as the sums.
-        owners, step = owners_of(terms.offsets), FREQUENT_ROWS * terms.count
-        for start in range(0, len(owners), step):
-            span = slice(start, start + step)
-            postings = self.postings.take(terms.columns[span])
-            lengths = postings.lengths
-            overlaps = _overlaps(np.repeat(terms.data[span], lengths), postings.data)
-            cells = np.repeat(owners[span] * sums.shape[1], lengths) + postings.columns
-            np.add.at(sums.ravel(), cells, overlaps)
         return sums
+
+    def _add_rare(self, sums: Array, terms: SparseRows, term: Callable[..., Array]) -> None:
+        owners, width = owners_of(terms.offsets), sums.shape[1]
+        # A rare column has few postings, so those of a span are at most as many as the sums.
+        for span in spans(len(owners), FREQUENT_ROWS * terms.count):
+            postings = self.matrix[terms.columns[span]]
+            lengths = np.diff(postings.indptr)
+            added = term(np.repeat(terms.data[span], lengths), postings.data)
+            cells = np.repeat(owners[span] * width, lengths)
+            cells += postings.indices
+            np.add.at(sums.ravel(), cells, added)
 
     def lower_bounds(self, queries: SparseRows) -> tuple[Array, bool]:
         """The bounds, as (queries, rows), and whether they are the ranks themselves."""

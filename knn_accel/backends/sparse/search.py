@@ -22,9 +22,9 @@ from .distance import as_points, paired_ranks
 from .inverted import Inverted
 from .screen import Screen, has_screen
 
-MAX_BLOCK_ROWS, MAX_BLOCK_VALUES = 2**15, 2**20
+MAX_BLOCK_ROWS, MAX_BLOCK_VALUES = 2**15, 2**21
 # So many float64 bounds stay in a last-level cache.
-MAX_PAIRS = 2**20
+MAX_PAIRS = 2**21
 MAX_BATCH_QUERIES = 2048
 # Peak bytes for each value of a block while it is indexed, and of queries or pairs in hand.
 BLOCK_VALUE_BYTES, VALUE_BYTES = 256, 96

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from knn_accel.backends.numba import copies, exhaustive, planner, search
+from knn_accel.backends.numba import copies, planner, search
 from knn_accel.backends.numba.prune import projection, tree
 from knn_accel.backends.numba.prune.evidence import Offer
 from knn_accel.backends.numba.screen import pairs, screened
+from knn_accel.backends.numba.sparse.search import SparseSearcher
+from knn_accel.inputs.sparse import SparseRows, takes_sparse_rows
 from knn_accel.metrics import Primitive, resolve_metric
 
 NEVER = 1e15
@@ -46,8 +48,10 @@ def _folding(monkeypatch):
 
 
 def _sparse(monkeypatch):
-    monkeypatch.setattr(exhaustive, "_sparse_features", lambda sample: 0)
-    monkeypatch.setattr(planner, "screen_tiles", lambda cpu, metric: [])
+    def copy(rows, metric, memory):
+        return SparseRows.of(rows) if takes_sparse_rows(metric) else None
+
+    monkeypatch.setattr("knn_accel.backends.numba.sparse_copy", copy)
 
 
 def _pairing(monkeypatch):
@@ -81,7 +85,7 @@ FORCED = {
     "int8-heads": _heads(lambda cpu: cpu.codes or cpu.floats),
     "float32-heads": _heads(lambda cpu: cpu.floats.of_gaps("squares")),
     "folded": Forced(_folding, lambda searcher: bool(searcher.copies and +searcher.answered)),
-    "sparse": Forced(_sparse, _answered("sparse")),
+    "sparse": Forced(_sparse, lambda searcher: bool(+searcher.answered)),
     "pairs": Forced(_pairing, _answered(pairs.NAME)),
 }
 FOR_ANY_QUERIES = [name for name in FORCED if name != "pairs"]
@@ -90,7 +94,8 @@ FOR_ANY_QUERIES = [name for name in FORCED if name != "pairs"]
 def force(name, request):
     """Turn a method on for the rest of a test, which fails unless the method answers."""
     monkeypatch, searchers = request.getfixturevalue("monkeypatch"), []
-    construct = search.NumbaSearcher.__init__
+    searcher_class = SparseSearcher if name == "sparse" else search.NumbaSearcher
+    construct = searcher_class.__init__
 
     def recorded(searcher, *arguments):
         construct(searcher, *arguments)
@@ -99,6 +104,7 @@ def force(name, request):
     def check():
         assert any(map(FORCED[name].has_run, searchers)), f"{name} was forced, but never ran"
 
-    monkeypatch.setattr(search.NumbaSearcher, "__init__", recorded)
+    monkeypatch.setattr(searcher_class, "__init__", recorded)
+    monkeypatch.setattr("knn_accel.backends.numba.sparse_copy", lambda *arguments: None)
     FORCED[name].turn_on(monkeypatch)
     request.addfinalizer(check)

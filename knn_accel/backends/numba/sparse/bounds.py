@@ -17,16 +17,16 @@ Let M = Aq + Ax + D, and let n be how many of the block's columns take part. Thr
    ABSOLUTES, those add up to 2⁻²⁴(Cq + Cx). For SQUARES, (g + δ)² ≤ (1 + η)g² + (1 + 1/η)δ². With
    η = `GAP_ERROR`, the last part adds up to just over 2⁻³⁷(Cq + Cx). The constants are twice these.
 
-With ε the sum of the relative parts, score ≤ R − (1 − ε)Aq + c(Cq + Cx). Underflow, in float32 or in
-the contract's float64, adds less than the two constants for it, as the query's size is limited.
+With ε the sum of the relative parts, score ≤ R − (1 − ε)Aq + c(Cq + Cx). Underflow, in float32 or
+in the contract's float64, adds less than the two constants for it, as the query's size is limited.
 Cosine's rank is R/2 cut off at 2, and R is over 4 by far less than the margin in ε.
 
 For PRODUCTS the score is −S − ε√(Aq·Ax), which is at most the rank by 1 and 2, as the magnitudes of
 the terms of S add up to at most that root. For SETS it is the rank, rounded to float32.
 
-A row that comes after the worst of a full heap must rank strictly lower. Where ranks are whole, that
-is lower by 1. Two ratios that differ, with denominators U and V, differ by at least 1/UV. Those
-steps rule out masses of ties.
+A row that comes after the worst of a full heap must rank strictly lower. Where ranks are whole,
+that is lower by 1. Two ratios that differ, with denominators U and V, differ by at least 1/UV.
+Those steps rule out masses of ties.
 """
 
 import math

@@ -184,7 +184,7 @@ def _measure_all(
 ) -> None:
     """Offer every row from `start` to `stop` to every query.
 
-    `by_lane` has a point for each partial sum of each query, and last for those of a query of zeros.
+    `by_lane` has a point for each partial sum of each query, and last of a query of zeros.
     """
     while start < stop:
         count = min(SLAB_ROWS, stop - start)

@@ -20,7 +20,7 @@ from knn_accel.metrics import Metric, Primitive
 
 from ..jit import inlined, kernel
 from ..jit.arrays import Float32_1D, Float32_2D, Int32_1D, Int64_1D, Layout, Out
-from .points import Points
+from .points import CACHE_LINE, Points
 
 UInt16_2D: TypeAlias = Annotated[Array, Layout(np.uint16, 2)]
 UInt32_1D: TypeAlias = Annotated[Array, Layout(np.uint32, 1)]
@@ -103,13 +103,17 @@ class Block(NamedTuple):
 
 
 @inlined
+def first_slot(slots: Array, column: int) -> int:
+    return int(np.int64((np.uint64(column) * HASH_FACTOR) >> HASH_SHIFT)) & (len(slots) - 1)
+
+
+@inlined
 def slot_of(slots: Array, columns: Array, column: int) -> int:
     """Where a column's number is in a hash table, or else the place for it, which is ABSENT."""
-    mask = len(slots) - 1
-    slot = np.int64((np.uint64(column) * HASH_FACTOR) >> HASH_SHIFT) & mask
+    slot = first_slot(slots, column)
     while slots[slot] != ABSENT and columns[slots[slot]] != column:
-        slot = (slot + 1) & mask
-    return slot  # type: ignore[return-value]
+        slot = (slot + 1) & (len(slots) - 1)
+    return slot
 
 
 @inlined
@@ -193,6 +197,14 @@ def _fill(
     return int(are_whole)
 
 
+def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
+    """Zeros that start a cache line, so that no vector of them straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.zeros(size + CACHE_LINE, np.uint8)
+    skipped = -room.__array_interface__["data"][0] % CACHE_LINE
+    return room[skipped : skipped + size].view(dtype).reshape(shape)
+
+
 def _scale(rule: Rule, values: Array) -> float:
     if rule.unit_rows or rule.counts:
         return 1.0
@@ -228,10 +240,11 @@ def build_block(rule: Rule, points: Points, start: int, features: int) -> Block:
         lines=lines,
         starts=starts,
         postings=np.empty(starts[-1], np.uint32),
-        frequent=np.zeros((len(frequent), stride), np.uint16),
-        common=np.zeros((len(common), stride), np.float32),
-        sizes=np.full(padded_rows, np.nan, np.float32),
+        frequent=aligned_zeros((len(frequent), stride), np.uint16),
+        common=aligned_zeros((len(common), stride), np.float32),
+        sizes=aligned_zeros((padded_rows,), np.float32),
     )
+    block.sizes[rows:] = np.nan
     common_sizes = np.empty(rows, np.float32)
     are_whole = _fill(rule, points, numbers, block, starts.copy(), common_sizes)
     return block._replace(is_whole=bool(are_whole), common_size=float(common_sizes.max()))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from llvmlite import ir
 
+from knn_accel.arrays import Array
 from knn_accel.inputs.sparse import SparseRows
 from knn_accel.metrics import PARTIAL_SUMS, RESCALE, SAFE_SQUARED_NORM, Metric, Primitive
 
@@ -15,6 +16,9 @@ from ..jit.simd import F32, F64, I64, Code, Pointer, Value, Variable
 
 NO_COLUMN = np.iinfo(np.int64).max
 """It comes after every column."""
+CACHE_LINE = 64
+# The hardware fetches the rest of a longer row by itself.
+PREFETCH_BYTES = 2**10
 
 
 class SparseTable(NamedTuple):
@@ -23,6 +27,7 @@ class SparseTable(NamedTuple):
     data: int
     columns: int
     offsets: Int64_1D
+    prefetch: int
     read: int
     merge: int
 
@@ -42,11 +47,13 @@ class _Format(NamedTuple):
 
 
 def open_sparse(rows: SparseRows, metric: Metric) -> SparseTable:
+    layout = _Format(rows.dtype, rows.columns.dtype, metric.unit_rows)
     return SparseTable(
         rows.data.__array_interface__["data"][0],
         rows.columns.__array_interface__["data"][0],
         rows.offsets,
-        routine(read_rows, _Format(rows.dtype, rows.columns.dtype, metric.unit_rows)),
+        routine(prefetch_rows, layout._replace(unit_rows=False)),
+        routine(read_rows, layout),
         routine(merge, metric),
     )
 
@@ -116,6 +123,25 @@ def read_rows(
             _normalise(code, values, numbers, length)
 
 
+def prefetch_rows(
+    code: Code,
+    layout: _Format,
+    data: Value,
+    columns: Value,
+    offsets: Value,
+    rows: Value,
+    count: Value,
+) -> None:
+    """Routine: start to fetch some scattered rows, so that their waits for memory overlap."""
+    with code.loop(count) as i:
+        ends = offsets.pointer(I64) + (rows.pointer(I64) + i).load()
+        for address, dtype in ((data, layout.data), (columns, layout.columns)):
+            start = address + ends.load() * dtype.itemsize
+            stop = (address + (ends + 1).load() * dtype.itemsize).min(start + PREFETCH_BYTES)
+            with code.loop(stop, CACHE_LINE, start & -CACHE_LINE) as line:
+                line.pointer(I64).prefetch()
+
+
 def rank_of(metric: Metric, total: Value, is_zero_vector: Value) -> Value:
     rank = finish(metric, total)
     return rank.like(1.0).where(is_zero_vector, rank) if metric.unit_rows else rank
@@ -154,6 +180,12 @@ def merge(
 
 
 _call_read, _call_merge = caller(read_rows), caller(merge)
+_call_prefetch = caller(prefetch_rows)
+
+
+@inlined
+def prefetch(table: SparseTable, rows: Array) -> None:
+    _call_prefetch(table.prefetch, (table.data, table.columns, table.offsets, rows, len(rows)))
 
 
 @inlined

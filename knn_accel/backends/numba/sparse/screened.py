@@ -10,7 +10,7 @@ from knn_accel.arrays import Array
 from ...neighbours import NO_ROW
 from ...sparse.blocks import Blocks
 from ..exact import topk
-from ..exact.selector import is_eligible
+from ..exact.selector import Selector, is_eligible
 from ..jit import caller, helper, inlined, kernel, routine
 from ..jit.arrays import Float32_1D, Float64_1D, Int64_1D, Int64_2D, Out
 from ..method import Blocking, Outcome
@@ -18,7 +18,7 @@ from . import index, sums
 from .batch import Batch, SparseMethod
 from .bounds import Bound, bound_for, greatest_score
 from .index import ABSENT, RARE, TILE_ROWS, Block, Form, Rule
-from .points import Points, SparseTable, measure, read, room_for
+from .points import Points, SparseTable, measure, prefetch, read, room_for
 
 # A kernel call returns once it has merged this many values, so that Ctrl-C is prompt.
 CALL_VALUES = 2**23
@@ -28,6 +28,7 @@ EXHAUSTIVE_OVERHEAD, RECHECK_LENGTH = 8, 256
 # But it may first have this many rechecks for each neighbour, and those for this share of all rows.
 NEIGHBOUR_RECHECKS, HEAD_START = 16, 1 / 8
 GIVEN_UP = -1
+PREFETCHED_ROWS = 8
 # What a query's value is multiplied by to give its column's weight, in each `Form`.
 WEIGHTS = (-2.0, 2.0, -1.0, 1.0)
 
@@ -50,15 +51,10 @@ class Scratch(NamedTuple):
     least_scores: Out[Float64_1D]
     heap_scores: Out[Float64_1D]
     heap_hits: Out[Int64_1D]
+    survivors: Out[Int64_1D]
+    numbers: Out[Int64_1D]
     row: Points
     rank: Out[Float64_1D]
-
-
-def _aligned_zeros(count: int) -> Array:
-    """float32 zeros that start a cache line."""
-    room = np.zeros(count + sums.LANES, np.float32)
-    skipped = -room.__array_interface__["data"][0] // room.itemsize % sums.LANES
-    return room[skipped : skipped + count]
 
 
 def new_scratch(rule: Rule, rows: int, query_length: int, row_length: int) -> Scratch:
@@ -73,15 +69,27 @@ def new_scratch(rule: Rule, rows: int, query_length: int, row_length: int) -> Sc
         line_weights=np.empty(query_length, np.float32),
         # More common columns than this would make some row longer than the longest.
         common_values=np.empty(int(row_length / index.COMMON_SHARE) + 1, np.float32),
-        sums=_aligned_zeros(rows),
-        scores=_aligned_zeros(rows),
+        sums=index.aligned_zeros((rows,), np.float32),
+        scores=index.aligned_zeros((rows,), np.float32),
         hits=np.empty(groups, np.int64),
         least_scores=np.empty(groups),
         heap_scores=np.empty(groups),
         heap_hits=np.empty(groups, np.int64),
+        survivors=np.empty(rows, np.int64),
+        numbers=np.empty(query_length, np.int64),
         row=room_for(1, row_length),
         rank=np.empty(1),
     )
+
+
+@inlined
+def _warm_entries(block: Block, columns: Array, numbers: Array) -> None:
+    """Read the columns' entries in loops with no branch, in which the waits for memory overlap."""
+    for j, column in enumerate(columns):
+        numbers[j] = max(0, block.slots[index.first_slot(block.slots, column)])
+    for j in range(len(columns) if len(block.columns) else 0):
+        number = numbers[j]
+        numbers[j] = block.columns[number] + block.lines[number] + block.starts[number]
 
 
 @inlined
@@ -93,6 +101,7 @@ def _look_up(
     for line in range(common_count):
         scratch.common_values[line] = 0
     start, stop = queries.offsets[query], queries.offsets[query + 1]
+    _warm_entries(block, queries.columns[start:stop], scratch.numbers)
     size = 1.0 if rule.unit_rows and start == stop else 0.0
     common_size = 0.0
     rare = frequent = 0
@@ -150,6 +159,32 @@ def _nth_least(scores: Array, count: int, heap_scores: Array, heap_hits: Array) 
     return heap_scores[0]
 
 
+@inlined
+def _list_survivors(
+    block: Block, hits: int, low: float, high: float, selector: Selector, i: int, scratch: Scratch
+) -> int:
+    """List and count the rows that query i may find, with scores above `low` and up to `high`."""
+    count = 0
+    for hit in range(hits if low < high else 0):
+        if scratch.least_scores[hit] > high:
+            continue
+        for vector in range(sums.VECTORS):
+            place = scratch.hits[hit] + vector * sums.LANES
+            row = block.start + place
+            if low < scratch.scores[place] <= high and is_eligible(selector, i, row):
+                scratch.survivors[count] = row
+                count += 1
+    return count
+
+
+@inlined
+def _limit(
+    rule: Rule, block: Block, bound: Bound, sink: topk.Sink, found: Array, i: int, row: int
+) -> float:
+    """The greatest score with which query i may want a row, or any after it."""
+    return greatest_score(rule, block, bound, sink.ranks[i, 0], found[i, 0] < row)
+
+
 @kernel
 def _search_block(
     rule: Rule,
@@ -180,8 +215,10 @@ def _search_block(
         if not bound.is_valid:
             rechecks[i] = GIVEN_UP
             continue
-        limit = greatest_score(rule, block, bound, sink.ranks[i, 0], found[i, 0] < block.start)
+        limit = _limit(rule, block, bound, sink, found, i, block.start)
         hits = _score(block, bound, rare, frequent, limit, scratch)
+        if not hits:
+            continue
         allowed = NEIGHBOUR_RECHECKS * k
         allowed += rows_seen * (length + EXHAUSTIVE_OVERHEAD) // RECHECK_LENGTH
         # The best scores go first, so that most of the others need no recheck.
@@ -190,26 +227,24 @@ def _search_block(
             least_scores = scratch.least_scores[:hits]
             middle = _nth_least(least_scores, promising, scratch.heap_scores, scratch.heap_hits)
         for low, high in ((-np.inf, middle), (middle, np.inf)):
-            for hit in range(hits if low < high else 0):
-                if scratch.least_scores[hit] > min(high, limit) or rechecks[i] > allowed:
+            high = min(high, _limit(rule, block, bound, sink, found, i, block.start))
+            count = _list_survivors(block, hits, low, high, sink.selector, i, scratch)
+            survivors = scratch.survivors[:count]
+            for c, row in enumerate(survivors):
+                if c % PREFETCHED_ROWS == 0:
+                    prefetch(rows, survivors[c : c + PREFETCHED_ROWS])
+                if scratch.scores[row - block.start] > _limit(
+                    rule, block, bound, sink, found, i, row
+                ):
                     continue
-                for vector in range(sums.VECTORS):
-                    place = scratch.hits[hit] + vector * sums.LANES
-                    score, row = scratch.scores[place], block.start + place
-                    if not low < score <= min(high, limit):
-                        continue
-                    worst = sink.ranks[i, 0]
-                    if score > greatest_score(rule, block, bound, worst, found[i, 0] < row):
-                        continue
-                    if not is_eligible(sink.selector, i, row):
-                        continue
-                    read(rows, row, row + 1, scratch.row)
-                    measure(rows, queries, query, scratch.row, 0, scratch.rank)
-                    rechecks[i] += 1
-                    merged += length + scratch.row.offsets[1]
-                    if scratch.rank[0] <= worst:
-                        sink.offer(i, scratch.rank[0], row)
-                        limit = greatest_score(rule, block, bound, sink.ranks[i, 0], False)
+                rechecks[i] += 1
+                if rechecks[i] > allowed:
+                    break
+                read(rows, row, row + 1, scratch.row)
+                measure(rows, queries, query, scratch.row, 0, scratch.rank)
+                merged += length + scratch.row.offsets[1]
+                if scratch.rank[0] <= sink.ranks[i, 0]:
+                    sink.offer(i, scratch.rank[0], row)
         if rechecks[i] > allowed:
             rechecks[i] = GIVEN_UP
     return len(rechecks)
@@ -218,7 +253,7 @@ def _search_block(
 class Screened(SparseMethod):
     """With `guesses`, it looks only for rows within those ranks, and gives up if they are too few.
 
-    That spares a query the mass of rows that share no column with it, until it is known to need them.
+    That spares a query the mass of rows that share no column with it, unless it needs them.
     """
 
     blocking = Blocking(least_queries=16, most_queries=1024)

@@ -1,17 +1,27 @@
 """The routines that give each row of a block its float32 *score* for one query. See `bounds`."""
 
-from ..jit.simd import F32, F64, I16, I32, I64, Code, Value, Variable
+from ..jit.simd import F32, F64, I8, I16, I32, I64, Code, Pointer, Value, Variable
 from .index import HALF_BITS, TILE_ROWS, Form
+from .points import CACHE_LINE
 
 # LLVM splits such a vector into as many registers as the CPU needs.
 LANES = 16
 VECTORS = TILE_ROWS // LANES
 UNROLLED = 4
+# The hardware follows too few streams, so these are asked for ahead: so many rows of each line, and
+# so many cache lines of the postings of the column that is so many ahead.
+ROWS_AHEAD = 2 * TILE_ROWS
+POSTING_LINES, COLUMNS_AHEAD = 6, 4
 
 
 def _single(bits: Value) -> Value:
     """A float that a kernel has passed."""
     return bits.view(F64).convert("fptrunc", F32)
+
+
+def _prefetch(start: Pointer, cache_lines: int) -> None:
+    for line in range(cache_lines):
+        (start.to(I8) + line * CACHE_LINE).prefetch()
 
 
 def _with_shared(form: Form, total: Value, value: Value, weight: Value) -> Value:
@@ -26,9 +36,15 @@ def add_postings(
     code: Code, form: Form, postings: Value, spans: Value, weights: Value, count: Value, sums: Value
 ) -> None:
     """Routine: add the terms of `count` rare columns, each a span of the postings, to the sums."""
+
+    def fetch(column: Value) -> None:
+        start = (spans.pointer(I64) + column * 2).load()
+        _prefetch(postings.pointer(I32) + start, POSTING_LINES)
+
+    with code.loop(count.min(COLUMNS_AHEAD)) as column:
+        fetch(column)
     with code.loop(count) as column:
-        (postings.pointer(I32) + (spans.pointer(I64) + column * 2).load()).prefetch()
-    with code.loop(count) as column:
+        fetch((column + COLUMNS_AHEAD).min(count - 1))
         span = spans.pointer(I64) + column * 2
         start, stop = span.load(), (span + 1).load()
         weight = (weights.pointer(F32) + column).load()
@@ -81,7 +97,9 @@ def score_rows(
         if form in (Form.SQUARES, Form.ABSOLUTES):
             with code.loop(common_count) as line:
                 query = (common_values.pointer(F32) + line).load()
-                values = (common.pointer(F32) + line * stride + first).load_all(VECTORS, LANES)
+                start = common.pointer(F32) + line * stride + first
+                _prefetch(start + ROWS_AHEAD, VECTORS)
+                values = start.load_all(VECTORS, LANES)
                 for total, value in zip(totals, values, strict=True):
                     gap = value - query
                     is_squared = form is Form.SQUARES
@@ -95,8 +113,9 @@ def score_rows(
         with code.loop(line_count) as column:
             line = (lines.pointer(I64) + column).load()
             weight = (weights.pointer(F32) + column).load()
-            words = (frequent.pointer(I16) + line * stride + first).to(I32)
-            pairs = words.load_all(VECTORS // 2, LANES)
+            start = frequent.pointer(I16) + line * stride + first
+            _prefetch(start + ROWS_AHEAD, VECTORS // 2)
+            pairs = start.to(I32).load_all(VECTORS // 2, LANES)
             halves = [pair << HALF_BITS for pair in pairs]
             halves += [pair & -(1 << HALF_BITS) for pair in pairs]
             for total, half in zip(totals, halves, strict=True):

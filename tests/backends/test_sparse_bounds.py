@@ -1,0 +1,176 @@
+"""The sparse screens' bounds hold where they are tightest, and each method does its share."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from scipy import sparse
+
+from knn_accel import KNN
+from knn_accel.backends.sparse import screen
+from knn_accel.backends.sparse.distance import as_points
+from knn_accel.backends.sparse.inverted import Inverted
+from knn_accel.inputs.rows import Rows
+from knn_accel.inputs.sparse import SparseRows
+from knn_accel.metrics import resolve_metric
+
+from .. import oracle
+from ..helpers import assert_same, searcher_of
+from ..sparse_inputs import ALL_METRICS, SPARSE_METRICS, awkward_sparse_tables, texts
+
+csr = sparse.csr_array
+SCREENED, GUESSING, PANELS = "inverted index", "inverted index, guessing", "sparse panels"
+REAL_METRICS = ["euclidean", "manhattan", "cosine", "inner_product"]
+
+
+def points(table, metric):
+    return as_points(SparseRows.of(Rows(table)), metric)
+
+
+def numpy_bounds(rows, queries, name):
+    metric = resolve_metric(name, 2)
+    block = points(rows, metric)
+    with np.errstate(all="ignore"):
+        return screen.Screen(block, Inverted(block, metric)).lower_bounds(points(queries, metric))
+
+
+@pytest.mark.parametrize("metric", [*SPARSE_METRICS, "hamming"])
+@given(tables=awkward_sparse_tables())
+@settings(max_examples=25)
+def test_numpy_s_bound_is_never_above_the_rank(metric, tables):
+    rows, queries = tables
+    bounds, is_exact = numpy_bounds(rows, queries, metric)
+    ranks = oracle.ranks(queries[:, None], rows, metric)
+    if metric == "hamming":
+        ranks = np.round(ranks * rows.shape[1])
+    assert (bounds == ranks).all() if is_exact else (bounds <= ranks).all()
+
+
+@pytest.mark.parametrize(
+    ("metric", "scale", "constants"),
+    [(metric, 1, ["VALUE_ERROR", "FIXED_ERROR"]) for metric in REAL_METRICS]
+    + [("euclidean", 1e-161, ["UNDERFLOW"])],
+)
+def test_numpy_s_bound_needs_its_allowances(monkeypatch, metric, scale, constants):
+    rows = texts(100) * scale
+    ranks = oracle.ranks(rows[:, None], rows, metric)
+    assert (numpy_bounds(rows, rows, metric)[0] <= ranks).all()
+    for constant in constants:
+        monkeypatch.setattr(screen, constant, 0.0)
+    assert (numpy_bounds(rows, rows, metric)[0] > ranks).any()
+
+
+@pytest.mark.parametrize(("name", "p"), ALL_METRICS)
+def test_numpy_ranks_a_whole_block_by_the_formula(name, p):
+    metric = resolve_metric(name, p).over(120)
+    rows, queries = texts(60) * np.resize([1, -1, 1], 120), texts(8, seed=1)
+    queries[0] = 0
+    inverted = Inverted(points(rows, metric), metric)
+    ranks = np.array([inverted.ranks_from(points(query[None], metric)) for query in queries])
+    expected = oracle.root(oracle.ranks(queries[:, None], rows, name, p), name, p)
+    assert_same([metric.distances(np, ranks)], [expected])
+
+
+def answered(model):
+    return set(+searcher_of(model).answered)
+
+
+def assert_nearest_survives(rows, queries, metric):
+    """At a radius of just its distance, the nearest row is lost if its score is at all too high."""
+    model = KNN(1, metric=metric, backend="numba").fit(csr(rows))
+    radii = oracle.root(oracle.ranks(queries[:, None], rows, metric).min(axis=1), metric, 2)
+    counts = model.radius_neighbors(csr(queries), radius=radii, count_only=True)
+    assert (counts >= 1).all()
+    assert answered(model) == {SCREENED}
+
+
+@pytest.mark.parametrize("metric", REAL_METRICS)
+@pytest.mark.parametrize("copies", [1, 10], ids=["postings", "frequent"])
+def test_numba_allows_for_values_that_all_round_down(metric, copies):
+    value = (1 + 0.99 * 2**-8) / 4
+    row = np.r_[np.full(15, value), np.sqrt(1 - 15 * value**2)]
+    rows = np.vstack([np.tile(row, (copies, 1)), np.zeros((20, 16))])
+    assert_nearest_survives(rows, rows[:1], metric)
+
+
+def test_numba_allows_for_many_terms_that_float32_drops():
+    row = np.r_[1 + 0.99 * 2**-8, np.full(2**15, 0.99 * 2**-24)]
+    model = KNN(1, metric="manhattan", backend="numba").fit(csr(row[None]))
+    assert model.radius_neighbors(csr(row[None]), radius=0, count_only=True).tolist() == [1]
+    assert answered(model) == {SCREENED}
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+@pytest.mark.parametrize("gap", [1e-3, 30], ids=["below float32's step", "above it"])
+def test_numba_allows_for_gaps_between_rounded_common_values(metric, gap):
+    """The two values round away from each other."""
+    middle = 2**24 + 1
+    rows = np.full((12, 4), middle + gap)
+    assert_nearest_survives(rows, np.full((1, 4), middle - 1e-3), metric)
+
+
+@pytest.mark.parametrize("scale", [1e-22, 1e-162])
+def test_numba_allows_for_underflow(scale):
+    rows = texts(14, 30) * scale
+    rows[-1] = scale > 1e-100  # which sets the block's scale
+    assert_nearest_survives(rows, rows[:-1] * 1.001, "euclidean")
+
+
+def test_numba_allows_for_the_rounding_of_a_ratio():
+    assert_nearest_survives(texts(14, 60), texts(40, 60, seed=1), "jaccard")
+
+
+@pytest.mark.parametrize(
+    ("metric", "earlier", "later"),
+    [("jaccard", (19, 19), (20, 21)), ("manhattan", (20, 1), (20, 0)), ("hamming", (9, 1), (9, 0))],
+)
+def test_a_later_row_wins_by_the_least_step(monkeypatch, metric, earlier, later):
+    """Each row has so many of the query's 20 columns, and so many others."""
+    monkeypatch.setattr("knn_accel.backends.numba.sparse.index.MAX_BLOCK_ROWS", 1)
+
+    def row(shared, others):
+        return np.r_[np.arange(20) < shared, np.arange(40) < others]
+
+    rows, query = np.array([row(*earlier), row(*later)]), row(20, 0)[None]
+    actual = KNN(1, metric=metric, backend="numba").fit(csr(rows)).kneighbors(csr(query))
+    assert actual[1].tolist() == [[1]]
+
+
+def numba_methods(rows, queries, metric, p=2):
+    model = KNN(5, metric=metric, p=p, backend="numba").fit(csr(rows))
+    assert_same(model.kneighbors(csr(queries)), oracle.kneighbors(rows, queries, 5, metric, p))
+    return answered(model)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+def test_a_large_value_in_every_row_does_not_defeat_the_screen(metric):
+    table = texts(2010, 40)
+    table[:, 7] += 2000
+    assert PANELS not in numba_methods(table[10:], table[:10], metric)
+
+
+@pytest.mark.parametrize(
+    ("metric", "method"), [("jaccard", SCREENED), ("manhattan", SCREENED), ("cosine", PANELS)]
+)
+def test_exact_ties_are_screened_and_near_ties_go_to_the_panels(metric, method):
+    rows = np.hstack([np.eye(30)[np.arange(2000) % 30], np.zeros((2000, 2))])
+    assert numba_methods(rows, np.eye(32)[30:], metric) == {method}
+
+
+def test_a_guess_serves_queries_that_share_columns_with_enough_rows():
+    assert numba_methods(texts(900) + np.eye(120)[0], np.eye(120)[:3], "cosine") == {GUESSING}
+
+
+def test_the_panels_take_long_queries_and_long_rows():
+    rows, queries = texts(12, 5000), texts(3, 5000, seed=1)
+    rows[5], queries[1, :200] = 0.01, 0.3
+    assert numba_methods(rows, queries, "minkowski", 3) == {PANELS}
+
+
+def test_dense_rows_that_are_nearly_all_zero_get_an_inverted_index():
+    rows = texts(200, 600)
+    model = KNN(5, metric="cosine", backend="numba").fit(rows)
+    assert_same(model.kneighbors(rows[:9]), oracle.kneighbors(rows, rows[:9], 5, "cosine"))
+    assert GUESSING in answered(model)
+    rows[1::13] = 1  # which the first sample misses
+    model.fit(rows).kneighbors(rows[:9])
+    assert not answered(model) & {GUESSING, SCREENED, PANELS}
