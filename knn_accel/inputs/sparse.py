@@ -74,7 +74,7 @@ class SparseRows(Rows):
         return cls(*rows, features)
 
     @property
-    def values(self) -> Any:  # type: ignore[override]
+    def values(self) -> Any:
         """SciPy's view of the rows."""
         fits = self.columns.dtype == np.int32 and len(self.data) <= LARGEST_INT32
         offsets = self.offsets.astype(np.int32 if fits else np.int64)

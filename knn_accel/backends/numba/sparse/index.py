@@ -30,7 +30,7 @@ MAX_BLOCK_ROWS = 2**13
 # Rows are bounded this many at a time. In a frequent line, a tile's two halves are interleaved.
 TILE_ROWS = 64
 HALF_TILE = TILE_ROWS // 2
-FREQUENT_SHARE, COMMON_SHARE = 1 / 12, 3 / 4
+FREQUENT_SHARE, COMMON_SHARE = 1 / 8, 3 / 4
 # A scale is 2 to a power within this, so that its square is far from float64's limits.
 MAX_EXPONENT = 400
 RARE, ABSENT = -1, -1

@@ -1,7 +1,6 @@
 """The method that scores every row by the inverted index, and rechecks the survivors."""
 
 from threading import Event
-from typing import NamedTuple
 
 import numpy as np
 
@@ -10,15 +9,15 @@ from knn_accel.arrays import Array
 from ...neighbours import NO_ROW
 from ...sparse.blocks import Blocks
 from ..exact import topk
-from ..exact.selector import Selector, is_eligible
-from ..jit import caller, helper, inlined, kernel, routine
-from ..jit.arrays import Float32_1D, Float64_1D, Int64_1D, Int64_2D, Out
+from ..jit import inlined, kernel
+from ..jit.arrays import Int64_1D, Int64_2D, Out
 from ..method import Blocking, Outcome
-from . import index, sums
+from . import index
 from .batch import Batch, SparseMethod
-from .bounds import Bound, bound_for, greatest_score
-from .index import ABSENT, RARE, TILE_ROWS, Block, Form, Rule
-from .points import Points, SparseTable, measure, prefetch, read, room_for
+from .bounds import Bound, greatest_score
+from .index import SETS, Block, Rule
+from .points import Points, SparseTable, measure, prefetch, read
+from .scoring import Scratch, list_survivors, look_up, new_scratch, nth_least, score
 
 # A kernel call returns once it has merged this many values, so that Ctrl-C is prompt.
 CALL_VALUES = 2**23
@@ -26,155 +25,11 @@ CALL_VALUES = 2**23
 # the first of these, over the second. A query gives up when that would have been quicker.
 EXHAUSTIVE_OVERHEAD, RECHECK_LENGTH = 8, 256
 # But it may first have this many rechecks for each neighbour, and those for this share of all rows.
-NEIGHBOUR_RECHECKS, HEAD_START = 16, 1 / 8
+NEIGHBOUR_RECHECKS, HEAD_START = 8, 1 / 8
+# With this many times as many survivors it gives up at once, unless the bound can rule out ties.
+CROWD = 2
 GIVEN_UP = -1
 PREFETCHED_ROWS = 8
-# What a query's value is multiplied by to give its column's weight, in each `Form`.
-WEIGHTS = (-2.0, 2.0, -1.0, 1.0)
-
-_call_add, _call_score = caller(sums.add_postings), caller(sums.score_rows)
-
-
-class Scratch(NamedTuple):
-    """One thread's routines, and its room for one query and one block."""
-
-    add_postings: int
-    score_rows: int
-    spans: Out[Int64_2D]
-    rare_weights: Out[Float32_1D]
-    lines: Out[Int64_1D]
-    line_weights: Out[Float32_1D]
-    common_values: Out[Float32_1D]
-    sums: Out[Float32_1D]
-    scores: Out[Float32_1D]
-    hits: Out[Int64_1D]
-    least_scores: Out[Float64_1D]
-    heap_scores: Out[Float64_1D]
-    heap_hits: Out[Int64_1D]
-    survivors: Out[Int64_1D]
-    numbers: Out[Int64_1D]
-    row: Points
-    rank: Out[Float64_1D]
-
-
-def new_scratch(rule: Rule, rows: int, query_length: int, row_length: int) -> Scratch:
-    rows += TILE_ROWS
-    groups = rows // sums.VECTORS
-    return Scratch(
-        routine(sums.add_postings, Form(rule.form)),
-        routine(sums.score_rows, Form(rule.form)),
-        spans=np.empty((query_length, 2), np.int64),
-        rare_weights=np.empty(query_length, np.float32),
-        lines=np.empty(query_length, np.int64),
-        line_weights=np.empty(query_length, np.float32),
-        # More common columns than this would make some row longer than the longest.
-        common_values=np.empty(int(row_length / index.COMMON_SHARE) + 1, np.float32),
-        sums=index.aligned_zeros((rows,), np.float32),
-        scores=index.aligned_zeros((rows,), np.float32),
-        hits=np.empty(groups, np.int64),
-        least_scores=np.empty(groups),
-        heap_scores=np.empty(groups),
-        heap_hits=np.empty(groups, np.int64),
-        survivors=np.empty(rows, np.int64),
-        numbers=np.empty(query_length, np.int64),
-        row=room_for(1, row_length),
-        rank=np.empty(1),
-    )
-
-
-@inlined
-def _warm_entries(block: Block, columns: Array, numbers: Array) -> None:
-    """Read the columns' entries in loops with no branch, in which the waits for memory overlap."""
-    for j, column in enumerate(columns):
-        numbers[j] = max(0, block.slots[index.first_slot(block.slots, column)])
-    for j in range(len(columns) if len(block.columns) else 0):
-        number = numbers[j]
-        numbers[j] = block.columns[number] + block.lines[number] + block.starts[number]
-
-
-@inlined
-def _look_up(
-    rule: Rule, block: Block, queries: Points, query: int, scratch: Scratch
-) -> tuple[Bound, int, int]:
-    """List a query's rare and frequent columns, and return its bound and how many those are."""
-    common_count = len(block.common)
-    for line in range(common_count):
-        scratch.common_values[line] = 0
-    start, stop = queries.offsets[query], queries.offsets[query + 1]
-    _warm_entries(block, queries.columns[start:stop], scratch.numbers)
-    size = 1.0 if rule.unit_rows and start == stop else 0.0
-    common_size = 0.0
-    rare = frequent = 0
-    are_whole = True
-    for place in range(start, stop):
-        value = 1.0 if rule.counts else queries.values[place]
-        are_whole = are_whole and index.is_whole(value)
-        value *= block.scale
-        number = block.slots[index.slot_of(block.slots, block.columns, queries.columns[place])]
-        if number != ABSENT:
-            line = block.lines[number]
-            if line == RARE:
-                scratch.spans[rare, 0] = block.starts[number]
-                scratch.spans[rare, 1] = block.starts[number + 1]
-                scratch.rare_weights[rare] = WEIGHTS[rule.form] * value
-                rare += 1
-            elif line >= common_count:
-                scratch.lines[frequent] = line - common_count
-                scratch.line_weights[frequent] = WEIGHTS[rule.form] * value
-                frequent += 1
-            else:
-                scratch.common_values[line] = value
-                common_size += index.size_term(rule, value)
-                continue
-        size += index.size_term(rule, value)
-    columns = rare + frequent + common_count
-    return bound_for(rule, block, size, common_size, columns, are_whole), rare, frequent
-
-
-@inlined
-def _score(
-    block: Block, bound: Bound, rare: int, frequent: int, limit: float, scratch: Scratch
-) -> int:
-    """Score the rows, and return how many groups have a score within the limit."""
-    postings = (block.postings, scratch.spans, scratch.rare_weights, rare)
-    _call_add(scratch.add_postings, (*postings, scratch.sums))
-    layout = (block.rows, block.frequent.shape[1], block.sizes)
-    lines = (block.frequent, scratch.lines, scratch.line_weights, frequent)
-    common = (block.common, scratch.common_values, len(block.common))
-    outputs = (scratch.sums, scratch.scores, scratch.hits, scratch.least_scores)
-    return _call_score(
-        scratch.score_rows, (*layout, *lines, *common, bound.factor, limit, *outputs)
-    )
-
-
-@helper
-def _nth_least(scores: Array, count: int, heap_scores: Array, heap_hits: Array) -> float:
-    heap_scores, heap_hits = heap_scores[:count], heap_hits[:count]
-    for place in range(count):
-        heap_scores[place] = np.inf
-        heap_hits[place] = NO_ROW
-    for hit, score in enumerate(scores):
-        if score < heap_scores[0]:
-            topk.push(heap_scores, heap_hits, score, hit)
-    return heap_scores[0]
-
-
-@inlined
-def _list_survivors(
-    block: Block, hits: int, low: float, high: float, selector: Selector, i: int, scratch: Scratch
-) -> int:
-    """List and count the rows that query i may find, with scores above `low` and up to `high`."""
-    count = 0
-    for hit in range(hits if low < high else 0):
-        if scratch.least_scores[hit] > high:
-            continue
-        for vector in range(sums.VECTORS):
-            place = scratch.hits[hit] + vector * sums.LANES
-            row = block.start + place
-            if low < scratch.scores[place] <= high and is_eligible(selector, i, row):
-                scratch.survivors[count] = row
-                count += 1
-    return count
 
 
 @inlined
@@ -211,12 +66,12 @@ def _search_block(
             continue
         query = int(sink.points[i, 0])
         length = queries.offsets[query + 1] - queries.offsets[query]
-        bound, rare, frequent = _look_up(rule, block, queries, query, scratch)
+        bound, rare, frequent = look_up(rule, block, queries, query, scratch)
         if not bound.is_valid:
             rechecks[i] = GIVEN_UP
             continue
         limit = _limit(rule, block, bound, sink, found, i, block.start)
-        hits = _score(block, bound, rare, frequent, limit, scratch)
+        hits = score(block, bound, rare, frequent, limit, scratch)
         if not hits:
             continue
         allowed = NEIGHBOUR_RECHECKS * k
@@ -225,10 +80,13 @@ def _search_block(
         middle = np.inf
         if hits > promising:
             least_scores = scratch.least_scores[:hits]
-            middle = _nth_least(least_scores, promising, scratch.heap_scores, scratch.heap_hits)
+            middle = nth_least(least_scores, promising, scratch.heap_scores, scratch.heap_hits)
         for low, high in ((-np.inf, middle), (middle, np.inf)):
             high = min(high, _limit(rule, block, bound, sink, found, i, block.start))
-            count = _list_survivors(block, hits, low, high, sink.selector, i, scratch)
+            count = list_survivors(block, hits, low, high, sink.selector, i, scratch)
+            if count > CROWD * allowed and not (bound.is_whole or rule.form == SETS):
+                rechecks[i] = allowed + 1
+                break
             survivors = scratch.survivors[:count]
             for c, row in enumerate(survivors):
                 if c % PREFETCHED_ROWS == 0:
