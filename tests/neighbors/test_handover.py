@@ -23,14 +23,8 @@ def with_gaps(table):
     return np.where(table > 1.8, np.nan, table)
 
 
-def sparse_graph(table):
-    graph = sparse.csr_matrix(cdist(table, ROWS) + 1e-9)
-    return theirs.sort_graph_by_row_values(graph, warn_when_not_sorted=False)
-
-
 # Name: (parameters, what turns a dense table into the input).
 UNCOVERED = {
-    "sparse": ({"metric": "precomputed"}, sparse_graph),
     "precomputed": ({"metric": "precomputed"}, lambda table: cdist(table, ROWS)),
     "callable": ({"metric": largest_gap}, np.asarray),
     "canberra": ({"metric": "canberra", "algorithm": "ball_tree"}, np.ndarray.tolist),
@@ -88,6 +82,14 @@ def test_sparse_queries_of_a_wide_dense_fit_are_handed_over_one_by_one(backend, 
         ["brute"],
     )
     assert_same(mine.set_params(backend=backend).kneighbors(queries), mine.kneighbors(QUERIES))
+
+
+def test_a_sparse_graph_of_distances_is_handed_over_even_after_pickling():
+    graph = theirs.kneighbors_graph(ROWS, 8, mode="distance", include_self=True)
+    mine, other = (each.fit(graph) for each in both("NearestNeighbors", metric="precomputed"))
+    for model in (mine, pickle.loads(pickle.dumps(mine))):
+        assert model.backend_ == "sklearn"
+        assert_close(model.kneighbors_graph(), other.kneighbors_graph())
 
 
 def test_a_refit_moves_between_the_engine_and_scikit_learn():

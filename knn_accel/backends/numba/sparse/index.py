@@ -6,7 +6,8 @@ A column is held in one of three ways, by the share of the block's rows that hav
   its high half is chosen so that the whole word, read as a float32, is nearest to the value.
 - *Frequent.* A dense line of bfloat16, which is the high half of a float32.
 - *Common.* A dense line of float32, whose gaps from the query are summed directly. So a large value
-  that nearly all rows have, such as a year, does not swamp the bound.
+  that nearly all rows have, such as a year, does not swamp the bound. Columns are held so only if
+  together they make up most of the rows' sizes.
 """
 
 import enum
@@ -212,6 +213,15 @@ def _scale(rule: Rule, values: Array) -> float:
     return 0.0 if exponent > MAX_EXPONENT else 2.0 ** -max(exponent, -MAX_EXPONENT)
 
 
+def _outweigh_the_rest(rule: Rule, values: Array, are_chosen: Array) -> bool:
+    """Whether some values are worth holding as common ones, which every query must read."""
+    if rule.form not in (SQUARES, ABSOLUTES) or rule.counts:
+        return False
+    with np.errstate(all="ignore"):
+        terms = values * values if rule.form == SQUARES else abs(values)
+        return bool(2 * (terms * are_chosen).sum() > terms.sum())
+
+
 def build_block(rule: Rule, points: Points, start: int, features: int) -> Block:
     """The index of some points, the first of which is row number `start`."""
     rows, given = len(points.offsets) - 1, points.columns[:-1]
@@ -220,7 +230,9 @@ def build_block(rule: Rule, points: Points, start: int, features: int) -> Block:
     counts = np.bincount(numbers, minlength=len(columns))
     padded_rows = round_up(rows, TILE_ROWS)
     is_dense = counts >= FREQUENT_SHARE * padded_rows
-    is_common = is_dense & (counts >= COMMON_SHARE * rows) & (rule.form in (SQUARES, ABSOLUTES))
+    is_common = is_dense & (counts >= COMMON_SHARE * rows)
+    if not (is_common.any() and _outweigh_the_rest(rule, points.values[:-1], is_common[numbers])):
+        is_common[:] = False
     common, frequent = np.flatnonzero(is_common), np.flatnonzero(is_dense & ~is_common)
     lines = np.full(len(columns), RARE, np.int32)
     lines[np.concatenate([common, frequent])] = np.arange(len(common) + len(frequent))

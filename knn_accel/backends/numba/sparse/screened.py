@@ -24,8 +24,8 @@ CALL_VALUES = 2**23
 # The exhaustive method takes as long for a row as a share of a recheck: the query's length and
 # the first of these, over the second. A query gives up when that would have been quicker.
 EXHAUSTIVE_OVERHEAD, RECHECK_LENGTH = 8, 256
-# But it may first have this many rechecks for each neighbour, and those for this share of all rows.
-NEIGHBOUR_RECHECKS, HEAD_START = 8, 1 / 8
+# But it may first have so many rechecks, so many for each neighbour, and those for a share of rows.
+LEAST_RECHECKS, NEIGHBOUR_RECHECKS, HEAD_START = 32, 8, 1 / 8
 # With this many times as many survivors it gives up at once, unless the bound can rule out ties.
 CROWD = 2
 GIVEN_UP = -1
@@ -74,7 +74,7 @@ def _search_block(
         hits = score(block, bound, rare, frequent, limit, scratch)
         if not hits:
             continue
-        allowed = NEIGHBOUR_RECHECKS * k
+        allowed = LEAST_RECHECKS + NEIGHBOUR_RECHECKS * k
         allowed += rows_seen * (length + EXHAUSTIVE_OVERHEAD) // RECHECK_LENGTH
         # The best scores go first, so that most of the others need no recheck.
         middle = np.inf
@@ -91,9 +91,8 @@ def _search_block(
             for c, row in enumerate(survivors):
                 if c % PREFETCHED_ROWS == 0:
                     prefetch(rows, survivors[c : c + PREFETCHED_ROWS])
-                if scratch.scores[row - block.start] > _limit(
-                    rule, block, bound, sink, found, i, row
-                ):
+                limit = _limit(rule, block, bound, sink, found, i, row)
+                if scratch.scores[row - block.start] > limit:
                     continue
                 rechecks[i] += 1
                 if rechecks[i] > allowed:

@@ -7,11 +7,12 @@ from .points import CACHE_LINE
 # LLVM splits such a vector into as many registers as the CPU needs.
 LANES = 16
 VECTORS = TILE_ROWS // LANES
-UNROLLED = 4
+UNROLLED = 8
 # The hardware follows too few streams, so these are asked for ahead: so many rows of each line, and
 # so many cache lines of the postings of the column that is so many ahead.
 ROWS_AHEAD = 2 * TILE_ROWS
 POSTING_LINES, COLUMNS_AHEAD = 6, 4
+POSTINGS_AHEAD = POSTING_LINES * CACHE_LINE // 4
 
 
 def _single(bits: Value) -> Value:
@@ -57,6 +58,7 @@ def add_postings(
 
         unrolled = start + ((stop - start) & -UNROLLED)
         with code.loop(unrolled, UNROLLED, start) as place:
+            (postings.pointer(I32) + place + POSTINGS_AHEAD).prefetch()
             for step in range(UNROLLED):
                 add(place + step)
         with code.loop(stop, 1, unrolled) as place:
