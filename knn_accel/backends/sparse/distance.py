@@ -44,10 +44,12 @@ def fold(combine: np.ufunc, partial: Any) -> Array:
 
 
 def finish(metric: Metric, totals: Array, query_lengths: Any, row_lengths: Array) -> Array:
-    """Ranks, from the totals of their terms and the numbers of values that the rows store."""
+    """Ranks, from their terms' totals, which may be overwritten, and the rows' lengths."""
     if metric.unit_rows:
         has_zero_vector = (query_lengths == 0) | (row_lengths == 0)
-        return np.where(has_zero_vector, 1.0, np.minimum(totals * 0.5, 2.0))
+        totals *= 0.5
+        totals[has_zero_vector] = 1.0
+        return np.minimum(totals, 2.0, out=totals)
     if metric.primitive is Primitive.SETS:  # the totals count the columns in just one row
         either = (query_lengths + row_lengths + totals) / 2
         return totals / np.maximum(either, 1.0)

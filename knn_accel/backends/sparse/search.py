@@ -23,8 +23,11 @@ from .inverted import Inverted
 from .screen import Screen, has_screen
 
 MAX_BLOCK_ROWS, MAX_BLOCK_VALUES = 2**15, 2**21
-# So many float64 bounds stay in a last-level cache.
-MAX_PAIRS = 2**21
+# The fewer bounds in hand, the nearer their cache. But a group reads all of a block's dense lines,
+# so it has at least this share of their size.
+MIN_PAIRS, MAX_PAIRS, LINES_SHARE = 2**19, 2**21, 1 / 4
+# The k promising rows are the best of this many times k runs of rows.
+RUNS_PER_NEIGHBOUR = 8
 MAX_BATCH_QUERIES = 2048
 # Peak bytes for each value of a block while it is indexed, and of queries or pairs in hand.
 BLOCK_VALUE_BYTES, VALUE_BYTES = 256, 96
@@ -91,10 +94,10 @@ class SparseSearch:
         points = as_points(SparseRows.of(queries), self.metric)
         for number, span in enumerate(self.blocks.spans):
             block = self.blocks.index(number)
-            width = max(block.points.count, len(block.screen.frequent) if block.screen else 0)
-            for group in spans(
-                points.count, max(1, self.max_pairs // (width + min(best.k, width)))
-            ):
+            lines = len(block.screen.frequent) if block.screen else 0
+            width = max(block.points.count, lines)
+            pairs = min(self.max_pairs, max(MIN_PAIRS, int(LINES_SHARE * lines * width)))
+            for group in spans(points.count, max(1, pairs // (width + min(best.k, width)))):
                 worst = best.worst[group]
                 if isinstance(best, TopK):  # a tie goes to the earlier row
                     worst = np.nextafter(worst, -np.inf)
@@ -112,7 +115,7 @@ class SparseSearch:
             bounds, is_exact = np.full((queries.count, count), -np.inf), False
         survives = bounds <= limits[:, None]
         if block.screen and k < count and np.count_nonzero(survives) > 4 * k * queries.count:
-            least, positions = smallest(np, bounds, k)
+            least, positions = _promising(bounds, k)
             if not is_exact:
                 owners = np.repeat(np.arange(queries.count), k)
                 least = self._recheck(block, queries, owners, positions.ravel()).reshape(-1, k)
@@ -144,6 +147,18 @@ class SparseSearch:
             ranks[start:stop] = paired_ranks(self.metric, *pairs)
             start = stop
         return ranks
+
+
+def _promising(bounds: Array, k: int) -> tuple[Array, Array]:
+    """k low bounds of each query, and their positions. Finding the very lowest takes far longer."""
+    runs = RUNS_PER_NEIGHBOUR * k
+    length = bounds.shape[1] // runs
+    if length < 2:
+        return smallest(np, bounds, k)
+    by_run = bounds[:, : runs * length].reshape(len(bounds), runs, length)
+    positions = by_run.argmin(axis=2) + length * np.arange(runs)
+    least, chosen = smallest(np, np.take_along_axis(bounds, positions, axis=1), k)
+    return least, np.take_along_axis(positions, chosen, axis=1)
 
 
 def _crowded(block: _Block, queries: SparseRows, survives: Array, k: int, is_exact: bool) -> Array:
