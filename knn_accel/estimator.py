@@ -17,10 +17,11 @@ from .engine.settings import Settings
 from .inputs.features import check_features, feature_names
 from .inputs.places import check_place_columns
 from .inputs.rows import Rows, as_rows
-from .inputs.tables import as_table, name_missing_value
+from .inputs.sparse import densified, from_builtin, read_sparse, to_builtin
+from .inputs.tables import as_table, is_sparse, name_missing_value
 from .metrics import Metric
 
-PICKLE_FORMAT = 3
+PICKLE_FORMAT = 4
 
 
 def is_dask(X: object) -> bool:
@@ -29,6 +30,8 @@ def is_dask(X: object) -> bool:
 
 def read_rows(X: Any, *, allow_empty: bool) -> Rows:
     """The rows of X. Those of a Dask array stay lazy."""
+    if not isinstance(X, np.ndarray) and is_sparse(X):
+        return read_sparse(X, allow_empty=allow_empty)
     if isinstance(X, np.ndarray) or not is_dask(X):
         return as_rows(as_table(X, allow_empty=allow_empty))
     if not importlib.util.find_spec("distributed"):
@@ -94,6 +97,8 @@ def read_queries(estimator: Any, index: Index, X: Any) -> Rows:
     if not queries.features:  # an empty list says nothing of its width
         return Rows(np.empty((0, index.features)))
     check_columns(estimator, X, queries.features, index.features)
+    if queries.is_sparse:
+        return queries if index.rows.is_sparse else densified(queries)
     if not isinstance(X, np.ndarray):
         name_missing_value(X, queries.values, index.metric.allows_nan)
         check_place_columns(index.metric, X)
@@ -149,13 +154,14 @@ def pickled_index(index: Index) -> dict[str, Any]:
     local = local_index(index, "Pickling")
     segments = local.segments
     rows = {
-        "rows": segments.living_array(),
+        "rows": to_builtin(segments.living_part()),
         "held": local.placement.label_bytes,
         "magnitude": segments.magnitude,
     }
     if segments.living == segments.issued:
-        return {"_rows": rows, "_format": 1}
-    return {"_rows": rows, "_ids": (segments.living_indices(), segments.issued), "_format": 2}
+        return {"_rows": rows, "_format": 4 if segments.is_sparse else 1}
+    ids = segments.living_indices(), segments.issued
+    return {"_rows": rows, "_ids": ids, "_format": 4 if segments.is_sparse else 2}
 
 
 def pop_pickle_format(state: dict[str, Any]) -> None:
@@ -170,4 +176,4 @@ def pop_pickled_index(state: dict[str, Any], metric: Metric) -> LocalIndex:
     stored = state.pop("_rows")
     indices, issued = state.pop("_ids", (None, 0))
     given = {"indices": indices, "issued": issued, "magnitude": stored["magnitude"]}
-    return LocalIndex.of(Rows(stored["rows"]), metric, stored["held"], **given)
+    return LocalIndex.of(from_builtin(stored["rows"]), metric, stored["held"], **given)

@@ -57,6 +57,7 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
+    parser.addoption("--sparse", action="store_true", help="give the contract suite sparse input")
     parser.addoption("--gpu", action="store_true", help="run the cuda tests on the real device")
     parser.addoption(
         "--require-tools", action="store_true", help="fail without g++, CuPy, NVRTC or PyTorch"

@@ -122,13 +122,20 @@ def outgrows_numpy(rows: Array, metric: Metric, queries: int, k: int) -> bool:
     return (loaded or _numpy_spent > LOADING_SECONDS) and _usable("numba")
 
 
-def choose_backend(name: str, rows: Array, outgrew_numpy: bool = False) -> Backend:
+def choose_backend(
+    name: str, rows: Array, outgrew_numpy: bool = False, is_sparse: bool = False
+) -> Backend:
     """The backend that the `backend` parameter stands for with these training rows."""
     check_backend(name)
+    if is_sparse and name.startswith("cuda"):
+        raise ValueError(
+            f"backend={name!r} does not search sparse rows. Use backend='auto', which keeps them "
+            "on the CPU, or convert them with X.toarray()."
+        )
     device = int(name.partition(":")[2]) if ":" in name else device_of(rows)
     cuda = f"cuda:{device}" if device else "cuda"
     if name == "auto":
-        if (device is not None or rows.size >= CUDA_VALUES) and _usable(cuda):
+        if not is_sparse and (device is not None or rows.size >= CUDA_VALUES) and _usable(cuda):
             return load_backend(cuda)
         large = outgrew_numpy or len(rows) >= NUMBA_ROWS or rows.size >= NUMBA_VALUES
         name = "numba" if large and _usable("numba") else "numpy"

@@ -26,7 +26,7 @@ LATER_SEGMENT_SHARE = 1 / 8
 def least_for_searcher(backend: Backend, metric: Metric, rows: Rows, k: int) -> int:
     if metric.on_sphere:
         return sphere.least_memory(backend, rows.count, k)
-    return backend.least_memory(rows.features, k)
+    return backend.least_memory(rows.max_stored, k)
 
 
 def least_memory(searcher_bytes: int, k: int, query_bytes: int) -> int:

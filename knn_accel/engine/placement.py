@@ -5,8 +5,6 @@ import time
 import weakref
 from typing import NamedTuple
 
-import numpy as np
-
 from ..backends.protocol import Backend, Searcher
 from ..backends.request import Budget, Request
 from ..inputs.rows import Rows
@@ -60,7 +58,7 @@ class Placement:
 
     @staticmethod
     def _backend_for(rows: Rows, settings: Settings, prefers_numba: bool) -> Backend:
-        return choose_backend(settings.backend, rows.values, prefers_numba)
+        return choose_backend(settings.backend, rows.outline, prefers_numba, rows.is_sparse)
 
     def _least_memory(self, segments: Segments, backend: Backend, k: int, query_bytes: int) -> int:
         searcher_bytes = memory.least_for_searcher(
@@ -134,7 +132,7 @@ class Placement:
         self, segments: Segments, settings: Settings, request: Request, query_bytes: int
     ) -> bool:
         k = request.k or 1
-        rows = _first_rows(segments).values
+        rows = _first_rows(segments).outline
         if not outgrows_numpy(rows, segments.metric, request.queries.count, k):
             return False
         # A limit that suits NumPy must not become an error.
@@ -145,4 +143,4 @@ class Placement:
 def _first_rows(segments: Segments) -> Rows:
     if segments.parts:
         return segments.parts[0].store.rows
-    return Rows(np.empty((0, segments.features)))
+    return segments.living_part()

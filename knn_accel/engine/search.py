@@ -13,6 +13,7 @@ from ..backends.numbering import Numbering
 from ..backends.protocol import Backend, Searcher
 from ..backends.request import Budget, Request
 from ..inputs.magnitudes import may_underflow, warn_of_underflow
+from ..inputs.sparse import narrowed
 from .segments import Segment
 from .store import EDITED
 
@@ -75,7 +76,7 @@ def _search_segment(source: Source, request: Request, budget: Budget) -> Iterato
         for span in spans(len(at_zero), UNDERFLOW_PAIRS):
             owners, positions = np.array(at_zero[span]).T
             pairs = request.queries.take(owners), store.rows.take(positions)
-            warn_of_underflow(store.metric, *(rows.to_array() for rows in pairs))
+            warn_of_underflow(store.metric, *(rows.to_array() for rows in narrowed(pairs)))
 
 
 def _refuse_edited(request: Request, span: slice, last_ranks: Array) -> None:

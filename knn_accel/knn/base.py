@@ -181,6 +181,8 @@ class NeighbourModel(BaseEstimator):
         if isinstance(index, LocalIndex):
             index.segments.notice_edits()
             rows = index.segments.take(indices.ravel())
+            if index.segments.is_sparse:
+                return rows
         else:
             fitted.check_living(indices)
             rows = np.asarray(index.rows.take(indices.ravel()).to_array())
@@ -312,7 +314,7 @@ class NeighbourModel(BaseEstimator):
     def _from_file(cls, file: StoredModel, mapped: bool) -> Self:
         model = cls(**file.parameters)
         model._fitted = stored.from_file(file, model.metric, model.p, mapped)
-        model.n_features_in_ = file.rows.shape[1]
+        model.n_features_in_ = file.rows.features
         if file.feature_names is not None:
             model.feature_names_in_ = np.array(file.feature_names, object)
         return model

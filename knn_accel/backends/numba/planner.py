@@ -57,7 +57,7 @@ class Planner:
         sample = points_of(rows, spread(rows.rows, sample_size(rows.features, memory)))
         self.frame = choose_frame(sample[:, : rows.features], metric)
         self.evidence = Evidence(cpu, rows, dtype, metric, self.frame)
-        self._last = Exhaustive(rows, metric, sample)
+        self._last = Exhaustive(rows, metric)
         tiles = screen_tiles(cpu, metric) if rows.features <= MOST_FEATURES else []
         dearest = WORTHWHILE * self._last.cost / rows.rows
         self._tiles = [tile for tile in tiles if tile.pair_cost(rows.features) < dearest]

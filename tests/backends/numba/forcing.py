@@ -4,10 +4,12 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from knn_accel.backends.numba import copies, exhaustive, planner, search
+from knn_accel.backends.numba import copies, planner, search
 from knn_accel.backends.numba.prune import packets, projection, tree
 from knn_accel.backends.numba.prune.evidence import Offer
 from knn_accel.backends.numba.screen import pairs, screened
+from knn_accel.backends.numba.sparse.search import SparseSearcher
+from knn_accel.inputs.sparse import SparseRows, takes_sparse_rows
 from knn_accel.metrics import Primitive, resolve_metric
 
 NEVER = 1e15
@@ -47,8 +49,10 @@ def _folding(monkeypatch):
 
 
 def _sparse(monkeypatch):
-    monkeypatch.setattr(exhaustive, "_sparse_features", lambda sample: 0)
-    monkeypatch.setattr(planner, "screen_tiles", lambda cpu, metric: [])
+    def copy(rows, metric, memory):
+        return SparseRows.of(rows) if takes_sparse_rows(metric) else None
+
+    monkeypatch.setattr("knn_accel.backends.numba.sparse_copy", copy)
 
 
 def _packing(monkeypatch):
@@ -106,7 +110,7 @@ FORCED = {
         _packing, lambda searcher: "packets" in searcher.answered, _is_of_squares, ("outliers",)
     ),
     "folded": Forced(_folding, lambda searcher: bool(searcher.copies and +searcher.answered)),
-    "sparse": Forced(_sparse, _answered("sparse")),
+    "sparse": Forced(_sparse, lambda searcher: bool(+searcher.answered)),
     "pairs": Forced(_pairing, _answered(pairs.NAME)),
 }
 FOR_ANY_QUERIES = [name for name in FORCED if name != "pairs"]
@@ -117,7 +121,8 @@ FOR_ANY_SEARCH = [name for name in FOR_ANY_QUERIES if name != "packets"]
 def force(name, request):
     """Turn a method on for the rest of a test, which fails unless the method answers."""
     monkeypatch, searchers = request.getfixturevalue("monkeypatch"), []
-    construct = search.NumbaSearcher.__init__
+    searcher_class = SparseSearcher if name == "sparse" else search.NumbaSearcher
+    construct = searcher_class.__init__
 
     def recorded(searcher, *arguments):
         construct(searcher, *arguments)
@@ -126,7 +131,8 @@ def force(name, request):
     def check():
         assert any(map(FORCED[name].has_run, searchers)), f"{name} was forced, but never ran"
 
-    monkeypatch.setattr(search.NumbaSearcher, "__init__", recorded)
+    monkeypatch.setattr(searcher_class, "__init__", recorded)
+    monkeypatch.setattr("knn_accel.backends.numba.sparse_copy", lambda *arguments: None)
     bar_shortcuts(monkeypatch)
     FORCED[name].turn_on(monkeypatch)
     request.addfinalizer(check)

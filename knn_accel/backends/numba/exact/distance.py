@@ -16,9 +16,6 @@ from knn_accel.metrics import (
 
 from ..jit.simd import F64, I32, I64, Code, Pointer, Value, Variable
 
-# A point is cut into at most this many equal *sections*, one for each bit of a word.
-SECTIONS = 64
-
 
 def term(metric: Metric, query: Value, row: Value) -> Value:
     gap = query - row
@@ -118,57 +115,6 @@ def measure(
     """Routine: the ranks from `query` to `count` points, each zero-padded to `width`."""
     with code.loop(count) as i:
         sums = _reduce(code, metric, query.pointer(F64), points.pointer(F64) + i * width, width)
-        (out.pointer(F64) + i).store(sums.rank(width))
-
-
-def _section_width(width: Value) -> Value:
-    return (width + (SECTIONS * PARTIAL_SUMS - 1)) / (SECTIONS * PARTIAL_SUMS) * PARTIAL_SUMS
-
-
-def mark_sections(
-    code: Code, variant: None, points: Value, count: Value, width: Value, marks: Value
-) -> None:
-    """Routine: for each point, set a bit for each section that holds anything but zeros."""
-    step = _section_width(width)
-    with code.loop(count) as i:
-        bits, bit = Variable(code.constant(0)), Variable(code.constant(1))
-        with code.loop(width, step) as first:
-            found = Variable(code.constant(0, I64, PARTIAL_SUMS))
-            with code.loop((first + step).min(width), PARTIAL_SUMS, start=first) as j:
-                found.value |= (points.pointer(I64) + i * width + j).load(PARTIAL_SUMS)
-            bits.value |= bit.value.where((found.value << 1).differs(0).bits().differs(0), 0)
-            bit.value <<= 1
-        (marks.pointer(I64) + i).store(bits.value)
-
-
-def measure_sparse(
-    code: Code,
-    metric: Metric,
-    query: Value,
-    query_marks: Value,
-    points: Value,
-    marks: Value,
-    zeros: Value,
-    count: Value,
-    width: Value,
-    out: Value,
-) -> None:
-    """Routine: `measure`, skipping sections where both points are zero, as those add nothing.
-
-    Where one is, it is read from `zeros`, which stay in the cache.
-    """
-    step = _section_width(width)
-    with code.loop(count) as i:
-        sums = _Sums(code, metric)
-        row_marks = (marks.pointer(I64) + i).load()
-        with code.each_bit(row_marks | query_marks) as section:
-            first = section * step
-            sides = [
-                (point + first * 8).where((bits >> section & 1).differs(0), zeros).pointer(F64)
-                for point, bits in ((query, query_marks), (points + i * width * 8, row_marks))
-            ]
-            with code.loop(step.min(width - first), PARTIAL_SUMS) as j:
-                sums.add(sides[0], sides[1], j)
         (out.pointer(F64) + i).store(sums.rank(width))
 
 
