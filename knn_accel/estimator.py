@@ -51,7 +51,7 @@ def build_index(
         from .distributed.indexes import ShardedIndex
 
         return ShardedIndex(rows, metric, k, settings)
-    index = LocalIndex.of(rows, metric, label_bytes)
+    index = LocalIndex.of(rows, metric, label_bytes, threads=settings.threads)
     index.prepare(settings, k)
     return index
 

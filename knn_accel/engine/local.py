@@ -99,7 +99,7 @@ class LocalIndex:
             return placed_like(radius.as_arrays(self.metric, request, lists), output_like)
         answering = Answering(question, request, self.metric, self.uploads, start)
         count = request.queries.count
-        with contextlib.closing(self._batches(request, settings, question.query_bytes)) as batches:
+        with contextlib.closing(self.batches(request, settings, question.query_bytes)) as batches:
             is_long = count * request.k > PIECE_NEIGHBOURS and not question.calls_user_code
             if is_long and self.backend_name(settings) == "numba":
                 return placed_like(answering.on_threads(batches, settings.threads), output_like)
@@ -111,7 +111,7 @@ class LocalIndex:
         if request.k is None and not request.count_only:
             find_counts = functools.partial(self.find, settings=settings._replace(progress=False))
             radius.refuse_hopeless(request, self.segments.living, find_counts)
-        with contextlib.closing(self._batches(request, settings, 0)) as batches:
+        with contextlib.closing(self.batches(request, settings, 0)) as batches:
             finished = (
                 Found(span, without_self(backend.xp, self.metric, request, span, lists))
                 for backend, (span, lists, _) in batches
@@ -120,7 +120,7 @@ class LocalIndex:
                 return radius.join_batches(finished, count)
             return Neighbours(*gather((found.lists for found in finished), count, None))
 
-    def _batches(
+    def batches(
         self, request: Request, settings: Settings, query_bytes: int
     ) -> Generator[tuple[Backend, Found], None, None]:
         """One batch after another, with the backend that holds it. Own rows are still listed.
@@ -132,7 +132,8 @@ class LocalIndex:
         segments.notice_edits()
         filters = self.filters(request.row_filter)
         refuse_too_few_rows(request, segments.living, filters)
-        segments.check_queries(request.queries, are_its_own=request.self_indices is not None)
+        are_its_own = request.self_indices is not None
+        segments.check_queries(request.queries, are_its_own, settings.threads)
         request = including_self(request)
         places, budget = self.placement.place_request(segments, settings, request, query_bytes)
         if not count or not places:

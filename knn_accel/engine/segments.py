@@ -101,11 +101,12 @@ class Segments:
         if self.parts:
             self.parts[0].store.notice_edits()
 
-    def check_queries(self, queries: Rows, are_its_own: bool) -> None:
+    def check_queries(self, queries: Rows, are_its_own: bool, threads: int) -> None:
         """Refuse queries that have no answer. Its own rows need only their first check."""
         magnitude = self.magnitude
         if not are_its_own:
-            self._refuse_overflow([queries], max(magnitude, queries.check(self.metric)))
+            magnitude = max(magnitude, queries.check(self.metric, threads=threads))
+            self._refuse_overflow([queries], magnitude)
 
     def _refuse_overflow(self, queries: Sequence[Rows], magnitude: float) -> None:
         """Raise if a rank from `queries` could overflow. `magnitude` bounds them and the rows."""

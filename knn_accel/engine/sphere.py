@@ -135,8 +135,8 @@ class SphereSearcher:
 
     def _nearest(self, request: Request, by_chord: Neighbours, budget: Budget) -> Neighbours:
         """The k nearest by angle, from a few more by chord."""
-        assert request.k
         request = request._replace(queries=Rows(request.queries.to_array()))
+        assert request.k
         lists = allocate(np, request.queries.count, request.k)
 
         def fill(span: slice) -> None:

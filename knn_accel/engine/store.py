@@ -43,7 +43,7 @@ class Store:
     """All that it holds besides `rows` and `metric` is a cache, which follows the caller's edits.
 
     `magnitude`, a bound on the rows' values, spares reading them if it is known. Otherwise they
-    are checked at once or, if `deferred`, at first use.
+    are checked at once on `threads` or, if `deferred`, at first use.
     """
 
     def __init__(
@@ -53,12 +53,13 @@ class Store:
         magnitude: float | None = None,
         deferred: bool = False,
         from_file: bool = False,
+        threads: int = 1,
     ) -> None:
         self.rows = rows
         self.metric = metric
         self._from_file = from_file
         self.prepared: Prepared | None = None
-        self._magnitude = self._check() if magnitude is None and not deferred else magnitude
+        self._magnitude = self._check(threads) if magnitude is None and not deferred else magnitude
         self._fingerprint = rows.fingerprint() if rows.may_change else None
         # One lock for each process: a fork may copy a lock that another thread holds.
         self._locks: dict[int, threading.Lock] = {}
@@ -66,8 +67,8 @@ class Store:
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.rows.readable_from(None), self.metric, self.magnitude)
 
-    def _check(self) -> float:
-        magnitude = self.rows.check(self.metric, self._from_file)
+    def _check(self, threads: int = 1) -> float:
+        magnitude = self.rows.check(self.metric, self._from_file, threads)
         refuse_overflow(self.metric, [self.rows], [self.rows], magnitude)
         return magnitude
 

@@ -128,7 +128,7 @@ class Filling:
         chosen = np.flatnonzero(self.pending[:, columns].any(axis=1))
         queries = self.queries if len(chosen) == len(self.queries) else self.queries[chosen]
         request = Request(Rows(queries), width, row_filter=row_filter, allow_fewer=True)
-        batches = self.donors.index.search(request, self.settings, HOLE_BYTES * len(columns))
+        batches = self.donors.index.batches(request, self.settings, HOLE_BYTES * len(columns))
         with contextlib.closing(batches):
             for _, found in batches:
                 assert isinstance(found.lists, Neighbours)

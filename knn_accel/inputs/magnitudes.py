@@ -1,19 +1,24 @@
 """Refuse values that have no distance: infinity, sizes that overflow float64, and mostly NaN."""
 
+import functools
 import math
 import warnings
 from collections.abc import Sequence
+from threading import Event
 from typing import assert_never
 
 import numpy as np
 
-from ..arrays import Array, spans
+from ..arrays import Array, ceil_div, spans
 from ..metrics import MOST_BITS, Metric, Primitive
+from ..threads import run_tasks
 from .foreign import device_of, on_device_of, to_host
 from .places import check_radians
 
 # Small enough that the second of min and max reads from cache, and that Ctrl-C is prompt.
 CHUNK_VALUES = 2**17
+# Fewer values than this are read sooner than another thread wakes up.
+TASK_VALUES = 2**19
 # Just short of overflow, which leaves room for the rounding in any sum.
 LARGEST_RANK = np.finfo(np.float64).max * (1 - 2.0**-20)
 NAN_REMEDY = (
@@ -44,8 +49,20 @@ def _device_magnitude(table: Array) -> float:
         return max(-float(table.min()), float(table.max())) if len(table) else 0.0
 
 
+def _magnitude_on_threads(table: np.ndarray, threads: int) -> float:
+    """NaN if any value is. It allocates nothing, for values wider than float16."""
+
+    def measure(share: Array, cancelled: Event) -> float:
+        chunks = (share[span] for span in row_chunks(share) if not cancelled.is_set())
+        return np.max([_chunk_magnitude(chunk, allow_nan=False) for chunk in chunks], initial=0)
+
+    size = max(ceil_div(len(table), threads), ceil_div(TASK_VALUES, table.shape[1]))
+    tasks = [functools.partial(measure, table[span]) for span in spans(len(table), size)]
+    return float(np.max(run_tasks(tasks, threads)))
+
+
 def finite_magnitude(
-    table: Array, names: Sequence[object] | None = None, allow_nan: bool = False
+    table: Array, names: Sequence[object] | None = None, allow_nan: bool = False, threads: int = 1
 ) -> float:
     """An upper bound on the absolute values in `table`, which must be finite, or NaN if allowed.
 
@@ -55,6 +72,11 @@ def finite_magnitude(
         return 2.0 ** (8 * table.dtype.itemsize)
     if device_of(table) is not None and math.isfinite(magnitude := _device_magnitude(table)):
         return magnitude
+    may_share = isinstance(table, np.ndarray) and table.itemsize > 2 and not allow_nan
+    if may_share and threads > 1 and table.size > TASK_VALUES:
+        magnitude = _magnitude_on_threads(table, threads)
+        if math.isfinite(magnitude):
+            return magnitude
     largest = 0.0
     for span in row_chunks(table):
         chunk = to_host(table[span])

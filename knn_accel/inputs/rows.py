@@ -108,9 +108,9 @@ class Rows:
             return False
         return all(np.array_equal(mine[span], theirs[span]) for span in row_chunks(mine))
 
-    def check(self, metric: Metric, from_file: bool = False) -> float:
+    def check(self, metric: Metric, from_file: bool = False, threads: int = 1) -> float:
         """Refuse values that have no distance, and return a bound on their absolute values."""
-        magnitude = finite_magnitude(self.values, allow_nan=metric.allows_nan)
+        magnitude = finite_magnitude(self.values, allow_nan=metric.allows_nan, threads=threads)
         check_suits(metric, self.values, from_file)
         return magnitude
 

@@ -172,7 +172,7 @@ class SparseRows(Rows):
     def equals(self, other: Rows) -> bool:
         return self is other
 
-    def check(self, metric: Metric, from_file: bool = False) -> float:
+    def check(self, metric: Metric, from_file: bool = False, threads: int = 1) -> float:
         if not takes_sparse_rows(metric):
             raise ValueError(
                 f"Sparse rows take only these metrics: {', '.join(SPARSE_METRICS)}. For another, "

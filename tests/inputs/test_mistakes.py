@@ -14,7 +14,7 @@ from sklearn.base import clone
 
 from knn_accel import KNN, neighbors
 from knn_accel.backends.portable import screen
-from knn_accel.inputs import places
+from knn_accel.inputs import magnitudes, places
 from knn_accel.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 
 from ..helpers import assert_same, normal
@@ -280,3 +280,15 @@ def test_false_flags_from_a_matrix_product_give_no_warning(monkeypatch):
         with warnings.catch_warnings(action="error"):
             search(normal(50, 8, seed=1))
         assert products
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+def test_a_table_that_threads_check_is_refused_at_its_first_bad_value(bad):
+    table = np.ones((3 * magnitudes.TASK_VALUES // 8, 8), np.float32)
+    table[-1, 0] = -7
+    assert magnitudes._magnitude_on_threads(table, 3) == 7
+    table[[100_000, 190_000], [5, 2]] = bad
+    with pytest.raises(ValueError, match="first in row 100000, column 5"):
+        KNN(n_jobs=3).fit(table)
+    with pytest.raises(ValueError, match="first in row 100000, column 5"):
+        KNN(n_jobs=3).fit(table[:20]).kneighbors(table)

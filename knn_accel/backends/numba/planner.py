@@ -136,7 +136,7 @@ class Planner:
             try:
                 stored = self.evidence.stored
                 method = packets.build(self.rows, self.metric, self.frame, stored, self._tile)
-                self._packets = method and Stage(method)
+                self._packets = Stage(method) if method else None
                 self._may_use_packets = method is not None
             finally:
                 self._building.release()

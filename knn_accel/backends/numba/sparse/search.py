@@ -97,7 +97,8 @@ class SparseSearcher:
             yield Found(span, self._nearest(request.part(span), threads))
 
     def _workers(self, k: int, threads: int) -> Workers:
-        return Workers(threads, max(1, self.memory // 16 // threads // (k * NEIGHBOUR_BYTES)))
+        max_queries = max(1, self.memory // 16 // threads // (k * NEIGHBOUR_BYTES))
+        return Workers(threads, max_queries, max_queries)
 
     def _nearest(self, request: Request, threads: int) -> Neighbours:
         assert request.k
