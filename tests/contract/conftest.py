@@ -25,10 +25,10 @@ def sparse_input(request, monkeypatch):
             table = table.astype(float)
         return read_rows(sparse.csr_array(table) if table.size else X, allow_empty=allow_empty)
 
-    def check_or_skip(rows, metric, *arguments):
+    def check_or_skip(rows, metric, *arguments, **keywords):
         if not takes_sparse_rows(metric):
             pytest.skip("a metric for dense rows")
-        return check(rows, metric, *arguments)
+        return check(rows, metric, *arguments, **keywords)
 
     monkeypatch.setattr(estimator, "read_rows", read_as_sparse)
     monkeypatch.setattr("knn_accel.knn.base.read_rows", read_as_sparse)
