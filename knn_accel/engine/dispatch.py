@@ -95,10 +95,10 @@ def check_backend(name: object) -> None:
         )
 
 
-def _screen_seconds(rows: Array, metric: Metric, queries: int) -> float:
+def _screen_seconds(rows: Array, metric: Metric, queries: int, is_sparse: bool) -> float:
     """Roughly what the numpy backend takes to compare queries with all the rows."""
     term_nanoseconds = 0.03 if metric.primitive.has_product_form else 2.0
-    pair_nanoseconds = 4 + term_nanoseconds * rows.shape[1]
+    pair_nanoseconds = (40 if is_sparse else 4) + term_nanoseconds * rows.shape[1]
     return 1e-9 * max(queries, LEAST_QUERIES) * len(rows) * pair_nanoseconds
 
 
@@ -108,13 +108,13 @@ def _recheck_seconds(rows: Array, queries: int, k: int) -> float:
     return 1e-9 * queries * k * neighbour_nanoseconds
 
 
-def outgrows_numpy(rows: Array, metric: Metric, queries: int, k: int) -> bool:
+def outgrows_numpy(rows: Array, metric: Metric, queries: int, k: int, is_sparse: bool) -> bool:
     """Whether "auto" should go over to numba for this request on a small table, and can.
 
     A request that is not trivial counts toward loading it, which the whole process does only once.
     """
     global _numpy_spent
-    screen_seconds = _screen_seconds(rows, metric, queries)
+    screen_seconds = _screen_seconds(rows, metric, queries, is_sparse)
     if screen_seconds < TRIVIAL_SECONDS:
         return False
     _numpy_spent += screen_seconds + _recheck_seconds(rows, queries, k)

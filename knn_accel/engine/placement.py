@@ -132,8 +132,8 @@ class Placement:
         self, segments: Segments, settings: Settings, request: Request, query_bytes: int
     ) -> bool:
         k = request.k or 1
-        rows = _first_rows(segments).outline
-        if not outgrows_numpy(rows, segments.metric, request.queries.count, k):
+        rows, count = _first_rows(segments).outline, request.queries.count
+        if not outgrows_numpy(rows, segments.metric, count, k, segments.is_sparse):
             return False
         # A limit that suits NumPy must not become an error.
         least = self._least_memory(segments, load_backend("numba"), k, query_bytes)
