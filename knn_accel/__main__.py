@@ -3,6 +3,7 @@
 import argparse
 import sys
 import timeit
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,14 @@ from sklearn.model_selection import train_test_split
 from sklearn.neighbors import NearestNeighbors
 
 from . import KNN, __version__, available_backends
+from ._comparison import data
+from ._comparison.command import compare
 from .backends.protocol import BackendUnavailableError
 from .engine.dispatch import BACKENDS, load_backend
 
 ROWS, FEATURES, QUERIES, K = 50_000, 128, 2_000, 10
+# The exit status that argparse gives to wrong arguments.
+UNSUITABLE = 2
 
 
 def show_backends() -> None:
@@ -57,8 +62,35 @@ def show_throughput(names: list[str]) -> None:
         print(f"  {name:13}{ours:11,.0f} queries/s {ours / reference:6.1f} x", flush=True)
 
 
-def main() -> int:
-    argparse.ArgumentParser(prog="python -m knn_accel", description=__doc__).parse_args()
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m knn_accel",
+        description="Compare the backends with each other and with scikit-learn, on your data or "
+        "on samples. The exit status is 1 if their answers differ, and 2 if FILE does not suit.",
+    )
+    parser.add_argument("file", nargs="?", type=Path, metavar="FILE", help=data.FILE_HELP)
+    for option, settings in data.OPTIONS.items():
+        parser.add_argument(option, **settings)
+    return parser
+
+
+def compare_on_file(options: argparse.Namespace) -> int:
+    try:
+        job = data.load_job(options.file, options.k, options.metric, options.p)
+    except data.UnsuitableDataError as error:
+        print(error, file=sys.stderr)
+        return UNSUITABLE
+    show_backends()
+    return 0 if compare(job) else 1
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = make_parser()
+    options = parser.parse_args(arguments)
+    if options.file is not None:
+        return compare_on_file(options)
+    if (options.k, options.metric, options.p) != (None, None, None):
+        parser.error("--k, --metric and --p need a FILE")
     show_backends()
     names = available_backends()
     agree = backends_agree_on_digits(names)
