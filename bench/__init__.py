@@ -1,1 +1,1 @@
-"""Benchmarks. `pytest bench` runs them, and `python -m bench` writes the comparison in docs/."""
+"""Benchmarks. `pytest bench` is the quick comparison, and `--long` adds every other suite."""

@@ -1,5 +1,10 @@
-"""Run the comparison, and write its tables into docs/performance.md and its chart beside it."""
+"""Run the long comparison with exact and approximate tools, and print its tables.
 
+It takes over half an hour, and needs the data sets that docs/performance.md names. For a quick
+comparison, or one on your own data, run `pytest bench`.
+"""
+
+import argparse
 import json
 import subprocess
 import sys
@@ -7,9 +12,6 @@ import tempfile
 from collections import defaultdict
 from importlib import metadata
 from pathlib import Path
-
-from matplotlib import rc_context
-from matplotlib.figure import Figure
 
 from knn_accel.engine.dispatch import load_backend
 
@@ -20,17 +22,21 @@ ROOT = Path(__file__).parent.parent
 PAGE, CHART = ROOT / "docs" / "performance.md", ROOT / "docs" / "speed.svg"
 PACKAGES = ["numpy", "numba", "scikit-learn", "scikit-learn-intelex", "faiss-cpu", "scipy"]
 PACKAGES += ["pykdtree", "pynndescent"]
+SUITES = ["bench/test_compare.py", "bench/test_approximate.py"]
 KINDS = {"Real data": REAL, "Structured data": STRUCTURED, "Noise": NOISE}
 COLOURS = ["#2a6f97", "#61a5c2", "#adb5bd"]
 
 
-def run():
+def run(names):
     """pytest's exit status, the machine, and each benchmark's figures."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "results.json"
-        files = ["bench/test_compare.py", "bench/test_approximate.py"]
-        command = [sys.executable, "-m", "pytest", "-q", *files, f"--benchmark-json={path}"]
+        command = [sys.executable, "-m", "pytest", "-q", *SUITES, f"--benchmark-json={path}"]
+        if names:  # a test's id starts with its workload
+            command += ["-k", " or ".join(f"[{name}] or [{name}-" for name in names)]
         status = subprocess.run(command, cwd=ROOT, check=False).returncode
+        if not path.exists() or not path.stat().st_size:
+            sys.exit("No benchmark ran, for the reason that pytest gives above.")
         report = json.loads(path.read_text())
     return status, report["machine_info"], [entry["extra_info"] for entry in report["benchmarks"]]
 
@@ -96,6 +102,9 @@ def approximate_table(entries):
 
 
 def draw(results):
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
     def label(name):
         w, result = WORKLOADS[name], results[name]
         rival = min((tool for tool in PEERS if tool in result), key=lambda t: result[t]["query"])
@@ -119,16 +128,39 @@ def draw(results):
         figure.savefig(CHART, metadata={"Date": None})
 
 
-def main():
-    status, machine, entries = run()
-    results, page = by_workload(entries), PAGE.read_text(encoding="utf-8")
-    tables = {"exact": exact_table(machine, results), "approximate": approximate_table(entries)}
+def write_docs(tables, results):
+    draw(results)
+    page = PAGE.read_text(encoding="utf-8")
     for name, table in tables.items():
         start, end = f"<!-- {name} table -->", f"<!-- end of {name} table -->"
         page = f"{page.partition(start)[0]}{start}\n{table}\n{end}{page.partition(end)[2]}"
-        print(table)
     PAGE.write_text(page, encoding="utf-8")
-    draw(results)
+
+
+def parse(arguments):
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument(
+        "--only", nargs="+", choices=WORKLOADS, metavar="WORKLOAD", help="some of: %(choices)s"
+    )
+    choice.add_argument(
+        "--write-docs",
+        action="store_true",
+        help="also rewrite the tables in docs/performance.md, and docs/speed.svg",
+    )
+    return parser.parse_args(arguments)
+
+
+def main(arguments=None):
+    options = parse(arguments)
+    status, machine, entries = run(options.only)
+    results = by_workload(entries)
+    tables = {"exact": exact_table(machine, results), "approximate": approximate_table(entries)}
+    print(*tables.values(), sep="\n\n")
+    if options.write_docs:
+        if missing := [name for name in WORKLOADS if name not in results]:
+            sys.exit(f"The docs are unchanged, as there are no figures for {', '.join(missing)}.")
+        write_docs(tables, results)
     return status
 
 

@@ -1,6 +1,7 @@
 """Our backends and their peers, each as fit(rows, workload) -> search(queries) -> (_, indices)."""
 
 import functools
+import math
 
 import pytest
 from scipy.spatial import cKDTree
@@ -12,6 +13,8 @@ from knn_accel.inputs.parameters import thread_count
 THREADS = thread_count(None)
 TREE_FEATURES = 16
 NUMPY_PAIRS = 10**9
+# The metrics that are Minkowski distance with a fixed power.
+POWERS = {"euclidean": 2, "manhattan": 1, "chebyshev": math.inf}
 
 
 def ours(backend, rows, workload):
@@ -60,22 +63,34 @@ def faiss(rows, workload):
     if workload.p != 2:
         pytest.skip("IndexFlat takes minutes for other powers")
     # The rows of each cosine workload have one length, so inner products rank them.
-    kinds = {"cosine": library.METRIC_INNER_PRODUCT, "manhattan": library.METRIC_L1}
-    index = library.IndexFlat(rows.shape[1], kinds.get(workload.metric, library.METRIC_L2))
+    kinds = {
+        "euclidean": library.METRIC_L2,
+        "minkowski": library.METRIC_L2,
+        "manhattan": library.METRIC_L1,
+        "chebyshev": library.METRIC_Linf,
+        "cosine": library.METRIC_INNER_PRODUCT,
+        "inner_product": library.METRIC_INNER_PRODUCT,
+    }
+    if workload.metric not in kinds:
+        pytest.skip(f"IndexFlat has no {workload.metric} metric")
+    index = library.IndexFlat(rows.shape[1], kinds[workload.metric])
     index.add(rows)
     return lambda queries: index.search(queries, workload.k)
 
 
 def kd_tree(rows, workload):
     if rows.shape[1] > TREE_FEATURES:
-        pytest.skip("too many features for a k-d tree")
-    return functools.partial(cKDTree(rows).query, k=workload.k, p=workload.p, workers=THREADS)
+        pytest.skip("cKDTree needs few features")
+    if workload.metric not in (*POWERS, "minkowski"):
+        pytest.skip(f"cKDTree has no {workload.metric} metric")
+    p = POWERS.get(workload.metric, workload.p)
+    return functools.partial(cKDTree(rows).query, k=workload.k, p=p, workers=THREADS)
 
 
 def py_kd_tree(rows, workload):
     library = pytest.importorskip("pykdtree.kdtree")
     if rows.shape[1] > TREE_FEATURES or workload.metric != "euclidean":
-        pytest.skip("needs few features, and Euclidean distance")
+        pytest.skip("pykdtree needs few features, and Euclidean distance")
     return functools.partial(library.KDTree(rows).query, k=workload.k)
 
 

@@ -102,12 +102,18 @@ NOISE = {
     "single": Workload(1_000_000, 128, 1, 7),
 }
 WORKLOADS = REAL | STRUCTURED | NOISE
+# For the quick comparison, which checks no target.
+QUICK = {
+    "noise": Workload(50_000, 128, 2000, 1),
+    "embeddings": Workload(20_000, 384, 2000, 1, clusters, metric="cosine"),
+    "points": Workload(200_000, 3, 10_000, 1),
+}
 
 
 @functools.lru_cache(maxsize=1)
 def load(name):
     """The training rows, and the queries or None."""
-    w = WORKLOADS[name]
+    w = (WORKLOADS | QUICK)[name]
     table = w.make(np.random.default_rng(0), (w.rows + w.queries, w.features))
     return (table[: -w.queries], table[-w.queries :]) if w.queries else (table, None)
 
