@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from knn_accel._comparison.command import PEER
+from knn_accel._comparison.command import PEER, format_ratio
 from knn_accel._comparison.timing import TOO_SMALL_NOTE
 
 PROPERTY = "comparison"
@@ -14,7 +14,7 @@ def cells(figures, peer):
     rate = figures["queries a second"]
     return (
         f"{rate:,.1f}",
-        f"{rate / peer['queries a second']:,.2f}" if peer else "-",
+        format_ratio(rate / peer["queries a second"]) if peer else "-",
         f"{figures['queries']:,}",
         f"{1000 * figures['fit']:,.1f}",
         f"{figures['wrong']} of {figures['checked']}",

@@ -40,7 +40,8 @@ MAX_FIT_SECONDS = 30
 # The last tool's threads may spin for a moment after its last call.
 SETTLE_SECONDS = 0.2
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.DataConversionWarning")
+# scikit-learn's advice would come with each call, and may be about a trial's few rows.
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
 
 
 @pytest.fixture(scope="module")

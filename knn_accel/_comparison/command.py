@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.exceptions import DataConversionWarning
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 
@@ -24,7 +23,9 @@ PEER_METRICS = (
     *("cosine", "hamming", "jaccard", "haversine"),
 )
 # What the tools share. The rest of a minute is for imports, reading the file and checking answers.
-TOTAL_SECONDS = 40.0
+TOTAL_SECONDS = 42.0
+# The numpy backend's part of it, beside another tool's. It matters least where time runs short.
+NUMPY_WEIGHT = 0.5
 # Of a tool's time, the most for its fit. Of what is then left, the most for a round.
 FIT_SHARE = 0.5
 ROUND_SHARE = 0.15
@@ -33,6 +34,7 @@ ROUND_SECONDS = 0.5
 ROUNDS = 3
 # scikit-learn's neighbours are measured anew for at most this many queries.
 CHECKED_QUERIES = 500
+RATIO_DIGITS = 3
 COLUMNS = ("queries", "fit ms", "first search ms", "search ms", "predict ms", "queries/s")
 
 
@@ -109,6 +111,10 @@ def measure(tool: str, job: Job, seconds: float) -> Measured:
     return Measured(answers, fit_seconds, first_search, best, predict_seconds, sized.is_too_small)
 
 
+def format_ratio(ratio: float) -> str:
+    return np.format_float_positional(ratio, RATIO_DIGITS, fractional=False, trim="-")
+
+
 def _print_line(job: Job, tool: str, cells: list[str], mark: str = "") -> None:
     line = f"  {tool:13}"
     for column, cell in zip(COLUMNS, cells, strict=True):
@@ -124,13 +130,14 @@ def _cells(measured: Measured) -> list[str]:
 
 
 def _measure_all(job: Job) -> dict[str, Measured]:
-    """Each tool has an equal part of the time that is left, so the quick ones go first."""
+    """Each tool has a part of the time that is left, so the quick ones go first."""
     tools = [*reversed(available_backends()), PEER]
     results = {}
     seconds_left = TOTAL_SECONDS
     _print_line(job, "", list(COLUMNS))
     for position, tool in enumerate(tools):
-        share = seconds_left / (len(tools) - position)
+        weights = [NUMPY_WEIGHT if each == "numpy" else 1 for each in tools[position:]]
+        share = seconds_left * weights[0] / sum(weights)
         start = time.perf_counter()
         try:
             results[tool] = measure(tool, job, share)
@@ -201,7 +208,8 @@ def compare(job: Job) -> bool:
     """Print the comparison. True if a backend ran, and nothing casts doubt on its answers."""
     print(f"\n{job.describe()}, {len(job.queries):,} queries, {thread_count(None)} threads")
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DataConversionWarning)  # for each call under jaccard
+        # Its advice would come with each call, and may be about a trial's few rows.
+        warnings.filterwarnings("ignore", category=UserWarning, module="sklearn")
         ours = _measure_all(job)
     peer = ours.pop(PEER, None)
     if not ours:
@@ -209,7 +217,7 @@ def compare(job: Job) -> bool:
     if peer:
         print(f"\nQueries a second, over {PEER}'s")
         for tool, measured in ours.items():
-            print(f"  {tool:13}{measured.rate / peer.rate:,.2f} x")
+            print(f"  {tool:13}{format_ratio(measured.rate / peer.rate)} x")
 
     reference = min(ours, key=lambda tool: ours[tool].answers.stride)
     exact = ours.pop(reference).answers

@@ -4,7 +4,6 @@ A tool answers every n-th query, where n, its *stride*, is a power of two. So a 
 are spread over the whole file, and every quicker tool answers them too.
 """
 
-import functools
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -34,7 +33,9 @@ TOO_SMALL_NOTE = "* There was time for so few queries that this may understate i
 # A first trial has about this many rows, and shows whether the tool takes the data at all.
 FIRST_TRIAL_ROWS = 256
 # Further trials have one row in so many, if that is enough values to outweigh fixed costs.
-TRIAL_STRIDES = (64, 8)
+# Each allows some multiple of the limit, as those costs make the smaller trial overestimate.
+TRIALS = ((64, 4), (8, 1))
+MAX_RETRIED_EXCESS = 2
 MIN_TRIAL_VALUES = 2**18
 # However slow a tool is, it answers one query this many times.
 MIN_SEARCHES = 4
@@ -100,13 +101,15 @@ def try_out(fit: Fit, job: Job, max_seconds: float) -> None:
         _trial_seconds(fit, job, max(1, count // max(job.k, FIRST_TRIAL_ROWS)))
     except (ValueError, TypeError) as error:
         raise DeclinedError(refusal(error)) from error
-    for stride in TRIAL_STRIDES:
+    for stride, allowance in TRIALS:
         if job.rows.size // stride < MIN_TRIAL_VALUES or count // stride < job.k:
             continue
-        trial = functools.partial(_trial_seconds, fit, job, stride)
-        # A trial may compile or meet a busy moment, so a slow one gets a second chance.
-        if stride * trial() > max_seconds and (seconds := stride * trial()) > max_seconds:
-            raise DeclinedError(f"it would take about {seconds:,.0f} s to fit and answer a query")
+        limit = allowance * max_seconds
+        seconds = stride * _trial_seconds(fit, job, stride)
+        if limit < seconds < MAX_RETRIED_EXCESS * limit:  # it may have met a busy moment
+            seconds = stride * _trial_seconds(fit, job, stride)
+        if seconds > limit:
+            raise DeclinedError(f"it would take about {seconds:,.0f} s even with very few queries")
 
 
 def _trial_seconds(fit: Fit, job: Job, stride: int) -> float:
