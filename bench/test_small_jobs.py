@@ -73,7 +73,7 @@ def test_a_small_job(benchmark, name):
                 theirs[peer] = times(fit, ours[0])
             except pytest.skip.Exception as reason:
                 print(peer, reason)
-        ratios = np.min(list(theirs.values()), axis=0) / ours
+        ratios = (np.min(list(theirs.values()), axis=0) / ours).tolist()
         seconds = {peer: each[0] for peer, each in theirs.items()}
         return {"ratio": ratios[0], "ratio with fit": ratios[1], "ours": ours[0], **seconds}
 

@@ -22,6 +22,7 @@ SPARSE_METRICS = (
     *("euclidean", "manhattan", "chebyshev", "minkowski"),
     *("cosine", "inner_product", "hamming", "jaccard"),
 )
+DENSE_METRICS = ("haversine", "nan_euclidean", "bit_hamming", "bit_jaccard")
 LARGEST_INT32 = np.iinfo(np.int32).max
 
 

@@ -31,6 +31,7 @@ from ..inputs.ids import IdColumn, as_ids
 from ..inputs.labels import encode_labels, shared_if_single
 from ..inputs.parameters import as_indices, check_count
 from ..inputs.rows import Rows
+from ..inputs.sparse import DENSE_METRICS
 from ..metrics import resolve_metric
 from ..storage import StoredModel, read_model, write_model
 from . import stored
@@ -80,6 +81,8 @@ class NeighbourModel(BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.metric == "nan_euclidean"
+        is_on_cpu = not str(self.backend).startswith("cuda")
+        tags.input_tags.sparse = is_on_cpu and self.metric not in DENSE_METRICS
         return tags
 
     @property

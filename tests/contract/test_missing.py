@@ -40,7 +40,7 @@ def test_hard_inputs(model, name):
     assert_same(model().fit(rows).kneighbors(queries), oracle.kneighbors(rows, queries, 5, METRIC))
 
 
-@pytest.mark.forced(methods=["folded", "sparse"], metric=METRIC)
+@pytest.mark.forced(methods=["folded"], metric=METRIC)
 def test_copies_and_runs_of_zeros_count_as_shared_columns(model):
     table = holey(40, 75, share=0.05)
     table[:, 8:64] = 0

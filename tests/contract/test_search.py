@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 from .. import hard_inputs, oracle
-from ..backends.numba.forcing import FOR_ANY_SEARCH, FORCED
+from ..backends.numba.forcing import FORCED
 from ..helpers import METRICS, SCREENED_METRICS, assert_same, awkward_tables, normal
 
 
@@ -102,7 +102,7 @@ def test_any_k_up_to_all_rows(knn, k):
 
 @pytest.mark.parametrize("name", ["decimal_grid", "low_dimensional_grid", "far_clusters"])
 @pytest.mark.parametrize("count", [1, 7, 130])
-@pytest.mark.forced(methods=FOR_ANY_SEARCH)
+@pytest.mark.forced(methods=["tree", "int8-heads", "float32-heads", "folded"])
 def test_threads_memory_and_batch_size_do_not_change_the_answer(knn, backend, name, count):
     size = 10_000 if backend == "cuda" else 40_000  # an emulated GPU is slow
     rows, queries = hard_inputs.make(name, size, count)

@@ -186,7 +186,7 @@ def test_sparse_queries_of_dense_rows_keep_the_limit(knn):
 
 
 def test_threads_change_no_bit(knn, small_blocks, monkeypatch):
-    monkeypatch.setattr("knn_accel.backends.numba.executor.TASK_TERMS", 1)
+    monkeypatch.setattr("knn_accel.backends.numba.executor.TASK_COST", 1)
     model = knn(7, metric="cosine", n_jobs=3).fit(csr(ROWS))
     for queries in (QUERIES[:2], ROWS[:100]):
         assert_same(model.kneighbors(csr(queries)), oracle.kneighbors(ROWS, queries, 7, "cosine"))
