@@ -70,6 +70,6 @@ def test_the_gain_of_sixteen_cores(benchmark, name):
             gain = watcher.apply_async(estimate_gain, [os.getpid()])
             while not gain.ready():
                 job()
-            return {"gain": gain.get()}
+            return {"gain": float(gain.get())}
 
     assert record(benchmark, measurement)["gain"] >= TARGET

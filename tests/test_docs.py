@@ -32,6 +32,7 @@ def scripts(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if scripts(page)], ids=lambda p: p.name)
+@pytest.mark.slow
 def test_examples_run(page, tmp_path):
     for script in scripts(page):
         (tmp_path / "example.py").write_text(script, encoding="utf-8")

@@ -81,6 +81,7 @@ def test_small_data_loads_no_compiler():
     assert run_python(script).strip() == "numpy True set()"
 
 
+@pytest.mark.slow
 def test_auto_leaves_numpy_once_the_work_on_a_small_table_adds_up():
     script = """
         import numpy as np
@@ -108,6 +109,7 @@ def test_auto_takes_a_compiled_backend_for_large_data():
     assert available_backends()[:2] == ["numpy", "numba"]
 
 
+@pytest.mark.slow
 def test_a_named_backend_never_falls_back():
     script = """
         import sys, numpy, pytest

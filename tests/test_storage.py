@@ -107,6 +107,7 @@ def test_what_cannot_be_saved_is_refused(path):
 
 @pytest.mark.skipif(os.name != "posix", reason="needs file size limits")
 @pytest.mark.parametrize("killed", [False, True], ids=["disk full", "killed"])
+@pytest.mark.slow
 def test_a_failed_save_leaves_the_earlier_model(path, killed):
     """Past the size limit a write fails, or, with the default signal handler, kills the process."""
     script = f"""

@@ -135,6 +135,7 @@ def test_a_query_during_updates_sees_one_state_or_another():
 
 
 @pytest.mark.parametrize("share", [2, 50])
+@pytest.mark.slow
 def test_filters_and_segments_keep_the_memory_limit(knn, share):
     rows, mask = normal(60_000, 40), np.arange(61_000) % share == 0
     model = knn(memory_limit="12MB").fit(rows).partial_fit(rows[:1000] + 1)

@@ -12,6 +12,8 @@ from knn_accel.accel.__main__ import main
 
 from ..helpers import ROOT
 
+pytestmark = pytest.mark.slow
+
 FAILING = """
 import atexit, pickle, sys
 from sklearn.neighbors import NearestNeighbors
@@ -61,7 +63,6 @@ def write(folder, source):
     (folder / "tools" / "job.py").write_text(textwrap.dedent(source))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "target", [["tools/job.py"], ["-m", "tools.job"]], ids=["script", "module"]
 )
@@ -73,7 +74,6 @@ def test_a_script_sees_and_shows_what_it_would_have(tmp_path, target):
     assert python(tmp_path, "-m", "knn_accel.accel", "--backend", "numpy", *arguments) == expected
 
 
-@pytest.mark.slow
 def test_workers_are_accelerated_and_reported_until_uninstall(tmp_path):
     write(tmp_path, WITH_WORKERS)
     status, printed, report = python(tmp_path, "-m", "knn_accel.accel", "--report", "tools/job.py")

@@ -203,6 +203,7 @@ def test_widely_spaced_ks_get_a_logarithmic_axis(ks, scale):
     assert result.plot(Figure().subplots()).get_xscale() == scale
 
 
+@pytest.mark.slow
 def test_matplotlib_is_imported_only_to_plot():
     script = """
         import sys

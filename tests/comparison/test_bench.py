@@ -12,6 +12,8 @@ from bench import __main__ as long_comparison
 
 from ..helpers import ROOT, normal
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("pytest_benchmark")
 
 
@@ -32,14 +34,12 @@ def modules(*arguments):
     return set(re.findall(r"^bench/(\S+)\.py::", run_pytest("--co", *arguments), re.M))
 
 
-@pytest.mark.slow
 def test_long_suites_run_only_when_named_or_asked_for():
     assert modules("bench") == {"test_quick"}
     assert modules("bench/test_exactness.py") == {"test_exactness"}
     assert modules("bench", "--long") > {"test_quick", "test_compare", "gpu/test_workloads"}
 
 
-@pytest.mark.slow
 def test_a_run_on_a_file_is_compared_only_with_one_on_the_same_job(tmp_path):
     np.save(tmp_path / "rows.npy", normal(300, 4))
     job = ["bench", "--data", tmp_path / "rows.npy", "--metric", "manhattan", "-k", "numpy"]

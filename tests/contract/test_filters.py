@@ -150,6 +150,7 @@ def test_a_class_weight_multiplies_each_vote(knn, class_weight, weights):
 
 
 @pytest.mark.forced(methods=["tree", "int8-heads", "folded"])
+@pytest.mark.slow
 def test_any_history_of_updates_answers_as_a_fresh_fit(knn, backend, tmp_path):
     seeds = st.integers(0, 2**32).map(np.random.default_rng)
 

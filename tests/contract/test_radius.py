@@ -67,6 +67,7 @@ def test_any_table_gets_the_exact_lists(knn, always_screen, metric, p, tables, s
 @pytest.mark.parametrize(("n_jobs", "memory_limit"), [(3, None), (1, "4MB")])
 @pytest.mark.parametrize("radius", [0, 1.5, 3])
 @pytest.mark.forced(methods=FOR_ANY_SEARCH)
+@pytest.mark.slow
 def test_a_self_search_leaves_out_each_own_index_whatever_the_batches(
     knn, radius, n_jobs, memory_limit
 ):

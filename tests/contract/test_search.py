@@ -42,6 +42,7 @@ def test_any_table_gets_the_exact_answer(knn, always_screen, metric, p, tables, 
 @given(tables=awkward_tables(), k=st.integers(1, 6))
 @settings(max_examples=15)
 @pytest.mark.forced(methods=FORCED)
+@pytest.mark.slow
 def test_any_table_gets_its_own_neighbours(knn, always_screen, metric, p, tables, k):
     rows = np.vstack(tables)
     k = min(k, len(rows) - 1)
@@ -62,6 +63,7 @@ def test_fractional_powers_find_the_same_distances(knn, name, p):
 @pytest.mark.parametrize("metric", SCREENED_METRICS)
 @pytest.mark.parametrize("k", [3, 80])
 @pytest.mark.forced(methods=["tree", "folded", "sparse"])
+@pytest.mark.slow
 def test_sparse_rows_with_zero_rows_and_masses_of_ties(knn, metric, k):
     table = (np.random.default_rng(0).random((630, 1100)) < 0.002) * np.float32(-1)
     actual = knn(k, metric=metric).fit(table[30:]).kneighbors(table[:30])
@@ -103,6 +105,7 @@ def test_any_k_up_to_all_rows(knn, k):
 @pytest.mark.parametrize("name", ["decimal_grid", "low_dimensional_grid", "far_clusters"])
 @pytest.mark.parametrize("count", [1, 7, 130])
 @pytest.mark.forced(methods=["tree", "int8-heads", "float32-heads", "folded"])
+@pytest.mark.slow
 def test_threads_memory_and_batch_size_do_not_change_the_answer(knn, backend, name, count):
     size = 10_000 if backend == "cuda" else 40_000  # an emulated GPU is slow
     rows, queries = hard_inputs.make(name, size, count)
@@ -124,6 +127,7 @@ def test_queries_far_outside_the_training_range(knn, metric, scale):
 
 @pytest.mark.parametrize("features", [1, 100_000])
 @pytest.mark.forced(methods=["tree", "folded", "sparse"])
+@pytest.mark.slow
 def test_one_feature_and_a_hundred_thousand(knn, features):
     signs = np.random.default_rng(0).choice(np.int8([-127, 127]), (6, features))
     rows = np.repeat(signs, 5, axis=0)  # equal rows give the largest possible integer sums

@@ -18,6 +18,8 @@ from .. import hard_inputs, oracle
 from ..contract.test_metrics import table_for
 from ..helpers import assert_same, local_client, normal
 
+pytestmark = pytest.mark.slow
+
 ROWS, QUERIES = hard_inputs.make("binary", 900, 70)  # full of ties, across shards too
 LABELS = np.array(["a", "b", "c"])[np.arange(900) % 3]
 ROW_CHUNKS = ((0, 3, 400, 0, 97, *[40] * 10), (10, 14))

@@ -16,6 +16,8 @@ from knn_accel.backends import host
 from .. import hard_inputs, oracle
 from ..helpers import METRICS, assert_same, normal
 
+pytestmark = pytest.mark.slow
+
 on_the_host = pytest.mark.parametrize("backend", ["numpy", "numba"])
 
 

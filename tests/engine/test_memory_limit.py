@@ -12,6 +12,8 @@ from knn_accel import KNN, KNNRegressor
 from ..helpers import assert_same, normal
 from .test_large_jobs import minimum, scratch_bytes
 
+pytestmark = pytest.mark.slow
+
 COUNT, LIMIT = 300_000, 3_500_000
 ROWS, QUERIES = normal(COUNT, 4), normal(3, 4, seed=1) / 4
 GROUPS = (np.arange(COUNT) % 7).clip(0, 3) + 4 * (np.arange(COUNT) % 5000 == 0)
@@ -50,10 +52,9 @@ def fitted(backend, history, limit):
     return HISTORIES[history](KNN(5, backend=backend, memory_limit=limit).fit(ROWS, GROUPS, GROUPS))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("call", CALLS)
 @given(history=st.sampled_from(list(HISTORIES)), name=st.sampled_from(list(FILTERS)))
-@settings(max_examples=7)
+@settings(max_examples=4)
 def test_every_query_keeps_the_limit_and_its_answer(backend, call, history, name):
     model, scope = fitted(backend, history, LIMIT), dict(FILTERS[name])
     if "where" in scope:

@@ -80,6 +80,7 @@ def test_rows_that_the_filter_excludes_are_not_expected_in_the_result(knn, monke
 
 @pytest.mark.parametrize("count_only", [False, True])
 @pytest.mark.parametrize("where", [None, np.arange(8000) % 2 == 0], ids=["all", "half"])
+@pytest.mark.slow
 def test_the_memory_limit_holds_beside_the_result(knn, count_only, where):
     rows, queries = normal(8000, 12), normal(600, 12, seed=1)
     model = knn(memory_limit="6MB").fit(rows)

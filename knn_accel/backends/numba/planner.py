@@ -35,6 +35,8 @@ LOOK_RATIO = 8
 HOPED_SHARE = 0.5
 # Fewer queries than this would leave most of a packet idle.
 LEAST_PACKED = 4
+# A small table's frame is chosen from one row in so many, or it would be much of the fit's time.
+SAMPLE_STEP, LEAST_SAMPLE = 32, 40
 
 
 class Planner:
@@ -54,7 +56,10 @@ class Planner:
         threads: int,
     ) -> None:
         self.rows, self.metric, self.memory = rows, metric, memory
-        sample = points_of(rows, spread(rows.rows, sample_size(rows.features, memory)))
+        sampled = min(
+            sample_size(rows.features, memory), max(LEAST_SAMPLE, rows.rows // SAMPLE_STEP)
+        )
+        sample = points_of(rows, spread(rows.rows, sampled))
         self.frame = choose_frame(sample[:, : rows.features], metric)
         self.evidence = Evidence(cpu, rows, dtype, metric, self.frame)
         self._last = Exhaustive(rows, metric)

@@ -9,6 +9,8 @@ from bench.gpu import report, workloads
 from bench.gpu.__main__ import main
 from tests import oracle
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_rehearsal_writes_a_report(emulated, tmp_path):
     only = ["mma", "memcheck", "workload host-to-host", "others", "tiles dense"]

@@ -64,6 +64,7 @@ def truncating_rows(features=256):
 
 @pytest.mark.parametrize(("metric", "p", "screen"), TENSOR + DIRECT)
 @given(tables=awkward_tables(most_rows=24), form=st.sampled_from(["as it is", "float32", "whole"]))
+@pytest.mark.slow
 def test_a_limit_admits_every_row_that_is_as_good(cuda, metric, p, screen, tables, form):
     if form == "float32":
         tables = [table.clip(-3e38, 3e38).astype(np.float32) for table in tables]

@@ -8,6 +8,8 @@ from tests.helpers import run_python
 
 from .compile_all import PROGRAMS, TILES
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = "import runpy; runpy.run_module('tests.backends.cuda.compile_all', run_name='__main__')"
 SPILL_FREE, OTHERS = [80, 90], [75, 86, 89, 100, 120]
 

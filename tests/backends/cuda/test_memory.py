@@ -7,6 +7,8 @@ from knn_accel.backends.cuda import search
 from tests import hard_inputs, oracle
 from tests.helpers import assert_same, normal
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def machine(request, backend):

@@ -48,6 +48,7 @@ def tile_bounds(name, tile, rows, queries, tamper=lambda bounds: bounds):
 
 @pytest.mark.parametrize("case", TILES)
 @given(tables=awkward_tables(most_rows=24))
+@pytest.mark.slow
 def test_a_tile_encloses_every_distance_and_passes_a_pair_at_its_bound(case, tables):
     for lower, true, upper, passes in tile_bounds(*TILES[case], tables[0], tables[1][-7:]):
         assert passes

@@ -5,8 +5,9 @@ import pytest
 from knn_accel.threads import run_tasks
 from tests.helpers import run_python
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
+
 @pytest.mark.parametrize("warm", [False, True])
 def test_a_thread_that_outlives_the_main_thread_gets_its_answer(warm):
     script = f"""
@@ -24,7 +25,6 @@ def test_a_thread_that_outlives_the_main_thread_gets_its_answer(warm):
     assert int(run_python(script)) == sum(range(500))
 
 
-@pytest.mark.slow
 def test_ctrl_c_among_thousands_of_tasks_never_leaves_the_pool_stuck():
     script = """
         import _thread, signal, threading, time

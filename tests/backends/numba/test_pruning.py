@@ -63,6 +63,7 @@ def test_a_reach_without_one_of_its_allowances_is_caught(monkeypatch):
 
 @pytest.mark.parametrize("cpu", CPUS)
 @pytest.mark.parametrize("method", ["int8-heads", "float32-heads"])
+@pytest.mark.slow
 def test_every_cpus_tiles_screen_heads_exactly(request, monkeypatch, cpu, method):
     monkeypatch.setattr(load_backend("numba"), "cpu", CPUS[cpu])
     force(method, request)

@@ -27,6 +27,7 @@ x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="
 
 @pytest.mark.parametrize("metric", SCREENED_METRICS)
 @pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.slow
 def test_every_cpus_tiles_get_the_exact_answer(monkeypatch, cpu, metric):
     monkeypatch.setattr(load_backend("numba"), "cpu", CPUS[cpu])
     for name in hard_inputs.MAKERS:
@@ -58,6 +59,7 @@ AGREES_WITH_NUMPY = """
         ("x86-64", "+sse2", "float32 128-bit"),
     ],
 )
+@pytest.mark.slow
 def test_code_compiled_for_an_older_cpu_is_exact(name, features, tiles):
     if not set(features.replace("+", "").split(",")) <= FEATURES:
         pytest.skip(f"this CPU cannot run {name} code")
