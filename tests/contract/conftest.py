@@ -6,6 +6,9 @@ from knn_accel.inputs.sparse import SparseRows, takes_sparse_rows
 
 from ..conftest import CPU_BACKENDS
 
+# Modules whose rows are sparse already, or have holes, which sparse rows cannot.
+OF_ONE_FORM = {"test_sparse", "test_missing", "test_imputing"}
+
 
 @pytest.fixture(autouse=True)
 def sparse_input(request, monkeypatch):
@@ -13,7 +16,7 @@ def sparse_input(request, monkeypatch):
     if not request.config.getoption("--sparse", default=False):
         return
     parameters = request.node.callspec.params if hasattr(request.node, "callspec") else {}
-    if parameters.get("backend") not in CPU_BACKENDS or request.path.stem == "test_sparse":
+    if parameters.get("backend") not in CPU_BACKENDS or request.path.stem in OF_ONE_FORM:
         pytest.skip("sparse input would add nothing here")
     if "numba-few rows" in request.node.name:
         pytest.skip("it asserts that a method for dense rows ran")
