@@ -30,7 +30,9 @@ def test_one_small_predict_keeps_to_its_budget():
     assert 0 < count_calls(lambda: model.predict(query)) <= PREDICT_CALLS
 
 
-def test_a_small_fit_keeps_to_its_budget():
+def test_a_small_fit_keeps_to_its_budget(monkeypatch):
+    # Free memory is read again once a second, which would make the count depend on the clock.
+    monkeypatch.setattr("knn_accel.engine.placement.STALE_SECONDS", np.inf)
     rows, labels = normal(150, 4), np.arange(150) % 3
     model = KNN(backend="numba").fit(rows, labels)
     assert 0 < count_calls(lambda: model.fit(rows, labels)) <= FIT_CALLS
