@@ -59,6 +59,10 @@ def descriptors():
     return _shuffled(np.vstack([describe(path) for path in sorted(PHOTOGRAPHS.glob("*.jpg"))]))
 
 
+# The column of `flights` that holds the delay at arrival.
+ARRIVAL_DELAY = 7
+
+
 @functools.cache
 def flights():
     """Dates, times, delays and distances of flights from New York in 2013, standardised.

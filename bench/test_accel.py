@@ -42,8 +42,7 @@ np.save(f"{path}.{mode}.npy", result)
 def flights(count):
     """The task is to tell from the other columns whether a flight's delay is above average."""
     table = real_data.flights()[:count]
-    arrival_delay = 7
-    return np.delete(table, arrival_delay, axis=1), table[:, arrival_delay] > 0
+    return np.delete(table, real_data.ARRIVAL_DELAY, axis=1), table[:, real_data.ARRIVAL_DELAY] > 0
 
 
 def whole_flights(count):

@@ -21,8 +21,6 @@ from .measure import record
 from .workloads import normal
 
 ROUNDS = 5
-# Its column among the flights' features.
-ARRIVAL_DELAY = 7
 OURS, PEER = "knn_accel.neighbors", "sklearn.neighbors"
 
 PREAMBLE = """
@@ -51,7 +49,7 @@ def small():
 def flights():
     """The label is whether a flight arrived later than the average."""
     table = real_data.flights()[:327_000]
-    return split(table, table[:, ARRIVAL_DELAY] > 0, 30_000)
+    return split(table, table[:, real_data.ARRIVAL_DELAY] > 0, 30_000)
 
 
 def images():
@@ -61,8 +59,8 @@ def images():
 
 def some_flights():
     table = real_data.flights()[:55_000]
-    delays = table[:, ARRIVAL_DELAY]
-    return split(np.delete(table, ARRIVAL_DELAY, axis=1), delays > 0, 5000)
+    delays = table[:, real_data.ARRIVAL_DELAY]
+    return split(np.delete(table, real_data.ARRIVAL_DELAY, axis=1), delays > 0, 5000)
 
 
 class Job(NamedTuple):

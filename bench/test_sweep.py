@@ -16,8 +16,6 @@ KS, WEIGHTS = range(1, 51), ["uniform", "distance"]
 ROUNDS = 7
 # The grid search repeats its search a hundred times, so it gets part of the dense workload.
 GRID_ROWS, GRID_QUERIES = 30_000, 2000
-# The column of `real_data.flights` that holds the delay at arrival.
-ARRIVAL_DELAY = 7
 
 
 def labelled(classes, rows=None, queries=None):
@@ -49,7 +47,7 @@ def test_a_hundred_scores_cost_little_more_than_one(benchmark, classes):
 
 def test_fifty_regressions_of_delays_cost_at_most_two(benchmark):
     table = real_data.flights()
-    X, y = np.delete(table, ARRIVAL_DELAY, axis=1), table[:, ARRIVAL_DELAY]
+    X, y = np.delete(table, real_data.ARRIVAL_DELAY, axis=1), table[:, real_data.ARRIVAL_DELAY]
     model, validation = KNNRegressor(k=KS[-1]).fit(X[30_000:], y[30_000:]), (X[:30_000], y[:30_000])
     assert model.sweep(*validation).scores[KS[-1], "uniform"] == model.score(*validation)
 

@@ -66,7 +66,7 @@ class Planner:
         tiles = screen_tiles(cpu, metric) if rows.features <= MOST_FEATURES else []
         dearest = WORTHWHILE * self._last.cost / rows.rows
         self._tiles = [tile for tile in tiles if tile.pair_cost(rows.features) < dearest]
-        self._cpu = cpu
+        self._tile = cpu.floats
         self._scans, self._packed_bytes, self._built_bytes = self._new_scans(self._last), 0, 0
         first = self._scans[0].method
         if isinstance(first, Screened) and (1 if first.tile.code_limit else 4) <= widest_packed:
@@ -80,7 +80,6 @@ class Planner:
         self._kind, self._query_cost, self._asked, self._looked = "", first.cost, 0, 0
         self._building = threading.Lock()
         self._look_cost = self.evidence.look_cost(TRIAL_QUERIES)
-        self._tile = cpu.floats
         self._may_use_packets = packets.is_possible(rows, metric, memory - self._packed_bytes)
         self._packets: Stage | None = None
         self._packet_savings = 0.0
@@ -112,7 +111,7 @@ class Planner:
         for tile in reversed(self._tiles):
             methods.insert(0, Screened(last.rows, tile, self.metric, self.frame, methods[0].cost))
         if self.metric.allows_nan:
-            methods.insert(0, SharedScan(last.rows, self._cpu.floats.lanes, self.metric, last.cost))
+            methods.insert(0, SharedScan(last.rows, self._tile.lanes, self.metric, last.cost))
         rivals = [method.cost for method in methods[1:]]
         return list(map(Stage, methods, [*rivals, math.inf]))
 
