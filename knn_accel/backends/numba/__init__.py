@@ -37,7 +37,7 @@ class NumbaBackend(HostBackend):
 
     def describe(self) -> str:
         names = [tile.name for tile in (self.cpu.codes, self.cpu.floats) if tile]
-        return f"CPU, tiles {' and '.join(names)}"
+        return f"CPU, using {' and '.join(names)}"
 
     def least_memory(self, features: int, k: int) -> int:
         return executor.least_memory(self.cpu, features, k)

@@ -17,7 +17,7 @@ from tests.helpers import assert_same, awkward_tables, normal
 
 from .forcing import force
 from .samples import call_routine
-from .tiles import CPUS
+from .tiles import CPUS, DISTINCT_CPUS
 
 
 def excess(name, rows, queries, share=1.0, skew=0.0, tamper=lambda basis: basis):
@@ -61,7 +61,7 @@ def test_a_reach_without_one_of_its_allowances_is_caught(monkeypatch):
     assert excess("euclidean", plain[3:], plain[:3], skew=0.5) > 0
 
 
-@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("cpu", DISTINCT_CPUS)
 @pytest.mark.parametrize("method", ["int8-heads", "float32-heads"])
 @pytest.mark.slow
 def test_every_cpus_tiles_screen_heads_exactly(request, monkeypatch, cpu, method):

@@ -20,13 +20,15 @@ from tests.helpers import SCREENED_METRICS, assert_same, normal, run_python
 
 from .forcing import force
 from .searches import answered_by, traced
-from .tiles import CPUS, FEATURES
+from .tiles import CPUS, DISTINCT_CPUS, FEATURES
 
 x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs x86")
+AVX2 = "+avx,+avx2,+fma"
+AVX512 = f"{AVX2},+avx512f,+avx512vl,+avx512bw"
 
 
 @pytest.mark.parametrize("metric", SCREENED_METRICS)
-@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("cpu", DISTINCT_CPUS)
 @pytest.mark.slow
 def test_every_cpus_tiles_get_the_exact_answer(monkeypatch, cpu, metric):
     monkeypatch.setattr(load_backend("numba"), "cpu", CPUS[cpu])
@@ -59,29 +61,30 @@ AGREES_WITH_NUMPY = """
         ("x86-64", "+sse2", "float32 128-bit"),
     ],
 )
-@pytest.mark.slow
 def test_code_compiled_for_an_older_cpu_is_exact(name, features, tiles):
     if not set(features.replace("+", "").split(",")) <= FEATURES:
         pytest.skip(f"this CPU cannot run {name} code")
     printed = run_python(AGREES_WITH_NUMPY, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features)
-    assert printed.strip() == f"CPU, tiles {tiles}"
+    assert printed.strip() == f"CPU, using {tiles}"
 
 
 @x86
 @pytest.mark.parametrize(
-    ("name", "features", "register", "count"),
+    ("name", "features", "product", "register", "count"),
     [
-        ("cascadelake", "+avx,+avx2,+fma,+avx512f,+avx512vl,+avx512bw,+avx512vnni", "zmm", 24),
-        ("alderlake", "+avx,+avx2,+fma,+avxvnni", "ymm", 12),
+        ("cascadelake", f"{AVX512},+avx512vnni", "vpdpbusd", "zmm", 24),
+        ("skylake-avx512", AVX512, "vpmaddubsw", "zmm", 24),
+        ("alderlake", f"{AVX2},+avxvnni", "vpdpbusd", "ymm", 12),
+        ("haswell", AVX2, "vpmaddubsw", "ymm", 10),
     ],
 )
-def test_vnni_tiles_compile_to_a_loop_without_spills(name, features, register, count):
+def test_int8_tiles_compile_to_a_loop_without_spills(name, features, product, register, count):
     target = machine.Target(name, features)
     variant = microkernel.choose_variant(tiles.choose_tiles(target.enabled).codes, 32)
     assembly = machine.assembly(routines.emit(microkernel.screen_panels, variant), target)
-    loop = next(block for block in assembly.split("\n.LBB") if "vpdpbusd" in block)
-    loop = loop[: loop.rindex("vpdpbusd") + 40]
-    assert sum("vpdpbusd" in line and register in line for line in loop.splitlines()) == count
+    loop = next(block for block in assembly.split("\n.LBB") if product in block)
+    loop = loop[: loop.rindex(product) + 40]
+    assert sum(product in line and register in line for line in loop.splitlines()) == count
     assert not any("mm" in line and "(%rsp)" in line for line in loop.splitlines())
 
 

@@ -1,7 +1,8 @@
 """Every tile in a form that this CPU can run.
 
 LLVM splits vectors that are too wide for the CPU, so any float32 tile runs anywhere. An int8 tile
-whose instruction is missing gets a portable stand-in for that one instruction.
+whose dot-product instruction is missing gets a portable stand-in for that one instruction. The
+tiles of byte pairs have none, and run only where the CPU has their instructions.
 """
 
 import functools
@@ -35,9 +36,12 @@ def runnable(features):
 
 CPUS = {
     "avx512-vnni": runnable({"avx512vnni", "avx512f"}),
+    "avx512": runnable({"avx512bw", "avx512f"}),
     "avx-vnni": runnable({"avxvnni", "avx"}),
     "avx2": runnable({"avx2", "avx"}),
     "neon": runnable({"dotprod"}),
     "generic": runnable(set()),
     "native": tiles.target_cpu(),
 }
+# "native" has the tiles of one of the others, as a rule.
+DISTINCT_CPUS = list({cpu: name for name, cpu in CPUS.items()}.values())

@@ -14,7 +14,7 @@ from knn_accel.metrics import Metric, Primitive
 
 from ..exact.distance import power
 from ..jit import machine
-from ..jit.simd import F32, I8, I16, I32, Value, vector
+from ..jit.simd import F32, I8, I16, I32, Value
 from .powers import rough_power
 
 Step = Callable[[Value, Value, Value], Value]
@@ -88,20 +88,27 @@ def _sdot(total: Value, row: Value, query: Value) -> Value:
     return total.call("llvm.aarch64.neon.sdot.v4i32.v16i8", total.raw.type, *operands)
 
 
+# LLVM's names of vpmaddubsw and vpmaddwd, by the words in a vector.
+_BYTE_PAIR_SUMS = {8: "llvm.x86.avx2.pmadd.ub.sw", 16: "llvm.x86.avx512.pmaddubs.w.512"}
+_HALF_PAIR_SUMS = {8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
+
+
 def _byte_pairs(total: Value, row: Value, query: Value) -> Value:
-    """Two instructions for 32 products, where widening at every step would take three.
+    """Two instructions for a vector of products, where widening at every step would take three.
 
     vpmaddubsw saturates at 32,767, which 2 · (90 + 90) · 90 stays under. The int16 sums wrap, and
     come out right because `rounding` keeps the true value of each within int16.
     """
-    pairs = row.view(I8, 32).call("llvm.x86.avx2.pmadd.ub.sw", vector(I16, 16), query.view(I8, 32))
-    return (total.view(I16, 16) + pairs).view(I32, 8)
+    halves = total.view(I16, 2 * total.lanes)
+    row_codes, query_codes = (words.view(I8, 4 * total.lanes) for words in (row, query))
+    pairs = row_codes.call(_BYTE_PAIR_SUMS[total.lanes], halves.raw.type, query_codes)
+    return (halves + pairs).view(I32, total.lanes)
 
 
 def widen_halves(total: Value) -> Value:
     """The sum of each word's two int16 halves."""
-    halves = total.view(I16, 16)
-    return halves.call("llvm.x86.avx2.pmadd.wd", total.raw.type, halves.like(1))
+    halves = total.view(I16, 2 * total.lanes)
+    return halves.call(_HALF_PAIR_SUMS[total.lanes], total.raw.type, halves.like(1))
 
 
 def _real(step: Step) -> Step:
@@ -120,13 +127,19 @@ STEPS: dict[str, Step] = {
     "maximum": _real(lambda total, row, query: total.max(abs(row - query))),
 }
 
+
+def _byte_pair_tile(name: str, lanes: int, vectors: int, height: int) -> Tile:
+    # Shorter chunks allow finer codes but are widened more often. 16 steps measured best overall.
+    return Tile(name, lanes, vectors, height, "byte_pairs", code_limit=90, bias=90, chunk_steps=16)
+
+
 # The feature that each needs, best first. The accumulators, the panel's vectors, one query and one
 # temporary must fit in the registers: 32 with AVX-512 or NEON, else 16.
 CODE_TILES = {
     "avx512vnni": Tile("int8 AVX-512 VNNI", 16, 4, 6, "vnni", code_limit=127, bias=128),
     "avxvnni": Tile("int8 AVX-VNNI", 8, 2, 6, "vnni", code_limit=127, bias=128),
-    # Shorter chunks allow finer codes but are widened more often. 16 steps measured best overall.
-    "avx2": Tile("int8 AVX2", 8, 2, 5, "byte_pairs", code_limit=90, bias=90, chunk_steps=16),
+    "avx512bw": _byte_pair_tile("int8 AVX-512", 16, 4, 6),
+    "avx2": _byte_pair_tile("int8 AVX2", 8, 2, 5),
     "dotprod": Tile("int8 NEON", 4, 4, 4, "sdot", code_limit=127),
 }
 FLOAT_TILES = {
