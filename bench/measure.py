@@ -44,11 +44,16 @@ def timed(benchmark, call, first=math.inf):
     return result, benchmark.stats.stats.min
 
 
-def record(benchmark, measurement):
-    """Run a function that does its own measuring. Keep and print the dict that it returns."""
-    figures = benchmark.pedantic(measurement, rounds=1)
+def report(benchmark, figures):
+    """Keep these figures with the benchmark's, and print them."""
     benchmark.extra_info.update(figures)
     print("\n", benchmark.name, {name: round(value, 4) for name, value in figures.items()})
+
+
+def record(benchmark, measurement):
+    """Run a function that does its own measuring, and report the dict that it returns."""
+    figures = benchmark.pedantic(measurement, rounds=1)
+    report(benchmark, figures)
     return figures
 
 

@@ -46,10 +46,11 @@ def small():
     return split(table, table[:, :3].argmax(axis=1), 2000)
 
 
-def flights():
+def flights(count=327_000, queries=30_000):
     """The label is whether a flight arrived later than the average."""
-    table = real_data.flights()[:327_000]
-    return split(table, table[:, real_data.ARRIVAL_DELAY] > 0, 30_000)
+    table = real_data.flights()[:count]
+    delays = table[:, real_data.ARRIVAL_DELAY]
+    return split(np.delete(table, real_data.ARRIVAL_DELAY, axis=1), delays > 0, queries)
 
 
 def images():
@@ -58,9 +59,7 @@ def images():
 
 
 def some_flights():
-    table = real_data.flights()[:55_000]
-    delays = table[:, real_data.ARRIVAL_DELAY]
-    return split(np.delete(table, real_data.ARRIVAL_DELAY, axis=1), delays > 0, 5000)
+    return flights(55_000, 5000)
 
 
 class Job(NamedTuple):

@@ -10,7 +10,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from knn_accel import KNN, KNNRegressor
 
 from . import real_data, workloads
-from .measure import best_in_turn, record
+from .measure import best_in_turn, record, report
 
 KS, WEIGHTS = range(1, 51), ["uniform", "distance"]
 ROUNDS = 7
@@ -40,7 +40,7 @@ def test_a_hundred_scores_cost_little_more_than_one(benchmark, classes):
         warmup_rounds=1,
     )
     ratio = benchmark.stats["min"] / min(singles)
-    benchmark.extra_info.update(score_seconds=min(singles), sweep_over_score=ratio)
+    report(benchmark, {"ratio": ratio, "score": min(singles)})
     assert result.scores[KS[-1], "uniform"] == model.score(*validation)
     assert ratio <= 1.5
 
@@ -72,7 +72,7 @@ def test_a_sweep_is_a_hundred_times_quicker_than_a_grid_search(benchmark):
     search = GridSearchCV(KNeighborsClassifier(), grid, cv=split, refit=False)
     seconds = timeit.timeit(lambda: search.fit(X, y), number=1)
     ratio = seconds / benchmark.stats["min"]
-    benchmark.extra_info.update(grid_search_seconds=seconds, grid_search_over_sweep=ratio)
+    report(benchmark, {"ratio": ratio, "grid search": seconds})
     # scikit-learn's rounding may swap near-ties, and so change a query or two.
     theirs = search.cv_results_["mean_test_score"]
     np.testing.assert_allclose(list(result.scores.values()), theirs, atol=2.5 / GRID_QUERIES)
