@@ -138,6 +138,26 @@ def test_a_self_search_screens_each_pair_once(request, monkeypatch, metric, leng
     assert_same(found.lists, searcher.nearest(Request(Rows(rows), 6), 2)[0])
 
 
+@pytest.mark.parametrize("step", ["guess", "recheck"])
+def test_a_costly_step_of_a_self_search_takes_few_rows_at_a_time(request, monkeypatch, step):
+    """Ctrl-C waits for a kernel call, and these steps make one for each block."""
+    force("pairs", request)
+    monkeypatch.setattr(pairs, "CALL_COST", 1.0)
+    run_step, sizes = getattr(pairs.PairSearch, step), []
+
+    def watched(search, block, cancelled):
+        sizes.append(block.stop - block.start)
+        return run_step(search, block, cancelled)
+
+    monkeypatch.setattr(pairs.PairSearch, step, watched)
+    rows = normal(4000, 24)
+    searcher = new_searcher(rows)
+    (found,) = searcher.search(Request(Rows(rows), 6), Budget(2, 4000, 0, lambda done: None))
+    assert sum(sizes) == 4000
+    assert max(sizes) == searcher.planner.stages[0].method.tile.height
+    assert_same(found.lists, searcher.nearest(Request(Rows(rows), 6), 2)[0])
+
+
 def test_pairs_are_chosen_for_many_wide_rows_and_not_for_few():
     wide = new_searcher(normal(60_000, 256)).planner.stages[0].method
     assert pairs.saves_time(wide, 11, 60, 2)

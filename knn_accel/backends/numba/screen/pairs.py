@@ -15,7 +15,7 @@ from typing import Annotated, Any, NamedTuple, TypeAlias
 import numpy as np
 from scipy.special import bdtr
 
-from knn_accel.arrays import Array, spans
+from knn_accel.arrays import Array, round_up, spans
 from knn_accel.threads import run_tasks
 
 from ...neighbours import Neighbours
@@ -24,7 +24,7 @@ from ..exact.selector import Selector
 from ..jit import caller, helper, implements, inlined, kernel, routine
 from ..jit.arrays import Float32_1D, Int64_1D, Layout, Out
 from ..jit.simd import I64, Code, Value
-from ..method import Statistics
+from ..method import CALL_COST, Statistics
 from . import lowest, packing, scan, shortlist
 from .bounds import QUERY, TINY, Queries, QueryRecord, level
 from .microkernel import BUCKETS
@@ -177,9 +177,14 @@ class PairSearch:
         self.found = found
         self.lists = np.zeros(count, LIST)
         self.entries = np.empty((count, length), ENTRY)
-        self.blocks = list(spans(count, min(BLOCK_QUERIES, block)))
+        self.block = min(BLOCK_QUERIES, block)
         self.no_radius = np.full(count, np.inf)
         self.lock = np.zeros(1, np.int64)
+
+    def _block_for_one_call(self, row_cost: float) -> int:
+        """The rows in a block, for a step that makes one kernel call and so cannot stop midway."""
+        affordable = int(CALL_COST / row_cost) + 1
+        return min(self.block, round_up(affordable, self.method.tile.height))
 
     def _groups(self, rows: Array) -> packing.Groups:
         points = topk.points_of(self.method.rows, rows)
@@ -249,13 +254,16 @@ class PairSearch:
             self.screen(block, cancelled)
             advance((count - block.start) ** 2 // count - (count - block.stop) ** 2 // count)
 
-        def for_each_block(step: Callable[[slice, Event], Any]) -> list[Any]:
-            return run_tasks([functools.partial(step, block) for block in self.blocks], threads)
+        def for_each_block(step: Callable[[slice, Event], Any], size: int) -> list[Any]:
+            tasks = [functools.partial(step, block) for block in spans(count, size)]
+            return run_tasks(tasks, threads)
 
-        for_each_block(self.guess)
+        for_each_block(self.guess, self._block_for_one_call(SAMPLE_SHARE * method.cost))
         self.arrange(threads)
-        for_each_block(screen)
-        unproven, rechecks = zip(*for_each_block(self.recheck), strict=True)
+        for_each_block(screen, self.block)
+        list_cost = self.entries.shape[1] * method.recheck_cost
+        outcomes = for_each_block(self.recheck, self._block_for_one_call(list_cost))
+        unproven, rechecks = zip(*outcomes, strict=True)
         left = np.concatenate(unproven)
         cost = count * method.cost * (0.5 + SAMPLE_SHARE) + sum(rechecks) * method.recheck_cost
         return left, Statistics(NAME, count, count - len(left), sum(rechecks), cost, 0)
