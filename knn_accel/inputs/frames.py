@@ -68,6 +68,14 @@ def name_bad_column(frame: nw.DataFrame[Any]) -> None:
             )
 
 
+def refuse_time_columns(X: Any) -> None:
+    """Raise if X is a frame, or a polars series of structs, with a column of dates or durations."""
+    if nw.dependencies.is_polars_series(X) and hasattr(X.dtype, "fields"):
+        X = X.struct.unnest()
+    if (frame := as_frame(X)) is not None and has_times(frame):
+        name_bad_column(frame)
+
+
 @contextlib.contextmanager
 def naming_bad_column(X: Any) -> Iterator[None]:
     """If X is a frame that fails to convert, say which column is at fault."""

@@ -10,7 +10,7 @@ from ..arrays import Array
 from .arrow import plain_arrow
 from .features import column_names
 from .foreign import device_of, from_tensor, is_tensor, on_device_of
-from .frames import as_frame, has_times, name_bad_column, naming_bad_column, vectors_of
+from .frames import as_frame, naming_bad_column, refuse_time_columns, vectors_of
 from .magnitudes import finite_magnitude
 from .mistakes import refuse_non_table
 from .nulls import nulls_as_nan
@@ -85,8 +85,7 @@ def unpacked(X: Any) -> Any:
     refuse_non_table(X)
     if isinstance(X, np.ndarray) and starts_with_time(X):
         raise TypeError(TIMES_IN_X)
-    if (frame := as_frame(X)) is not None and has_times(frame):
-        name_bad_column(frame)
+    refuse_time_columns(X)
     first = X[0] if isinstance(X, list | tuple) and X else X
     if (
         isinstance(dtype := getattr(first, "dtype", None), np.dtype)

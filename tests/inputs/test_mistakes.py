@@ -74,6 +74,15 @@ def test_a_column_of_times_beside_numbers_is_refused(model, library, value):
         model().fit(library({"a": X[:, 0], "when": [value] * 12}))
 
 
+@models
+def test_a_field_of_times_in_a_series_of_structs_is_refused(model):
+    frame = pl.DataFrame({**COLUMNS, "when": [datetime.date(2020, 1, 1)] * 12})
+    with pytest.raises(ValueError, match="Column 'when'"):
+        model().fit(frame.to_struct())
+    numbers = frame.drop("when").to_struct()
+    assert_same(model().fit(numbers).kneighbors(numbers), model().fit(X).kneighbors(X))
+
+
 def test_times_that_arrow_would_give_as_numbers_are_refused():
     table = pa.table({"a": [decimal.Decimal(1)] * 2, "when": np.array([1, 2], "m8[ns]")})
     for frame in (table, table.to_pandas(types_mapper=pd.ArrowDtype)):
