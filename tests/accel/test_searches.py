@@ -226,6 +226,7 @@ def test_what_the_engine_lacks_is_left_to_scikit_learn(compare, job, reason):
         lambda: nearest(ROWS.round(), metric="hamming").kneighbors()[0],
         lambda: nearest(ROWS[:, :2] / 4, metric="haversine").kneighbors(),
         lambda: nearest((ROWS * 999).astype(int), algorithm="brute").kneighbors(),
+        lambda: nearest(sparse.csr_matrix(ROWS)).kneighbors(),
     ],
 )
 def test_other_metrics_and_values_are_served_with_no_new_warning(compare, job):

@@ -17,6 +17,7 @@ from knn_accel import KNN
 from .. import hard_inputs, oracle
 from ..contract.test_metrics import table_for
 from ..helpers import assert_same, local_client, normal
+from ..holes import holey
 
 pytestmark = pytest.mark.slow
 
@@ -168,6 +169,13 @@ class TestOnACluster:
         local, model = (KNN(metric=metric).fit(X) for X in (rows, da.from_array(rows, (120, -1))))
         assert_same(dask.compute(*model.kneighbors()), local.kneighbors())
         assert_same(*(m.radius_neighbors(rows[:9], radius=0.4) for m in (model, local)))
+
+    def test_shards_take_rows_with_holes(self, client):
+        rows, queries = holey(300, 6), holey(40, 6, seed=4)
+        local = KNN(metric="nan_euclidean").fit(rows)
+        model = KNN(metric="nan_euclidean").fit(da.from_array(rows, (120, -1)))
+        lazy = da.from_array(queries, (25, -1))
+        assert_same(dask.compute(*model.kneighbors(lazy)), local.kneighbors(queries))
 
     def test_an_update_reaches_the_workers_and_a_sharded_model_refuses_one(self, client):
         model, lazy = KNN(1).fit(ROWS[:5]), da.from_array(QUERIES, 40)
