@@ -11,17 +11,19 @@ import numpy as np
 from .backends.request import Request
 from .engine.batch import Question
 from .engine.index import Index
+from .engine.large_codes import refuse_rounded
 from .engine.local import LocalIndex
 from .engine.radius import resolve_radius
 from .engine.settings import Settings
 from .inputs.features import check_features, feature_names
+from .inputs.ownership import read_only
 from .inputs.places import check_place_columns
 from .inputs.rows import Rows, as_rows
 from .inputs.sparse import densified, from_builtin, read_sparse, to_builtin
 from .inputs.tables import as_table, is_sparse, name_missing_value
 from .metrics import Metric
 
-PICKLE_FORMAT = 4
+PICKLE_FORMAT = 5
 
 
 def is_dask(X: object) -> bool:
@@ -41,17 +43,30 @@ def read_rows(X: Any, *, allow_empty: bool) -> Rows:
     return as_lazy_rows(X, allow_empty=allow_empty)
 
 
-def build_index(
-    X: Any, rows: Rows, metric: Metric, k: int, settings: Settings, label_bytes: int
-) -> Index:
-    """An index of the rows of X, ready to find k neighbours."""
+def check_copy(copy: Any) -> bool:
+    if not isinstance(copy, bool | np.bool_):
+        raise ValueError(f"copy must be True or False, got {copy!r}.")
+    return bool(copy)
+
+
+def _check_source(X: Any, rows: Rows, metric: Metric) -> None:
+    """Refuse what only X shows, and the rows that were read from it do not."""
     name_missing_value(X, rows.values, metric.allows_nan)
     check_place_columns(metric, X)
+    refuse_rounded(metric, X, rows)
+
+
+def build_index(
+    X: Any, rows: Rows, metric: Metric, k: int, settings: Settings, label_bytes: int, copy: bool
+) -> Index:
+    """An index of the rows of X, ready to find k neighbours. With `copy`, it owns them."""
+    _check_source(X, rows, metric)
     if rows.is_lazy:
         from .distributed.indexes import ShardedIndex
 
         return ShardedIndex(rows, metric, k, settings)
-    index = LocalIndex.of(rows, metric, label_bytes, threads=settings.threads)
+    copy = copy and rows.is_shared_with(X)
+    index = LocalIndex.of(rows, metric, label_bytes, copy=copy, threads=settings.threads)
     index.prepare(settings, k)
     return index
 
@@ -74,7 +89,7 @@ def record_features(estimator: Any, X: Any, features: int) -> None:
     if names is None:
         vars(estimator).pop("feature_names_in_", None)
     else:
-        estimator.feature_names_in_ = names
+        estimator.feature_names_in_ = read_only(names)
 
 
 def check_columns(estimator: Any, X: Any, features: int, fitted_features: int) -> None:
@@ -99,9 +114,8 @@ def read_queries(estimator: Any, index: Index, X: Any) -> Rows:
     check_columns(estimator, X, queries.features, index.features)
     if queries.is_sparse:
         return queries if index.rows.is_sparse else densified(queries)
-    if not isinstance(X, np.ndarray):
-        name_missing_value(X, queries.values, index.metric.allows_nan)
-        check_place_columns(index.metric, X)
+    if not isinstance(X, np.ndarray) or X.dtype == object:
+        _check_source(X, queries, index.metric)
     return queries
 
 
@@ -130,22 +144,22 @@ class Search(NamedTuple):
         """With other fields in its request."""
         return self._replace(request=self.request._replace(**fields))
 
-    def within(self, radius: Any) -> "Search":
+    def within(self, radius: Any, as_sklearn: bool = False) -> "Search":
         metric, count = self.searched.metric, self.request.queries.count
-        return self.changed(max_ranks=resolve_radius(radius, metric, count))
+        return self.changed(max_ranks=resolve_radius(radius, metric, count, as_sklearn))
 
     def ask(self, question: Question) -> tuple[Any, ...]:
         return self.searched.ask(self.request, question, self.settings, self.output_like)
 
 
 def local_index(index: Index, action: str) -> LocalIndex:
-    """The index, with its rows as they now are, for an action that needs them in this process."""
+    """The index, for an action that needs its rows in this process."""
     if not isinstance(index, LocalIndex):
         raise TypeError(
             f"{action} is not possible for a model fitted on a Dask array, whose rows stay "
             "on the workers. Store or change the array, and fit again."
         )
-    index.segments.notice_edits()
+    index.segments.check_rows()
     return index
 
 
@@ -153,15 +167,19 @@ def pickled_index(index: Index) -> dict[str, Any]:
     """Entries for a pickle's state: built-in types and host arrays, and no internal class."""
     local = local_index(index, "Pickling")
     segments = local.segments
-    rows = {
-        "rows": to_builtin(segments.living_part()),
-        "held": local.placement.label_bytes,
-        "magnitude": segments.magnitude,
-    }
+    rows = {"rows": to_builtin(segments.living_part()), "held": local.placement.label_bytes}
     if segments.living == segments.issued:
-        return {"_rows": rows, "_format": 4 if segments.is_sparse else 1}
-    ids = segments.living_indices(), segments.issued
-    return {"_rows": rows, "_ids": ids, "_format": 4 if segments.is_sparse else 2}
+        return {"_rows": rows}
+    return {"_rows": rows, "_ids": (segments.living_indices(), segments.issued)}
+
+
+def lock_attributes(estimator: Any) -> None:
+    """Make read-only the arrays that answers depend on, and that users can reach."""
+    attributes = vars(estimator)
+    for name in attributes.keys() & {"classes_", "feature_names_in_"}:
+        value = attributes[name]
+        is_list = isinstance(value, list)
+        attributes[name] = list(map(read_only, value)) if is_list else read_only(value)
 
 
 def pop_pickle_format(state: dict[str, Any]) -> None:
@@ -175,5 +193,5 @@ def pop_pickle_format(state: dict[str, Any]) -> None:
 def pop_pickled_index(state: dict[str, Any], metric: Metric) -> LocalIndex:
     stored = state.pop("_rows")
     indices, issued = state.pop("_ids", (None, 0))
-    given = {"indices": indices, "issued": issued, "magnitude": stored["magnitude"]}
-    return LocalIndex.of(from_builtin(stored["rows"]), metric, stored["held"], **given)
+    rows = from_builtin(stored["rows"])
+    return LocalIndex.restored(rows, metric, stored["held"], indices=indices, issued=issued)

@@ -23,6 +23,9 @@ PARTIAL_SUMS = 8
 # float64's normal range, and a power of two does not change the row's direction.
 SAFE_SQUARED_NORM = 2.0**500
 RESCALE = 2.0**600
+# Under cosine, rows that share no column have half a sum of squares that is within (d + 4) · 2⁻⁵³
+# of 1, for d features. Only a pair that is within this of 1 is examined for a shared column.
+NEARLY_ORTHOGONAL = 2.0**-20
 # SETS needs two sums, and keeps them in one float64: the bits in either, times this, plus those in
 # just one. That is exact for rows of fewer bits than this.
 MOST_BITS = 2**26
@@ -73,7 +76,8 @@ class Metric:
     """A primitive, the root that turns its rank into a distance, and how rows are prepared.
 
     With `unit_rows`, rows are normalised first and the rank is min(2, ½ Σ (u−v)²), which is
-    1 − cos without its cancellation. A zero vector is at 1 from every row.
+    1 − cos without its cancellation. It is exactly 1 for rows that *share no column*: in each, one
+    of them is zero. So a zero vector is at 1 from every row.
     """
 
     primitive: Primitive
@@ -83,8 +87,8 @@ class Metric:
     """Whether each value is a byte of eight bits. Otherwise, to SETS it is one: set if not 0."""
     on_sphere: bool = False
     """Whether rows are places, ranked by their angle. The primitive then serves only a screen."""
-    any_latitude: bool = False
-    warns_of_underflow: bool = field(default=True, compare=False, repr=False)
+    any_longitude: bool = field(default=False, compare=False, repr=False)
+    """Whether a longitude beyond a full turn is an angle like any other, and no sign of degrees."""
     features: int = field(default=1, compare=False, repr=False)
     """What UNEQUAL's rank is divided by. No kernel depends on it."""
     padding: int = field(default=0, repr=False)

@@ -1,14 +1,18 @@
 """Saved models: an uncompressed .npz archive with a JSON manifest (docs/large-jobs.md)."""
 
+import errno
+import functools
 import json
 import math
 import operator
 import os
 import pickle
 import shutil
+import stat
 import struct
 import uuid
 import zipfile
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -18,14 +22,14 @@ import psutil
 from numpy.lib import format as npy
 
 from . import stored_labels
-from .arrays import Array
+from .arrays import Array, spans
 from .inputs.ids import as_ids
 from .inputs.labels import Labels
 from .inputs.rows import Rows
 from .inputs.sparse import SparseRows
 
 # A file names the class that saved it.
-FORMAT_PREFIX, FORMAT_VERSION = "knn_accel.KNN", 4
+FORMAT_PREFIX, FORMAT_VERSION = "knn_accel.KNN", 5
 MANIFEST = "model.json"
 # Stored first. A name of this length puts the values on a 64-byte boundary, for mapping.
 ROWS = "train_rows.npy"
@@ -33,17 +37,22 @@ ROWS = "train_rows.npy"
 COLUMNS, OFFSETS = "train_columns.npy", "train_offsets.npy"
 INDICES = "indices.npy"
 TARGETS = "targets.npy"
-# A second record of `issued`, which the indices alone do not fix. Older files lack it.
+# A second record of `issued`, which the indices alone do not fix. Format 2 may lack it.
 ISSUED = "issued.npy"
 # The names, in the manifest and the archive, of some labels and of each row's code.
 LABELS, GROUPS = ("classes", "codes"), ("groups", "group_codes")
 IDS = ("ids", "id_codes")
 # A zip member's local header, which ends with the lengths of its name and of its extra field.
 LOCAL_HEADER = struct.Struct("<26xHH")
+WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 # Deflate shrinks nothing by more than this.
 MOST_COMPRESSION = 1032
 # Labels take a byte or so for each index, even a removed one, so no real model has had more.
 MOST_ISSUED = 2**36
+# Without ISSUED, at most this many rows are believed to have been removed after the last one left.
+MOST_UNRECORDED = 10**8
+# A checksum is taken this many bytes at a time, so that Ctrl-C is prompt.
+CHECKSUM_BYTES = 2**24
 
 Model = TypeVar("Model")
 
@@ -62,12 +71,13 @@ class StoredColumns(NamedTuple):
 class StoredModel(NamedTuple):
     parameters: dict[str, Any]
     rows: Rows
-    magnitude: float
     feature_names: list[str] | None
     indices: Array | None
     """The rows' indices, if any of the `issued` have been removed."""
     issued: int
     columns: StoredColumns
+    verify: Callable[[], None] | None = None
+    """For mapped rows, what raises if they are damaged. It reads them all."""
 
 
 def _plain(value: Any) -> Any:
@@ -94,17 +104,20 @@ def _add_labels(
 
 
 def _write_archive(file: Any, saved_as: str, model: StoredModel) -> None:
-    """In the oldest format that can hold the model."""
     parameters, columns = dict(model.parameters), model.columns
     if isinstance(weights := parameters.pop("class_weight", None), Mapping):
         weights = [[stored_labels.encode(label), weight] for label, weight in weights.items()]
     manifest: dict[str, Any] = {
         "format": saved_as,
-        "version": 1,
+        "version": FORMAT_VERSION,
         "parameters": parameters,
-        "magnitude": model.magnitude,
         "feature_names": model.feature_names,
         "labelled": columns.labels is not None,
+        "grouped": columns.groups is not None,
+        "identified": columns.ids is not None,
+        "class_weight": weights,
+        "declared": list(columns.declared),
+        "issued": model.issued,
     }
     rows = model.rows
     if isinstance(rows, SparseRows):
@@ -112,18 +125,10 @@ def _write_archive(file: Any, saved_as: str, model: StoredModel) -> None:
     else:
         arrays = {ROWS: rows.to_array()}
     _add_labels(manifest, arrays, columns.labels, LABELS)
-    tagged = any(isinstance(label, dict) for label in manifest["classes"] or ())
-    needs_3 = columns.targets is not None or columns.ids is not None
-    needs_2 = any(each is not None for each in (columns.groups, model.indices, weights))
-    if needs_3 or needs_2 or tagged or columns.declared:
-        manifest |= {"version": 2, "class_weight": weights, "declared": list(columns.declared)}
-        manifest |= {"grouped": columns.groups is not None, "issued": model.issued}
-        _add_labels(manifest, arrays, columns.groups, GROUPS)
-        if model.indices is not None:
-            arrays[INDICES] = model.indices
-            arrays[ISSUED] = np.array(model.issued, np.int64)
-    if needs_3:
-        manifest |= {"version": 3, "identified": columns.ids is not None}
+    _add_labels(manifest, arrays, columns.groups, GROUPS)
+    if model.indices is not None:
+        arrays[INDICES] = model.indices
+        arrays[ISSUED] = np.array(model.issued, np.int64)
     if columns.ids is not None:
         sorted_ids, codes = np.unique(columns.ids, return_inverse=True)
         codes = codes.astype(np.min_scalar_type(len(codes)))
@@ -131,7 +136,7 @@ def _write_archive(file: Any, saved_as: str, model: StoredModel) -> None:
     if columns.targets is not None:
         arrays[TARGETS] = columns.targets
     if rows.is_sparse:
-        manifest |= {"version": 4, "sparse_features": rows.features}
+        manifest["sparse_features"] = rows.features
     text = json.dumps(manifest, indent=1, default=_plain)
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
@@ -140,11 +145,27 @@ def _write_archive(file: Any, saved_as: str, model: StoredModel) -> None:
         archive.writestr(MANIFEST, text)
 
 
+def refuse_mapped_file(path: str | os.PathLike[str], mapped_paths: Sequence[str]) -> None:
+    """A model may replace the file that it was loaded from, but not a file of the user's rows."""
+    if not Path(path).is_file():
+        return
+    with Path(path).open("rb") as file:
+        is_array = file.read(len(npy.MAGIC_PREFIX)) == npy.MAGIC_PREFIX
+    is_mapped = any(Path(each).exists() and Path(each).samefile(path) for each in mapped_paths)
+    if is_array or (is_mapped and not zipfile.is_zipfile(path)):
+        raise ValueError(
+            f"Cannot save a model over {path}, which holds an array. Use another name."
+        )
+
+
 def write_model(path: str | os.PathLike[str], saved_as: str, model: StoredModel) -> None:
     """Write beside `path`, then replace it in one step, so that a failure leaves it as it was."""
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         raise ValueError(f"Cannot save a model over {path}, which is not a regular file.")
+    # A rename asks only the folder for permission, and root is refused nothing.
+    if target.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & WRITABLE):
+        raise PermissionError(errno.EACCES, "The file is read-only", os.fspath(path))
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("xb") as file:
@@ -182,15 +203,38 @@ def _read_array(archive: zipfile.ZipFile, name: str) -> Array:
         return npy.read_array(member, allow_pickle=False)  # reaching the end verifies the checksum
 
 
-def _map_array(file: Any, member: zipfile.ZipInfo) -> Array:
+def _seek_to(file: Any, member: zipfile.ZipInfo) -> int:
     if member.compress_type != zipfile.ZIP_STORED:
         raise ValueError("its rows are compressed, so they cannot be mapped")
     file.seek(member.header_offset)
-    file.seek(sum(LOCAL_HEADER.unpack(file.read(LOCAL_HEADER.size))), os.SEEK_CUR)
+    return int(file.seek(sum(LOCAL_HEADER.unpack(file.read(LOCAL_HEADER.size))), os.SEEK_CUR))
+
+
+def _map_array(file: Any, member: zipfile.ZipInfo) -> Array:
+    _seek_to(file, member)
     shape, fortran, dtype = _read_header(file, member)
     if not math.prod(shape):  # every row was removed, and nothing can be mapped
         return np.empty(shape, dtype)
     return np.asarray(np.memmap(file, dtype, "r", file.tell(), shape, "F" if fortran else "C"))
+
+
+def _verify_checksums(members: Sequence[tuple[zipfile.ZipInfo, Array]]) -> None:
+    for member, content in members:
+        checksum = 0
+        for span in spans(len(content), CHECKSUM_BYTES):
+            checksum = zlib.crc32(content[span].data, checksum)
+        if checksum != member.CRC:
+            raise ValueError(f"The checksum of {member.filename} in its file is wrong.")
+
+
+def _verifier(file: Any, archive: zipfile.ZipFile) -> Callable[[], None]:
+    """It maps the rows now, as the file may have been replaced by the time that it is called."""
+    members = [each for each in archive.infolist() if each.filename in (ROWS, COLUMNS)]
+    mapped = [
+        (each, np.memmap(file, np.uint8, "r", _seek_to(file, each), each.file_size))
+        for each in members
+    ]
+    return functools.partial(_verify_checksums, mapped)
 
 
 def _read_rows(file: Any, archive: zipfile.ZipFile, manifest: dict[str, Any], mmap: bool) -> Rows:
@@ -236,7 +280,7 @@ def _read_labels(
     return Labels(classes, codes)
 
 
-def _read_indices(archive: zipfile.ZipFile, count: int, issued: int) -> Array | None:
+def _read_indices(archive: zipfile.ZipFile, count: int, issued: int, version: int) -> Array | None:
     members = archive.namelist()
     if ISSUED in members and _read_array(archive, ISSUED).tolist() != issued:
         raise ValueError(f"its manifest and {ISSUED} disagree on how many indices were issued")
@@ -248,6 +292,11 @@ def _read_indices(archive: zipfile.ZipFile, count: int, issued: int) -> Array | 
     rising = indices.shape == (count,) and (np.diff(indices, prepend=-1, append=issued) > 0).all()
     if indices.dtype != np.int64 or not rising:
         raise ValueError(f"its indices do not match its rows, or the {issued} that were issued")
+    removed_last = issued - 1 - int(indices.max(initial=-1))
+    if ISSUED not in members and (version > 2 or removed_last > MOST_UNRECORDED):
+        raise ValueError(
+            f"it lacks {ISSUED}, so nothing confirms that {issued} indices were issued"
+        )
     return indices
 
 
@@ -316,11 +365,11 @@ def _read_archive(file: Any, saved_as: str, mmap: bool) -> StoredModel:
         return StoredModel(
             parameters if weights is None else parameters | {"class_weight": weights},
             rows,
-            float(manifest["magnitude"]),
             names,
-            _read_indices(archive, count, issued),
+            _read_indices(archive, count, issued, manifest["version"]),
             issued,
             _read_columns(archive, manifest, count),
+            _verifier(file, archive) if mmap else None,
         )
 
 

@@ -31,6 +31,8 @@ CONTRACT = {
     "test_imputing",
     "test_voting",
     "test_inputs",
+    "test_ownership",
+    "test_limits",
     "test_estimator",
 }
 
@@ -133,3 +135,9 @@ def always_screen(monkeypatch):
     monkeypatch.setattr("knn_accel.backends.portable.search.DIRECT_TERMS", 0)
     monkeypatch.setattr("knn_accel.backends.numba.screen.screened.DIRECT_TERMS", 0)
     monkeypatch.setattr("knn_accel.backends.numba.screen.screened.DIRECT_QUERIES", 0)
+
+
+@pytest.fixture
+def through_underflow(monkeypatch):
+    """Let through the answers that underflow has spoilt. The bounds must hold for them as well."""
+    monkeypatch.setattr("knn_accel.engine.underflow.guard_for", lambda *arguments: None)

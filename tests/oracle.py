@@ -54,7 +54,7 @@ def ranks(queries, rows, metric="euclidean", p=2):
         return 0.0 - ordered_sum(q * x)
     if metric == "cosine":
         halved = np.minimum(2, ordered_sum(np.square(unit(q) - unit(x))) / 2)
-        return np.where(q.any(axis=-1) & x.any(axis=-1), halved, 1.0)
+        return np.where(((unit(q) != 0) & (unit(x) != 0)).any(axis=-1), halved, 1.0)
     p, gaps = exponent(metric, p), abs(q - x)
     if p == np.inf:
         return gaps.max(axis=-1)

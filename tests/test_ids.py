@@ -67,9 +67,12 @@ def test_a_lookup_has_the_shape_of_its_indices(model):
 def test_minus_one_is_masked_and_never_the_last_row(model):
     found = model.lookup([[5, -1]])
     assert [found.ids.tolist(), found.labels.tolist()] == [[["doc-5", None]], [["yes", None]]]
-    assert (found.groups.tolist(), found.groups.data[0, 1]) == ([[0, None]], 0)
+    assert found.groups.tolist() == [[0, None]]
+    for values in (found.ids, found.labels, found.groups):
+        assert np.asarray(values)[0, 1] is values.filled()[0, 1] is None
     targets = KNNRegressor().fit(X, X[:, :2] * 0 + 7).lookup([-1, 3]).labels
     assert targets.tolist() == [[None, None], [7, 7]]
+    assert np.isnan([np.asarray(targets)[0], targets.filled()[0]]).all()
 
 
 def test_a_lookup_of_everything_follows_the_lines_of_a_self_search(model):
@@ -162,3 +165,36 @@ def test_one_row_may_be_given_one_id_as_remove_is():
     assert model.lookup([40]).ids.tolist() == ["new"]
     with pytest.raises(TypeError, match="pass them as ids="):
         model.remove("new")
+
+
+@pytest.mark.parametrize("as_id", [str, int])
+def test_arrow_values_are_read_as_values(as_id):
+    pa = pytest.importorskip("pyarrow")
+    ids = list(map(as_id, range(60)))
+    given = pa.array([as_id(7)])
+    for form in (given, pa.chunked_array([given]), list(given), given[0], iter(given)):
+        model = KNN().fit(np.eye(60), ids=ids).remove(ids=form)
+        assert set(ids) - set(model.lookup().ids) == {as_id(7)}
+    for form in (given, list(given), given[0]):
+        model = KNN(1).fit(np.eye(60), groups=ids)
+        assert model.kneighbors(np.eye(60)[:1], within=form)[1].tolist() == [[7]]
+        assert set(ids) - set(model.remove(groups=form).lookup().groups) == {as_id(7)}
+
+
+def test_a_mask_is_not_taken_for_groups_0_and_1():
+    rows, groups = np.eye(6), np.arange(6) % 3
+    model = KNN(1).fit(rows, groups=groups, ids=range(6))
+    for call in (
+        lambda: model.remove(groups=groups == 2),
+        lambda: model.remove(groups=True),
+        lambda: model.kneighbors(rows, within=groups == 2),
+        lambda: model.kneighbors(rows, outside=(groups == 2).tolist()),
+    ):
+        with pytest.raises(TypeError, match="was given booleans"):
+            call()
+    for not_ids in (groups == 2, bytearray(b"\1")):
+        with pytest.raises((TypeError, ValueError), match="ids"):
+            model.remove(ids=not_ids)
+    assert len(model.lookup().indices) == 6
+    flagged = KNN(1).fit(rows, groups=groups == 2).remove(groups=[True])
+    assert flagged.lookup().indices.tolist() == [0, 1, 3, 4]

@@ -9,7 +9,6 @@ import subprocess
 import sys
 import textwrap
 import tracemalloc
-import types
 import zipfile
 
 import numpy as np
@@ -161,11 +160,11 @@ def rewrite(path, name, content):
 
 
 def test_a_newer_format_is_refused(path):
-    rewrite(path, "model.json", json.dumps({"format": "knn_accel.KNN", "version": 5}))
-    with pytest.raises(ValueError, match="format 5 by a newer knn_accel"):
+    rewrite(path, "model.json", json.dumps({"format": "knn_accel.KNN", "version": 99}))
+    with pytest.raises(ValueError, match="format 99 by a newer knn_accel"):
         KNN.load(path)
-    with pytest.raises(ValueError, match="format 5 by a newer knn_accel"):
-        KNN().__setstate__({"_format": 5})
+    with pytest.raises(ValueError, match="format 99 by a newer knn_accel"):
+        KNN().__setstate__({"_format": 99})
 
 
 def as_npy(array, shape=None):
@@ -230,11 +229,13 @@ def test_a_wrong_count_of_issued_indices_is_refused(updated, issued):
         KNN.load(updated)
 
 
-@pytest.mark.parametrize("issued", [None, 297, 298, 2**33])
-def test_an_impossible_count_is_refused_in_a_file_that_has_it_once(updated, monkeypatch, issued):
+@pytest.mark.parametrize("issued", [None, 297, 298, 10**9, 2**33])
+def test_an_impossible_count_is_refused_in_a_file_that_has_it_once(updated, issued):
     rewrite(updated, "issued.npy", None)
+    with pytest.raises(ValueError, match=r"damaged.*lacks issued\.npy"):
+        KNN.load(updated)
+    edit_manifest(updated, manifest_with(version=2))  # which did not always have it
     assert KNN.load(updated).partial_fit([[9] * 6], [0], groups=0).get_rows([300]).min() == 9
-    monkeypatch.setattr("psutil.virtual_memory", lambda: types.SimpleNamespace(total=2**33))
     edit = manifest_without("issued") if issued is None else manifest_with(issued=issued)
     edit_manifest(updated, edit)
     with pytest.raises(ValueError, match=r"damaged.*issued"):

@@ -26,6 +26,8 @@ PATIENCE = 10
 
 # Ours: a call; checking and packing a value; a query, a neighbour, and an entry found by radius.
 CALL, VALUE, QUERY, NEIGHBOUR, ENTRY = 1.5e6, 5.0, 500.0, 100.0, 200.0
+# Taking a value into the checksum of rows that have an index already.
+CHECKSUM_VALUE = 2.0
 # A scan of a pair and of each of its features, with dot products and without.
 SCAN_PAIR, PRODUCT_FEATURE, GAP_FEATURE = 0.15, 0.006, 0.03
 # Putting a row in our tree, and a walk through that as a share of one through scikit-learn's.
@@ -90,7 +92,7 @@ def ours(job: Job, walks: float | None = None, is_indexed: bool = False) -> floa
     if walks is not None and job.metric.primitive.of_gaps:
         search = min(search, (0 if is_indexed else job.rows * TREE_ROW) + WALK_SHARE * walks)
     results = job.queries * (QUERY + job.k * NEIGHBOUR + job.entries * ENTRY)
-    indexing = 0 if is_indexed else job.rows * job.features * VALUE
+    indexing = job.rows * job.features * (CHECKSUM_VALUE if is_indexed else VALUE)
     return CALL + indexing + results + search / job.threads
 
 

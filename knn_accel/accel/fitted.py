@@ -1,7 +1,7 @@
 """A fitted estimator of scikit-learn's, as the engine would search it."""
 
-import dataclasses
 import weakref
+import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,10 +14,10 @@ from sklearn.utils import check_array
 from ..arrays import Array
 from ..backends.request import Request
 from ..engine.dispatch import load_backend
+from ..engine.large_codes import LARGE
 from ..engine.local import LocalIndex
 from ..engine.settings import Settings
 from ..estimator import read_rows
-from ..inputs.places import FULL_TURN, POLE
 from ..inputs.rows import Rows
 from ..metrics import Metric, Primitive, resolve_metric
 from ..neighbors import NearestNeighbors, handover
@@ -27,10 +27,10 @@ from .session import Declined, Session
 # scikit-learn answers this many of a call's queries, to show what the rest would cost it.
 PROBE_QUERIES = 8
 
-# A tree needs its rows to stay as they are, so their index lasts as long. Nothing is kept on an
-# estimator, which would go into its pickle. Brute force reads the caller's array as it is at each
-# call, so that gets a new index each time.
-_indexes: weakref.WeakKeyDictionary[Any, LocalIndex] = weakref.WeakKeyDictionary()
+# scikit-learn reads the script's array as it is at each call, so brute force gets a new index each
+# time. A tree's index is kept, with a checksum of all its rows, for as long as they stay as they
+# are. Nothing is kept on an estimator, which would go into its pickle.
+_indexes: weakref.WeakKeyDictionary[Any, tuple[int, LocalIndex]] = weakref.WeakKeyDictionary()
 # The distances that each tree computed for a query, when it was last probed.
 _distances: weakref.WeakKeyDictionary[Any, float] = weakref.WeakKeyDictionary()
 
@@ -72,10 +72,6 @@ def _covered_rows(X: Any, name: Any, options: Any) -> Rows:
     return read_rows(X, allow_empty=False)
 
 
-def quiet(metric: Metric) -> Metric:
-    return dataclasses.replace(metric, warns_of_underflow=False)
-
-
 def _spread(count: int) -> Array:
     return np.arange(PROBE_QUERIES) * count // PROBE_QUERIES
 
@@ -105,7 +101,7 @@ class Fitted(NamedTuple):
         rows = _covered_rows(table, name, options)
         engine_metric = handover.engine_metric(name, 2, options)
         assert engine_metric
-        return cls(rows, quiet(resolve_metric(*engine_metric)), (name, options))
+        return cls(rows, resolve_metric(*engine_metric), (name, options))
 
     @classmethod
     def of(cls, estimator: Any) -> "Fitted":
@@ -118,12 +114,12 @@ class Fitted(NamedTuple):
         return fitted._replace(tree=tree, n_jobs=estimator.n_jobs)
 
     def require_silence(self, queries: Rows) -> None:
-        """Decline values that only one of the two libraries would warn of."""
+        """Decline values that scikit-learn would warn of, or would round."""
         for rows in (self.rows, queries):
             if self.metric.primitive is Primitive.SETS and not self.tree and rows.dtype != bool:
                 raise Declined("jaccard on values that are not booleans")
-            if self.metric.on_sphere and (abs(rows.corners()) > [POLE, FULL_TURN]).any():
-                raise Declined("haversine on values that are not radians")
+            if self.metric.primitive is Primitive.UNEQUAL and rows.check(self.metric) >= LARGE:
+                raise Declined("hamming on values beyond 2⁵³")
 
     def queries(self, X: Any) -> Rows:
         table = check_array(X, accept_sparse="csr", ensure_all_finite=False)
@@ -174,9 +170,10 @@ class Fitted(NamedTuple):
     def local_index(self) -> LocalIndex:
         if self.tree is None:
             return LocalIndex.of(self.rows, self.metric)
-        if self.tree not in _indexes:
-            _indexes[self.tree] = LocalIndex.of(self.rows, self.metric)
-        return _indexes[self.tree]
+        checksum, kept = zlib.crc32(self.rows.values), _indexes.get(self.tree)
+        if kept is None or kept[0] != checksum:
+            kept = _indexes[self.tree] = checksum, LocalIndex.of(self.rows, self.metric)
+        return kept[1]
 
     def own_order(self) -> Array | None:
         """The order in which scikit-learn lists rows within a radius, unless it is by index."""

@@ -28,7 +28,7 @@ from ..inputs.places import HALF_TURN
 from ..neighbors.missing import NanListing
 from ..neighbors.queries import as_objects
 from . import costs
-from .fitted import Fitted, quiet, require_large, settings_for
+from .fitted import Fitted, require_large, settings_for
 from .session import Declined, Session
 
 Method: TypeAlias = Callable[..., Any]
@@ -54,7 +54,8 @@ def _within(fitted: Fitted, request: Request, radius: Any) -> Request:
         raise Declined("a radius for each query")
     if not radius < (HALF_TURN if fitted.metric.on_sphere else np.inf):
         raise Declined("a radius that holds every row")
-    return request._replace(max_ranks=resolve_radius(radius, fitted.metric, request.queries.count))
+    max_ranks = resolve_radius(radius, fitted.metric, request.queries.count, as_sklearn=True)
+    return request._replace(max_ranks=max_ranks)
 
 
 def _ask(session: Session, fitted: Fitted, request: Request, question: Question) -> Answer:
@@ -207,7 +208,7 @@ def impute(session: Session, original: Method, self: Any, X: Any) -> Answer:
     theirs, mine = costs.imputations(job)
     costs.require_gain(theirs, mine)
     costs.WARMTH.require_repaid((IMPUTER_METRIC.over(features), self._fit_X.dtype), theirs, mine)
-    donors, settings = imputing.donors_of(self, quiet(IMPUTER_METRIC)), settings_for(session)
+    donors, settings = imputing.donors_of(self), settings_for(session)
     result = imputing.completed(self, imputing.checked_table(self, X), donors, settings)
     contained = _set_output._wrap_data_with_container("transform", result, X, self)
     return donors.index.backend_name(settings), contained

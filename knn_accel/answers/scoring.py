@@ -6,7 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import accuracy_score, get_scorer, mean_squared_error, roc_auc_score
+from sklearn.metrics import (
+    accuracy_score,
+    get_scorer,
+    make_scorer,
+    mean_squared_error,
+    r2_score,
+    roc_auc_score,
+)
 
 from ..arrays import Array
 from ..backends.neighbours import NO_ROW
@@ -28,7 +35,7 @@ class _Replay(ClassifierMixin, BaseEstimator):
 
     def __init__(self, vote: Callable[..., Vote], distances: Array, indices: Array) -> None:
         self.vote, self.distances, self.indices = vote, distances, indices
-        self.classes_ = vote(shares=False).labels.classes
+        self.classes_ = vote(shares=False).labels.classes.copy()
 
     def predict(self, X: object) -> Array:
         return answer_on_host(self.vote(shares=False), self.distances, self.indices)[0]
@@ -70,7 +77,17 @@ def refuse_regression(scoring: Any, name: str) -> None:
         )
 
 
+def r_squared(truth: Array, predictions: Array, sample_weight: Array | None = None) -> float:
+    """`r2_score`, on targets of any size. Scaling by a power of two changes none of its bits."""
+    truth, predictions = (each.reshape(len(each), -1) for each in (truth, predictions))
+    exponents = -np.frexp(abs(truth).max(axis=0, initial=0))[1]
+    scaled = np.ldexp(truth, exponents), np.ldexp(predictions, exponents)
+    return float(r2_score(*scaled, sample_weight=sample_weight))
+
+
 def resolve_scoring(scoring: Any) -> Measure:
+    if isinstance(scoring, str) and scoring == "r2":
+        return Measure(scoring, make_scorer(r_squared))
     if isinstance(scoring, str):
         return Measure(scoring, get_scorer(scoring))
     if not callable(scoring):

@@ -100,7 +100,7 @@ class FilteringSearcher:
         if is_plain and request.k <= self.rows.count:
             results = self.plain.nearest(map(request.part, batches), budget.threads)
             for span, found in zip(batches, results, strict=True):
-                yield Found(span, found.lists, found.last)
+                yield Found(span, found.lists)
             return
         for span in batches:
             batch = request.part(span)

@@ -117,8 +117,6 @@ class Found(NamedTuple):
 
     span: slice
     lists: Lists
-    last: Neighbours | None = None
-    """A host copy of the last place of each list, from a GPU that has sent it back anyway."""
 
 
 def merge_nearest(xp: Namespace, k: int, parts: Sequence[Neighbours]) -> Neighbours:

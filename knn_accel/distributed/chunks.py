@@ -84,7 +84,9 @@ def chunk_requests(request: Request, chunks: list[Chunk]) -> list[Any]:
 
     What the filter holds for each training row goes into the graph once.
     """
-    for_rows = opaque(request.row_filter._replace(keys=None))
+    where = request.row_filter.where
+    where = None if where is None else where.copy()  # the caller may change it before computing
+    for_rows = opaque(request.row_filter._replace(where=where, keys=None))
     nothing: Array = np.empty((0, request.queries.features))
     nodes = []
     for chunk in chunks:

@@ -79,7 +79,7 @@ class ReplicatedIndex:
         self, request: Request, question: Question, settings: Settings, output_like: object = None
     ) -> tuple[Any, ...]:
         assert isinstance(request.queries, LazyRows)
-        self.index.segments.notice_edits()
+        self.index.segments.check_rows()
         refuse_too_few_rows(request, self.rows.count, self.index.filters(request.row_filter))
         common = placement.share(self.index), opaque(settings), opaque(question)
         chunks = request.queries.chunks()

@@ -80,8 +80,7 @@ def build_shard(
 ) -> Shard:
     with _in_chunk(number):
         rows = Rows(as_table(block, allow_empty=False))
-        stop = start + rows.count
-        index = LocalIndex.of(rows, metric, indices=range(start, stop), issued=stop)
+        index = LocalIndex.of(rows, metric, start=start)
     index.prepare(_here(settings), k)
     return Shard(index)
 

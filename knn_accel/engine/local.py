@@ -13,7 +13,7 @@ from ..backends.protocol import Backend
 from ..backends.request import Budget, Indices, Request
 from ..inputs.rows import Rows
 from ..metrics import Metric
-from . import radius
+from . import radius, underflow
 from .batch import PIECE_NEIGHBOURS, Answering, Question, Uploads, backend_holding
 from .gather import gather, placed_like
 from .placement import Placement
@@ -51,6 +51,11 @@ class LocalIndex:
     def of(cls, rows: Rows, metric: Metric, label_bytes: int = 0, **given: Any) -> "LocalIndex":
         """An index of one segment. `given` goes to `Segments.of`."""
         return cls(Segments.of(rows, metric, **given), Placement(label_bytes))
+
+    @classmethod
+    def restored(cls, rows: Rows, metric: Metric, label_bytes: int, **given: Any) -> "LocalIndex":
+        """The same for rows that were stored. `given` goes to `Segments.restored`."""
+        return cls(Segments.restored(rows, metric, **given), Placement(label_bytes))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LocalIndex, (self.segments, Placement(self.placement.label_bytes))
@@ -114,7 +119,7 @@ class LocalIndex:
         with contextlib.closing(self.batches(request, settings, 0)) as batches:
             finished = (
                 Found(span, without_self(backend.xp, self.metric, request, span, lists))
-                for backend, (span, lists, _) in batches
+                for backend, (span, lists) in batches
             )
             if request.k is None:
                 return radius.join_batches(finished, count)
@@ -129,7 +134,6 @@ class LocalIndex:
         one batch. The backend's device is current until the generator ends or is closed.
         """
         segments, count = self.segments, request.queries.count
-        segments.notice_edits()
         filters = self.filters(request.row_filter)
         refuse_too_few_rows(request, segments.living, filters)
         are_its_own = request.self_indices is not None
@@ -142,10 +146,16 @@ class LocalIndex:
                 yield backend_holding(found.lists, backend), found
             return
         sources = list(map(Source, segments.parts, *zip(*places, strict=True), filters))
+        guard = underflow.guard_for(segments, request)
+        if guard and (audit := guard.audit()):
+            for found in search_segments(sources, audit, budget):
+                guard.check(found)
         with progress_bar(count) if settings.progress else contextlib.nullcontext() as progress:
             if progress:
                 budget = budget._replace(advance=progress.advance)
             for found in search_segments(sources, request, budget):
+                if guard:
+                    guard.check(found)
                 if progress:
                     progress.reach(found.span.stop)
                 yield backend_holding(found.lists, sources[0].backend), found

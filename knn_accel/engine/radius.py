@@ -12,8 +12,8 @@ from ..backends.neighbours import Found, Lists, Ragged
 from ..backends.request import Request
 from ..inputs.foreign import to_host
 from ..inputs.parameters import format_size
-from ..inputs.places import warn_of_wide_radius
-from ..metrics import Metric
+from ..inputs.places import refuse_wide_radius
+from ..metrics import Metric, Primitive
 
 LARGEST = float(np.finfo(np.float64).max)
 # A distance and an index of the result.
@@ -43,8 +43,12 @@ def _greatest_ranks(metric: Metric, radii: Array) -> Array:
     return inside.view(np.float64)
 
 
-def resolve_radius(radius: Any, metric: Metric, queries: float) -> Array:
-    """A request's `max_ranks` for so many queries, which is NaN if Dask does not know."""
+def resolve_radius(radius: Any, metric: Metric, queries: float, as_sklearn: bool = False) -> Array:
+    """A request's `max_ranks` for so many queries, which is NaN if Dask does not know.
+
+    A row is inside if its distance is at most the radius. scikit-learn compares their p-th powers
+    instead, and √3 squared is below 3 in float64.
+    """
     try:
         radii = np.asarray(to_host(radius))
         radii = radii.astype(np.float64, casting="unsafe" if radii.dtype == object else "same_kind")
@@ -56,9 +60,14 @@ def resolve_radius(radius: Any, metric: Metric, queries: float) -> Array:
         raise ValueError("radius must be a number, not NaN, None or masked.")
     if metric.primitive.is_distance and (radii < 0).any():
         raise ValueError(f"radius must not be negative under this metric, got {radii.min()}.")
-    warn_of_wide_radius(metric, radii)
+    refuse_wide_radius(metric, radii)
     if metric.reports_ranks:
         return np.asarray(radii.clip(-LARGEST, LARGEST))
+    if as_sklearn and metric.primitive in (Primitive.SQUARES, Primitive.POWERS):
+        with np.errstate(over="ignore", under="ignore"):
+            # `power` may take a vector routine, whose last bit is not that of C's `pow`.
+            powers = radii * radii if metric.p == 2 else np.float_power(radii, metric.p)
+        return np.asarray(powers.clip(max=LARGEST))
     return _greatest_ranks(metric, radii.reshape(-1) + 0.0).reshape(np.shape(radii))
 
 
@@ -100,7 +109,7 @@ def join_batches(batches: Iterable[Found], queries: int) -> Ragged:
     counts = np.zeros(queries, np.int64)
     ranks, indices = np.empty(0), np.empty(0, np.int64)
     checked = UNCHECKED_ENTRIES
-    for span, lists, _ in batches:
+    for span, lists in batches:
         assert isinstance(lists, Ragged)
         if span.stop - span.start == queries:
             return lists

@@ -5,7 +5,7 @@ removal marks rows, until they are a large share of their segment. Neither distu
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from ..inputs.rows import Rows, StoredRows
 from ..inputs.sparse import SparseRows, densified
 from ..inputs.tables import StoredTable
 from ..metrics import Metric
+from . import large_codes
 from .store import Store, refuse_overflow
 
 # Each segment has at least this many times the rows of the next. A row is then copied about four
@@ -43,6 +44,11 @@ def _joined(parts: Sequence[Segment], magnitude: float | None) -> Segment:
     rows = parts[0].store.rows.join([part.living_rows() for part in parts])
     indices = np.concatenate([part.living_indices() for part in parts])
     return Segment(Store(rows, parts[0].store.metric, magnitude), Numbering.of(indices))
+
+
+def _has_large_integers(part: Segment) -> bool:
+    store = part.store
+    return store.rows.dtype.kind != "f" and large_codes.may_round(store.metric, store.magnitude)
 
 
 def _compacted(part: Segment) -> Segment:
@@ -73,21 +79,32 @@ class Segments:
 
     @classmethod
     def of(
+        cls, rows: Rows, metric: Metric, start: int = 0, copy: bool = False, threads: int = 1
+    ) -> "Segments":
+        """One segment of new rows, or of a copy of them, with the indices from `start` on."""
+        store = Store.checked(rows, metric.over(rows.features), copy, threads)
+        return cls._of_store(store, range(start, start + rows.count), start + rows.count)
+
+    @classmethod
+    def restored(
         cls,
         rows: Rows,
         metric: Metric,
-        indices: Array | range | None = None,
-        issued: int = 0,
-        **checks: Any,
+        indices: Array | None,
+        issued: int,
+        verify: Callable[[], None] | None = None,
     ) -> "Segments":
-        """One segment. Its rows have `indices` out of `issued`, or else the first indices.
+        """One segment of stored rows, which have `indices` out of `issued`, or else the first."""
+        store = Store(rows, metric.over(rows.features), verify=verify)
+        if indices is None:
+            return cls._of_store(store, range(rows.count), rows.count)
+        return cls._of_store(store, indices, issued)
 
-        `checks` goes to `Store`.
-        """
-        metric = metric.over(rows.features)
-        numbering = Numbering.of(range(rows.count) if indices is None else indices)
-        parts = [Segment(Store(rows, metric, **checks), numbering)] if rows.count else []
-        return cls(parts, issued or rows.count, rows.features, metric, rows.is_sparse)
+    @classmethod
+    def _of_store(cls, store: Store, indices: Array | range, issued: int) -> "Segments":
+        rows = store.rows
+        parts = [Segment(store, Numbering.of(indices))]
+        return cls(parts, issued, rows.features, store.metric, rows.is_sparse)
 
     def _with(self, parts: Sequence[Segment], added: int = 0) -> "Segments":
         return Segments(parts, self.issued + added, self.features, self.metric, self.is_sparse)
@@ -96,16 +113,15 @@ class Segments:
     def magnitude(self) -> float:
         return max([part.store.magnitude for part in self.parts], default=0.0)
 
-    def notice_edits(self) -> None:
-        """Only the first segment can be an array of the caller's."""
-        if self.parts:
-            self.parts[0].store.notice_edits()
+    def check_rows(self) -> None:
+        """Refuse stored rows that are damaged. They are read only the first time."""
+        _ = self.magnitude
 
     def check_queries(self, queries: Rows, are_its_own: bool, threads: int) -> None:
         """Refuse queries that have no answer. Its own rows need only their first check."""
         magnitude = self.magnitude
         if not are_its_own:
-            magnitude = max(magnitude, queries.check(self.metric, threads=threads))
+            magnitude = max(magnitude, queries.check(self.metric, threads))
             self._refuse_overflow([queries], magnitude)
 
     def _refuse_overflow(self, queries: Sequence[Rows], magnitude: float) -> None:
@@ -118,9 +134,11 @@ class Segments:
         """With a copy of some more rows."""
         rows = SparseRows.of(rows) if self.is_sparse else densified(rows)
         indices = range(self.issued, self.issued + rows.count)
-        added = Segment(Store(rows.host_copy(), self.metric), Numbering.of(indices))
+        added = Segment(Store.checked(rows.host_copy(), self.metric), Numbering.of(indices))
         whole = self._with([*self.parts, added])
         whole._refuse_overflow([part.store.rows for part in whole.parts], whole.magnitude)
+        if whole.dtype.kind == "f" and any(map(_has_large_integers, whole.parts)):
+            raise large_codes.mixed_types()
         kept, merged = list(self.parts), [added]
         while kept and not kept[-1].store.rows.is_mapped:
             if kept[-1].numbering.living >= SIZE_RATIO * sum(m.numbering.living for m in merged):

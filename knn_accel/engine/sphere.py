@@ -105,7 +105,7 @@ class SphereSearcher:
         width = request.k + SPARE
         size = min(budget.max_queries, self.max_pairs // width + 1)
         by_chord = self._by_chord(request, budget)._replace(k=width)
-        for span, nearest, _ in self.chords.search(by_chord, budget._replace(max_queries=size)):
+        for span, nearest in self.chords.search(by_chord, budget._replace(max_queries=size)):
             assert isinstance(nearest, Neighbours)
             yield Found(span, self._nearest(request.part(span), nearest.on_host(), budget))
 
@@ -155,7 +155,7 @@ class SphereSearcher:
 
     def _first_within(self, request: Request, k: int, budget: Budget) -> Neighbours:
         lists = no_neighbours(request.queries.count, k)
-        for span, inside, _ in self.search(request, budget):
+        for span, inside in self.search(request, budget):
             assert isinstance(inside, Ragged)
             lists.put(span, inside.padded(k))
         return lists
@@ -165,7 +165,7 @@ class SphereSearcher:
         budget = Budget(budget.threads, budget.max_queries, self.max_pairs)
 
         def candidates() -> Iterator[Pairs]:
-            for span, lists, _ in self.chords.search(self._by_chord(request, budget), budget):
+            for span, lists in self.chords.search(self._by_chord(request, budget), budget):
                 assert isinstance(lists, Ragged)
                 owners, indices, _ = lists.pairs()
                 owners += span.start

@@ -1,20 +1,26 @@
 """A segment's rows, and what has been worked out from them: their checks and their searcher."""
 
+import contextlib
+import functools
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..backends.host import free_host_memory
 from ..backends.protocol import Backend, Searcher
-from ..inputs.magnitudes import may_overflow
+from ..inputs.magnitudes import least_size, may_overflow
+from ..inputs.parameters import format_size
 from ..inputs.rows import Rows
 from ..inputs.sparse import narrowed
 from ..metrics import Metric
-from . import sphere
+from . import large_codes, sphere
 
-EDITED = "The array that the model was fitted on has been changed since: fit again."
+# A copy of up to this many bytes is made sooner than the free memory is found out.
+SMALL_COPY_BYTES = 2**25
 
 
 def refuse_overflow(
@@ -39,11 +45,23 @@ class Prepared(NamedTuple):
     searcher: Searcher
 
 
-class Store:
-    """All that it holds besides `rows` and `metric` is a cache, which follows the caller's edits.
+def _checked_copy(rows: Rows, metric: Metric, threads: int) -> tuple[Rows, float]:
+    size = rows.count * rows.row_bytes
+    if rows.device is not None or size <= SMALL_COPY_BYTES or size <= free_host_memory():
+        with contextlib.suppress(MemoryError):
+            return rows.checked_copy(metric, threads)
+    raise MemoryError(
+        f"The model's copy of X would take {format_size(size)}, which is more memory than is free. "
+        "Pass copy=False, and leave X unchanged while the model is in use. Or put X in a file, and "
+        "fit on np.load(path, mmap_mode='r'), which is used in place."
+    )
 
-    `magnitude`, a bound on the rows' values, spares reading them if it is known. Otherwise they
-    are checked at once on `threads` or, if `deferred`, at first use.
+
+class Store:
+    """All that it holds besides `rows` and `metric` is a cache.
+
+    `magnitude` is a bound on the rows' values. Without it, the rows come from a file or a pickle,
+    and are checked at first use, by `verify` too.
     """
 
     def __init__(
@@ -51,50 +69,45 @@ class Store:
         rows: Rows,
         metric: Metric,
         magnitude: float | None = None,
-        deferred: bool = False,
-        from_file: bool = False,
-        threads: int = 1,
+        verify: Callable[[], None] | None = None,
     ) -> None:
         self.rows = rows
         self.metric = metric
-        self._from_file = from_file
         self.prepared: Prepared | None = None
-        self._magnitude = self._check(threads) if magnitude is None and not deferred else magnitude
-        self._fingerprint = rows.fingerprint() if rows.may_change else None
+        self._magnitude = magnitude
+        self._verify = verify
         # One lock for each process: a fork may copy a lock that another thread holds.
         self._locks: dict[int, threading.Lock] = {}
 
+    @classmethod
+    def checked(cls, rows: Rows, metric: Metric, copy: bool = False, threads: int = 1) -> "Store":
+        """A store of rows that are new to the model, or of a copy of them."""
+        if copy:
+            rows, magnitude = _checked_copy(rows, metric, threads)
+        else:
+            magnitude = rows.check(metric, threads)
+        refuse_overflow(metric, [rows], [rows], magnitude)
+        return cls(rows, metric, magnitude)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.rows.readable_from(None), self.metric, self.magnitude)
-
-    def _check(self, threads: int = 1) -> float:
-        magnitude = self.rows.check(self.metric, self._from_file, threads)
-        refuse_overflow(self.metric, [self.rows], [self.rows], magnitude)
-        return magnitude
 
     @property
     def magnitude(self) -> float:
         if self._magnitude is None:
             try:
-                self._magnitude = self._check()
+                if self._verify:
+                    self._verify()
+                lenient = replace(self.metric, any_longitude=True)  # as such rows have been stored
+                self._magnitude = Store.checked(self.rows, lenient).magnitude
             except ValueError as error:
                 raise ValueError(f"The model's training rows are damaged. {error}") from None
         return self._magnitude
 
-    def notice_edits(self) -> None:
-        """Check the rows again and drop their searcher, if the caller has visibly edited them."""
-        before = self._fingerprint
-        if before is None or (now := self.rows.fingerprint()) == before:
-            return
-        self.prepared = None  # it may hold an address that is no longer the array's
-        if now.shape != before.shape:
-            raise ValueError(f"{EDITED} Its shape was {before.shape}, and is now {now.shape}.")
-        try:
-            self.rows.check_layout()
-            self._magnitude = self._check()
-        except ValueError as error:
-            raise ValueError(f"{EDITED} {error}") from None
-        self._fingerprint = now
+    @functools.cached_property
+    def least_size(self) -> float:
+        """The least absolute value of the rows that is not zero."""
+        return least_size(self.rows.stored)
 
     def searcher(self, backend: Backend, memory: int, threads: int) -> Searcher:
         """The searcher for this backend and memory, built unless it is the one in hand."""
@@ -107,6 +120,10 @@ class Store:
             with backend.current():
                 if self.metric.on_sphere:
                     searcher = sphere.SphereSearcher(backend, self.rows, memory, threads)
+                elif large_codes.may_round(self.metric, self.magnitude):
+                    searcher = large_codes.RecodedSearcher(
+                        backend, self.rows, self.metric, memory, threads
+                    )
                 else:
                     searcher = backend.prepare(self.rows, self.metric, memory, threads)
             self.prepared = Prepared(backend, memory, searcher)

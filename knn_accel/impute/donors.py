@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..answers.means import Mean
+from ..answers.means import SHRINK, Mean, enlarged
 from ..answers.weights import Weighting
 from ..arrays import Array, spans
 from ..backends.filters import NO_FILTER, Filter
@@ -21,7 +21,7 @@ from ..engine.batch import answer_on_host
 from ..engine.local import LocalIndex
 from ..engine.settings import Settings, progress_bar
 from ..inputs.rows import Rows
-from ..metrics import UNRELATED, Metric, resolve_metric
+from ..metrics import UNRELATED, resolve_metric
 from .planning import Columns, shared_width
 
 METRIC = resolve_metric("nan_euclidean", 2)
@@ -42,11 +42,11 @@ class Donors:
     `is_missing` also marks former holes, which count in distances but are never passed on.
     """
 
-    def __init__(self, rows: Array, is_missing: Array, metric: Metric) -> None:
+    def __init__(self, rows: Array, is_missing: Array) -> None:
         self.rows = rows
         self.is_missing = is_missing
         self.columns = Columns.of(is_missing)
-        self.index = LocalIndex.of(Rows(self.rows), metric)
+        self.index = LocalIndex.of(Rows(self.rows), METRIC)
 
     @functools.cached_property
     def means(self) -> Array:
@@ -54,7 +54,10 @@ class Donors:
         means = np.full(self.rows.shape[1], np.nan)
         for column in np.flatnonzero(self.columns.donors):
             values = self.rows[~self.is_missing[:, column], column]
-            means[column] = values.astype(np.float64).mean()
+            with np.errstate(over="ignore", invalid="ignore"):
+                means[column] = values.astype(np.float64).mean()
+            if not np.isfinite(means[column]):
+                means[column] = enlarged(np, (values * SHRINK).mean())
         return means
 
     def fill(

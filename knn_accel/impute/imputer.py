@@ -14,11 +14,11 @@ from ..answers.weights import Weighting, resolve_weighting
 from ..arrays import Array
 from ..engine.dispatch import check_backend
 from ..engine.settings import Settings
-from ..estimator import all_or_nothing, pop_pickle_format
+from ..estimator import PICKLE_FORMAT, all_or_nothing, lock_attributes, pop_pickle_format
 from ..inputs.arrow import plain_arrow
 from ..inputs.nulls import nulls_as_nan
 from ..inputs.parameters import check_count
-from ..metrics import Metric
+from ..inputs.tables import with_fill_values
 from ..neighbors.base import parameter_errors
 from .donors import METRIC, Donors
 
@@ -30,7 +30,7 @@ def has_engine_metric(imputer: Any) -> bool:
 
 
 def _showing_nulls(X: Any) -> Any:
-    return nulls_as_nan(plain_arrow(X))
+    return nulls_as_nan(with_fill_values(plain_arrow(X)))
 
 
 def _lenient_weights(rule: Callable[[Array], Any], distances: Array) -> Array:
@@ -45,12 +45,12 @@ def _weighting(weights: Any) -> Weighting:
     return resolve_weighting("uniform" if weights is None else weights, 1.0, METRIC)
 
 
-def donors_of(imputer: Any, metric: Metric = METRIC) -> Donors:
+def donors_of(imputer: Any) -> Donors:
     """The training rows of a fitted imputer, ours or scikit-learn's."""
     rows = imputer._fit_X
     if not is_scalar_nan(imputer.missing_values):
         rows = np.where(_get_mask(rows, imputer.missing_values), np.nan, rows)
-    return Donors(rows, imputer._mask_fit_X, metric)
+    return Donors(rows, imputer._mask_fit_X)
 
 
 def checked_table(imputer: Any, X: Any) -> Array:
@@ -108,6 +108,7 @@ class KNNImputer(impute.KNNImputer):
         **dict.fromkeys(OWN_PARAMETERS, "no_validation"),
     }
     _donors: Donors
+    _fit_X: Array
 
     def __init__(
         self,
@@ -161,6 +162,11 @@ class KNNImputer(impute.KNNImputer):
         settings = self._settings()
         with all_or_nothing(self):
             super().fit(_showing_nulls(X))
+            if (
+                self.copy and not self._fit_X.flags.owndata
+            ):  # scikit-learn may keep a frame's memory
+                self._fit_X = self._fit_X.copy()
+            lock_attributes(self)
             self._donors = donors_of(self)
             if has_engine_metric(self):
                 self._donors.index.prepare(settings, self.n_neighbors)
@@ -182,7 +188,7 @@ class KNNImputer(impute.KNNImputer):
         return result
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**vars(self), "_format": 1}
+        state = {**vars(self), "_format": PICKLE_FORMAT}
         state.pop("_donors", None)
         return state
 
@@ -190,5 +196,6 @@ class KNNImputer(impute.KNNImputer):
         state = dict(state)
         pop_pickle_format(state)
         self.__dict__.update(state)
+        lock_attributes(self)
         if "_fit_X" in state:
             self._donors = donors_of(self)

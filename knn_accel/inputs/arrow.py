@@ -32,13 +32,15 @@ def _plain_table(table: Any) -> Any:
 
 
 def plain_arrow(value: Any) -> Any:
-    """Arrow data as a `Table` or `ChunkedArray` that shows its nulls and vectors.
+    """Arrow data as a `Table` or `ChunkedArray` that shows its nulls and vectors, or as a value.
 
     Anything else is returned as it is.
     """
     pyarrow = sys.modules.get("pyarrow")
     if pyarrow is None:
         return value
+    if isinstance(value, pyarrow.Scalar):  # NumPy would read a string's bytes as numbers
+        return value.as_py()
     if isinstance(value, pyarrow.Array):
         return _plain_column(pyarrow.chunked_array([value]))
     if isinstance(value, pyarrow.ChunkedArray):
@@ -48,6 +50,14 @@ def plain_arrow(value: Any) -> Any:
     if isinstance(value, pyarrow.Table):
         return _plain_table(value)
     return value
+
+
+def plain_values(values: list[Any] | tuple[Any, ...]) -> list[Any] | tuple[Any, ...]:
+    """A sequence with Python's values in place of any of Arrow's."""
+    pyarrow = sys.modules.get("pyarrow")
+    if pyarrow and any(issubclass(kind, pyarrow.Scalar) for kind in set(map(type, values))):
+        return list(map(plain_arrow, values))
+    return values
 
 
 def arrow_chunks(column: Any) -> list[Any]:

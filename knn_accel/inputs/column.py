@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array, spans
-from .labels import CHUNK_LABELS, Labels, codes_in, shared_if_single
+from .labels import CHUNK_LABELS, Labels, encode_labels, shared_if_single
 from .matching import UNSEEN, positions_in, with_classes
 from .room import extended, filled, spread
 
@@ -181,11 +181,16 @@ class GroupColumn(NamedTuple):
 
     def codes_of(self, groups: Any, count: int, name: str) -> Array:
         """The codes, or UNSEEN, of a group for each of `count` queries, or of one for all."""
-        groups = shared_if_single(groups, self.classes)
-        codes = codes_in(self.classes, groups, count, name).astype(np.int64)
+        given = encode_labels(shared_if_single(groups, self.classes), count, name)
+        if given.classes.dtype == bool and self.classes.dtype != bool:  # True equals 1
+            raise TypeError(
+                f"{name} takes groups, but was given booleans. For a mask of the rows, use where= "
+                "in a query, or remove(np.flatnonzero(mask))."
+            )
+        codes = positions_in(self.classes, given.classes, name).astype(np.int64)
         known = codes != UNSEEN
         codes[known] = self.class_codes[codes[known]]
-        return codes
+        return codes[given.codes]
 
     def labels_at(self, indices: Array | None) -> Labels:
         """The labels of some rows, or of all, coded by position as they are stored."""

@@ -89,6 +89,14 @@ def to_gpu(array: Any, device: int) -> Any:
         return cupy.asarray(to_host(array), blocking=True)
 
 
+def device_copy(array: Any) -> Any:
+    """A copy of a CuPy array, which is complete before any other stream can change the original."""
+    with array.device:
+        copy = array.copy()
+        sys.modules["cupy"].cuda.get_current_stream().synchronize()
+    return copy
+
+
 def take(table: Any, positions: Any) -> Any:
     """A copy of some rows of a NumPy or CuPy array, where it is. `positions` is on the host."""
     if (device := device_of(table)) is None:

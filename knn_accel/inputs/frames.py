@@ -29,12 +29,19 @@ def as_frame(X: Any) -> nw.DataFrame[Any] | None:
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
+def _is_or_holds_time(dtype: Any) -> bool:
+    """For a type of polars', which turns the dates in a struct into numbers too."""
+    if hasattr(dtype, "fields"):
+        return any(_is_or_holds_time(field.dtype) for field in dtype.fields)
+    return _is_or_holds_time(dtype.inner) if hasattr(dtype, "inner") else dtype.is_temporal()
+
+
 def has_times(frame: nw.DataFrame[Any]) -> bool:
     """Whether a column holds dates or durations, which NumPy may be given as plain numbers."""
     # Narwhals' schema would take longer than the rest of a wide query, so each type is read once.
     native = frame.to_native()
     if frame.implementation.is_polars():
-        return any(dtype.is_temporal() for dtype in set(native.dtypes))
+        return any(map(_is_or_holds_time, set(native.dtypes)))
     types = native.schema.types if frame.implementation.is_pyarrow() else native.dtypes.tolist()
     changes = (n for n in range(len(types)) if n == 0 or types[n] != types[n - 1])
     examples = {types[n]: n for n in changes}
@@ -42,6 +49,8 @@ def has_times(frame: nw.DataFrame[Any]) -> bool:
 
 
 def _holds_numbers(column: Any) -> bool:
+    if column.implementation.is_polars() and _is_or_holds_time(column.to_native().dtype):
+        return False
     if column.dtype.is_numeric() or column.dtype.is_temporal():
         return column.dtype.is_numeric()
     try:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array
+from .arrow import plain_arrow
 from .labels import as_labels
 from .room import extended, filled, spread
 
@@ -20,6 +21,7 @@ IsLiving = Callable[[Array], Array]
 
 def as_ids(given: Any, count: int) -> Array:
     """A copy of `count` ids, as int64, or else as Python's strings or integers."""
+    given = plain_arrow(given)
     is_single = count == 1 and isinstance(given, str | Integral)
     ids = as_labels([given] if is_single else given, count, "ids")
     if not count or ids.dtype.kind == "i":

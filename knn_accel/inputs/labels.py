@@ -10,6 +10,7 @@ from scipy.sparse import issparse
 from sklearn.utils import column_or_1d
 
 from ..arrays import Array, spans
+from .arrow import plain_arrow, plain_values
 from .foreign import to_host
 from .matching import UNORDERED, check_rising, positions_in, search_sorted
 from .matching import UNSEEN as UNSEEN
@@ -46,6 +47,7 @@ class SharedLabel(NamedTuple):
 
 
 def _is_single(given: Any, classes: Array | None) -> bool:
+    given = plain_arrow(given)
     if isinstance(given, tuple):  # one label, if the classes are tuples and its parts are not
         has_parts = classes is not None and len(classes) > 0 and isinstance(classes[0], tuple)
         return has_parts and len(given) > 0 and not isinstance(given[0], tuple)
@@ -62,7 +64,7 @@ def shared_if_single(given: Any, classes: Array | None) -> Any:
         return given
     if hasattr(given, "ndim"):
         return SharedLabel(np.asanyarray(to_host(given))[()])
-    return SharedLabel(given.as_py() if hasattr(given, "as_py") else given)
+    return SharedLabel(plain_arrow(given))
 
 
 def _is_nan(label: Any) -> bool:
@@ -128,7 +130,7 @@ def as_labels(y: Any, count: int, name: str = "y") -> Array:
     """A 1-D array of `count` labels, none missing. Those of y are classes, so not fractional."""
     missing = name + " has a missing label (None, NaN or masked), first in row {row}."
     refuse_sparse(y)
-    y = to_host(y)
+    y = plain_values(y) if isinstance(y, list | tuple) else to_host(y)
     if np.ma.is_masked(y):
         _refuse_first(np.ma.getmaskarray(y), 0, missing)
     # NumPy would turn a NaN or a number in a list of strings into text.

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import warnings
 from collections.abc import Sequence
 from threading import Event
 from typing import assert_never
@@ -11,7 +10,7 @@ import numpy as np
 
 from ..arrays import Array, ceil_div, spans
 from ..metrics import MOST_BITS, Metric, Primitive
-from ..threads import run_tasks
+from ..threads import NEVER_CANCELLED, run_tasks
 from .foreign import device_of, on_device_of, to_host
 from .places import check_radians
 
@@ -32,13 +31,19 @@ def row_chunks(table: Array) -> list[slice]:
     return list(spans(len(table), max(1, CHUNK_VALUES // table.shape[1])))
 
 
+def _is_narrow_integer(dtype: np.dtype) -> bool:
+    return dtype.kind != "f" and dtype.itemsize < 8
+
+
 def _chunk_magnitude(chunk: Array, allow_nan: bool) -> float:
+    if _is_narrow_integer(chunk.dtype):  # no value of such a type needs any care
+        return 2.0 ** (8 * chunk.dtype.itemsize)
     if chunk.dtype == np.float16:  # NumPy compares halves slowly; their bits sort the same way
         bits = chunk.view(np.uint16) & 0x7FFF
         if allow_nan:
             bits[bits > HALF_INFINITY_BITS] = 0
         return float(bits.max().view(np.float16))
-    if allow_nan:
+    if allow_nan and chunk.dtype.kind == "f":
         return float(np.fmax.reduce(abs(chunk), axis=None, initial=0))
     return max(-float(chunk.min()), float(chunk.max()))
 
@@ -49,50 +54,81 @@ def _device_magnitude(table: Array) -> float:
         return max(-float(table.min()), float(table.max())) if len(table) else 0.0
 
 
-def _magnitude_on_threads(table: np.ndarray, threads: int) -> float:
-    """NaN if any value is. It allocates nothing, for values wider than float16."""
+def _host_magnitude(table: Array, allow_nan: bool, threads: int, copy_to: Array | None) -> float:
+    """NaN if any value is, unless that is allowed. A chunk is measured while it is in the cache."""
 
-    def measure(share: Array, cancelled: Event) -> float:
-        chunks = (share[span] for span in row_chunks(share) if not cancelled.is_set())
-        return np.max([_chunk_magnitude(chunk, allow_nan=False) for chunk in chunks], initial=0)
+    def measure(share: slice, cancelled: Event) -> float:
+        magnitudes = [0.0]
+        for span in spans(share.stop, max(1, CHUNK_VALUES // table.shape[1]), share.start):
+            if cancelled.is_set():
+                break
+            chunk = table[span]
+            if copy_to is not None:
+                copy_to[span] = chunk
+                chunk = copy_to[span]
+            magnitudes.append(_chunk_magnitude(chunk, allow_nan))
+        return math.nan if any(map(math.isnan, magnitudes)) else max(magnitudes)
 
-    size = max(ceil_div(len(table), threads), ceil_div(TASK_VALUES, table.shape[1]))
-    tasks = [functools.partial(measure, table[span]) for span in spans(len(table), size)]
+    count, features = table.shape
+    # Measuring halves, or past NaN, takes temporaries, which each thread would have of its own.
+    is_lean = isinstance(table, np.ndarray) and table.dtype != np.float16 and not allow_nan
+    if count * features <= TASK_VALUES or not (is_lean or copy_to is not None):
+        return measure(slice(0, count), NEVER_CANCELLED)
+    size = max(ceil_div(count, threads), ceil_div(TASK_VALUES, features))
+    tasks = [functools.partial(measure, share) for share in spans(count, size)]
     return float(np.max(run_tasks(tasks, threads)))
 
 
 def finite_magnitude(
-    table: Array, names: Sequence[object] | None = None, allow_nan: bool = False, threads: int = 1
+    table: Array,
+    names: Sequence[object] | None = None,
+    allow_nan: bool = False,
+    threads: int = 1,
+    copy_to: Array | None = None,
 ) -> float:
     """An upper bound on the absolute values in `table`, which must be finite, or NaN if allowed.
 
-    An error gives the column's name, if there are `names`, or else its number.
+    An error gives the column's name, if there are `names`, or else its number. The same pass fills
+    `copy_to`, from a host table.
     """
-    if table.dtype.kind != "f":
-        return 2.0 ** (8 * table.dtype.itemsize)
-    if device_of(table) is not None and math.isfinite(magnitude := _device_magnitude(table)):
+    if copy_to is None and _is_narrow_integer(table.dtype):
+        return _chunk_magnitude(table, allow_nan)
+    if device_of(table) is None:
+        magnitude = _host_magnitude(table, allow_nan, threads, copy_to)
+    else:
+        magnitude = _device_magnitude(table)
+    if math.isfinite(magnitude):
         return magnitude
-    may_share = isinstance(table, np.ndarray) and table.itemsize > 2 and not allow_nan
-    if may_share and threads > 1 and table.size > TASK_VALUES:
-        magnitude = _magnitude_on_threads(table, threads)
-        if math.isfinite(magnitude):
-            return magnitude
     largest = 0.0
     for span in row_chunks(table):
         chunk = to_host(table[span])
         magnitude = _chunk_magnitude(chunk, allow_nan)
         if not math.isfinite(magnitude):
-            with np.errstate(over="ignore"):
-                values = chunk.astype(np.float64)
-            is_refused = np.isinf(values) if allow_nan else ~np.isfinite(values)
-            row, column = np.argwhere(is_refused)[0].tolist()
-            name = names[column] if names else column
-            place = f"first in row {span.start + row}, column {name!r}"
-            if np.isnan(values[row, column]):
-                raise ValueError(f"X contains NaN, {place}. {NAN_REMEDY}")
-            raise ValueError(f"X contains infinity, {place}. Fill or drop such values.")
+            _refuse_first_value(chunk, span.start, names, allow_nan)
         largest = max(largest, magnitude)
     return largest
+
+
+def _refuse_first_value(
+    chunk: Array, start: int, names: Sequence[object] | None, allow_nan: bool
+) -> None:
+    with np.errstate(over="ignore"):
+        values = chunk.astype(np.float64)
+    is_refused = np.isinf(values) if allow_nan else ~np.isfinite(values)
+    row, column = np.argwhere(is_refused)[0].tolist()
+    place = f"first in row {start + row}, column {names[column] if names else column!r}"
+    if np.isnan(values[row, column]):
+        raise ValueError(f"X contains NaN, {place}. {NAN_REMEDY}")
+    raise ValueError(f"X contains infinity, {place}. Fill or drop such values.")
+
+
+def least_size(table: Array) -> float:
+    """The least absolute value in a table that is not zero or NaN, or infinity if there is none."""
+    least = math.inf
+    for span in row_chunks(table):
+        sizes = np.abs(to_host(table[span]), dtype=np.float64, casting="unsafe")
+        least = min(least, float(sizes.min(initial=math.inf, where=sizes > 0)))
+    return least
 
 
 def corners_of(table: Array) -> Array:
@@ -110,11 +146,8 @@ def corners_of(table: Array) -> Array:
     return corners
 
 
-def check_suits(metric: Metric, table: Array, from_file: bool = False) -> None:
-    """Refuse a table of finite values that is not what the metric measures.
-
-    Rows `from_file` may have any longitude, since models with such rows have been saved.
-    """
+def check_suits(metric: Metric, table: Array) -> None:
+    """Refuse a table of finite values that is not what the metric measures."""
     features = table.shape[1]
     if metric.packed and len(table) and table.dtype != np.uint8:
         raise TypeError(
@@ -128,8 +161,7 @@ def check_suits(metric: Metric, table: Array, from_file: bool = False) -> None:
             f"haversine needs 2 columns, latitude and longitude, but X has {features}."
         )
     for span in row_chunks(table) if metric.on_sphere else ():
-        if not check_radians(metric, to_host(table[span]), span.start, longitudes=not from_file):
-            break  # one warning is enough
+        check_radians(to_host(table[span]), span.start, metric.any_longitude)
 
 
 def _farthest_ranks(metric: Metric, points: Array, low: Array, high: Array) -> Array:
@@ -171,30 +203,3 @@ def refuse_overflow(metric: Metric, queries: Array, corners: Array) -> None:
                 f"Distances from X overflow float64, with values of up to {peak:.3g}. Scale the "
                 "data down" + (", or use a p nearer 1." if metric.p not in (1, 2) else ".")
             )
-
-
-def may_underflow(metric: Metric, *dtypes: np.dtype) -> bool:
-    """Whether to look for lost terms. No gap between float32 values or integers is below 2⁻¹⁴⁹."""
-    if not metric.warns_of_underflow:
-        return False
-    wide = any(dtype.kind == "f" and dtype.itemsize > 4 for dtype in dtypes)
-    return not (metric.primitive.counts or metric.on_sphere) and (wide or metric.p * 149 > 1074)
-
-
-def warn_of_underflow(metric: Metric, queries: Array, neighbours: Array) -> None:
-    """Warn if pairs of host rows, all of rank 0, have that only because their terms underflow."""
-    if metric.allows_nan:
-        lost = (abs(queries.astype(float) - neighbours) > 0).any()
-    elif metric.primitive.of_gaps:
-        lost = not metric.unit_rows and (queries.astype(float) != neighbours.astype(float)).any()
-    else:
-        with np.errstate(under="ignore"):
-            products = queries.astype(float) * neighbours
-        lost = (((queries != 0) & (neighbours != 0)).any(axis=1) & ~products.any(axis=1)).any()
-    if lost:
-        warnings.warn(
-            "Distances between different rows underflow float64 to 0, so the neighbours are merely "
-            "the first rows. Scale the data up"
-            + (", or use a smaller p." if metric.p > 2 else "."),
-            stacklevel=2,
-        )

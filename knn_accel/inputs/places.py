@@ -1,10 +1,6 @@
-"""The usual slips with haversine: degrees, longitude first, and a radius in kilometres.
-
-`KNN` refuses such places. The drop-ins take whatever scikit-learn does, so they only warn.
-"""
+"""The usual slips with haversine: degrees, longitude first, and a radius in kilometres."""
 
 import re
-import warnings
 from typing import Any
 
 import numpy as np
@@ -26,28 +22,18 @@ LONGITUDE_WORDS = {"lon", "lng", "long", "longitude"}
 WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
-def _complain(metric: Metric, message: str) -> None:
-    if not metric.any_latitude:
-        raise ValueError(message)
-    warnings.warn(message, stacklevel=3)
-
-
-def check_radians(metric: Metric, places: Array, start: int, longitudes: bool) -> bool:
-    """Complain of host rows, numbered from `start`, that seem to be in degrees. True if none do."""
+def check_radians(places: Array, start: int, any_longitude: bool) -> None:
+    """Refuse host rows, numbered from `start`, that seem to be in degrees."""
     limits = [("latitude", POLE, "π/2"), ("longitude", FULL_TURN, "2π")]
-    for column, (name, limit, symbol) in enumerate(limits if longitudes else limits[:1]):
+    for column, (name, limit, symbol) in enumerate(limits[:1] if any_longitude else limits):
         angles = places[:, column].astype(np.float64)
         if (beyond := abs(angles) > limit).any():
             row = beyond.argmax()
-            # A warning that differed for each query would be shown for each.
-            place = "" if metric.any_latitude else f" of {angles[row]:g} in row {start + row},"
-            _complain(
-                metric,
-                f"X has a {name}{place} which is beyond {symbol}. It takes latitude and then "
-                "longitude, in radians: convert degrees with np.radians(X).",
+            raise ValueError(
+                f"X has a {name} of {angles[row]:g} in row {start + row}, which is beyond "
+                f"{symbol}. It takes latitude and then longitude, in radians: convert degrees with "
+                "np.radians(X)."
             )
-            return False
-    return True
 
 
 def _says(name: object, words: set[str], not_words: set[str]) -> bool:
@@ -56,25 +42,23 @@ def _says(name: object, words: set[str], not_words: set[str]) -> bool:
 
 
 def check_place_columns(metric: Metric, X: Any) -> None:
-    """Complain of a frame whose names say that longitude comes first."""
+    """Refuse a frame whose names say that longitude comes first."""
     names = column_names(X) if metric.on_sphere else None
     if names is None or len(names) != 2:
         return
     first, second = names
     longitude_first = _says(first, LONGITUDE_WORDS, LATITUDE_WORDS)
     if longitude_first and _says(second, LATITUDE_WORDS, LONGITUDE_WORDS):
-        _complain(
-            metric,
+        raise ValueError(
             f"X has the columns {first!r} and {second!r}, but haversine takes latitude first. "
-            f"Pass the columns {[second, first]}, in radians.",
+            f"Pass the columns {[second, first]}, in radians."
         )
 
 
-def warn_of_wide_radius(metric: Metric, radii: Array) -> None:
-    """Warn of a finite radius that covers the whole sphere, and so was hardly meant as an angle."""
+def refuse_wide_radius(metric: Metric, radii: Array) -> None:
+    """Refuse a finite radius that covers the whole sphere, and so was hardly meant as an angle."""
     if metric.on_sphere and ((radii > HALF_TURN) & np.isfinite(radii)).any():
-        warnings.warn(
+        raise ValueError(
             "A haversine radius is an angle in radians, so one above π finds every row. For "
-            f"kilometres on Earth, pass radius=km / {EARTH_KM}. To find every row, pass np.inf.",
-            stacklevel=2,
+            f"kilometres on Earth, pass radius=km / {EARTH_KM}. To find every row, pass np.inf."
         )

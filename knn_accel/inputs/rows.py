@@ -1,32 +1,20 @@
 """The one type in which training rows and queries travel between the estimators and the kernels.
 
-Code above the backends asks a `Rows` for what it needs, and never looks at `values`. So another
-way of holding rows is a subclass here, and kernels that read it.
+Code above the backends asks a `Rows` for what it needs. So another way of holding rows is a
+subclass here, and kernels that read it.
 """
 
-import mmap
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
 from ..metrics import Metric
-from .foreign import device_of, take, to_host
+from .foreign import device_copy, device_of, take, to_host
 from .magnitudes import check_suits, corners_of, finite_magnitude, refuse_overflow, row_chunks
-from .tables import StoredTable, memory_owner
-
-# Enough rows to see an edit to a whole column, and few enough to look at for every query.
-FINGERPRINT_ROWS = 32
-FINGERPRINT_BYTES = 2**15
-
-
-class Fingerprint(NamedTuple):
-    """An array's layout, and the values of a few rows, among them the first and last."""
-
-    shape: tuple[int, ...]
-    layout: tuple[object, ...]
-    values: bytes
+from .ownership import is_converted, is_read_only_map, mapping_of, read_only
+from .tables import StoredTable
 
 
 class Rows:
@@ -45,6 +33,15 @@ class Rows:
     @property
     def dtype(self) -> np.dtype:
         return self.values.dtype
+
+    @property
+    def stored(self) -> Array:
+        """The values that are held, as a table. For sparse rows it has one column."""
+        return self.values
+
+    def with_values(self, convert: Callable[[Array], Array]) -> "Rows":
+        """The same rows, with `stored` converted by a function that leaves zeros as they are."""
+        return Rows(convert(self.to_array()))
 
     @property
     def row_bytes(self) -> int:
@@ -71,7 +68,11 @@ class Rows:
 
     @property
     def is_mapped(self) -> bool:
-        return isinstance(memory_owner(self.values), mmap.mmap)
+        return mapping_of(self.stored) is not None
+
+    def is_shared_with(self, X: Any) -> bool:
+        """Whether whoever holds X, from which these were read, could change them."""
+        return not (self.is_lazy or is_read_only_map(self.values) or is_converted(self.values, X))
 
     def part(self, span: slice) -> "Rows":
         """Some consecutive rows, in memory."""
@@ -108,14 +109,21 @@ class Rows:
             return False
         return all(np.array_equal(mine[span], theirs[span]) for span in row_chunks(mine))
 
-    def check(self, metric: Metric, from_file: bool = False, threads: int = 1) -> float:
+    def check(self, metric: Metric, threads: int = 1) -> float:
         """Refuse values that have no distance, and return a bound on their absolute values."""
         magnitude = finite_magnitude(self.values, allow_nan=metric.allows_nan, threads=threads)
-        check_suits(metric, self.values, from_file)
+        check_suits(metric, self.values)
         return magnitude
 
-    def check_layout(self) -> None:
-        """Refuse an edit that has broken the way in which the rows are held, if any can."""
+    def checked_copy(self, metric: Metric, threads: int) -> tuple["Rows", float]:
+        """A copy on the same device, and the result of `check`. The rows are read only once."""
+        if self.device is not None:
+            rows = Rows(device_copy(self.values))
+            return rows, rows.check(metric)
+        copy = np.empty(self.values.shape, self.dtype)
+        magnitude = finite_magnitude(self.values, None, metric.allows_nan, threads, copy_to=copy)
+        check_suits(metric, copy)
+        return Rows(read_only(copy)), magnitude
 
     def corners(self) -> Array:
         """The least and the greatest value of each feature, as two float64 host rows."""
@@ -124,22 +132,6 @@ class Rows:
     def refuse_overflow(self, metric: Metric, corners: Array) -> None:
         """Raise if a rank to anywhere between some `corners` could overflow."""
         refuse_overflow(metric, self.values, corners)
-
-    @property
-    def may_change(self) -> bool:
-        """Whether this is a host array that can be written to, itself or through its base."""
-        array = self.values
-        while isinstance(array, np.ndarray) and not array.flags.writeable:
-            array = array.base
-        return isinstance(array, np.ndarray)
-
-    def fingerprint(self) -> Fingerprint:
-        """What differs after the caller has edited a host array as a whole, or any column."""
-        values = self.values
-        sampled = max(2, min(FINGERPRINT_ROWS, FINGERPRINT_BYTES // self.row_bytes))
-        step = max(1, len(values) // sampled)
-        layout = values.__array_interface__["data"], values.strides, values.dtype
-        return Fingerprint(values.shape, layout, values[::step].tobytes() + values[-1:].tobytes())
 
 
 class StoredRows(Rows):

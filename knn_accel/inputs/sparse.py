@@ -3,8 +3,7 @@
 import functools
 import itertools
 import math
-import mmap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -12,11 +11,13 @@ from scipy import sparse
 
 from ..arrays import Array, ceil_div, spans
 from ..metrics import MOST_BITS, Metric, Primitive, resolve_metric
+from ..threads import for_each_span
 from . import compressed
 from .compressed import Compressed, offsets_of, owners_of
-from .magnitudes import CHUNK_VALUES, refuse_overflow
-from .rows import FINGERPRINT_ROWS, Fingerprint, Rows, StoredRows
-from .tables import StoredTable, memory_owner
+from .magnitudes import CHUNK_VALUES, TASK_VALUES, refuse_overflow
+from .ownership import is_read_only_map, read_only
+from .rows import Rows, StoredRows
+from .tables import StoredTable
 
 SPARSE_METRICS = (
     *("euclidean", "manhattan", "chebyshev", "minkowski"),
@@ -115,8 +116,17 @@ class SparseRows(Rows):
         return None
 
     @property
-    def is_mapped(self) -> bool:
-        return isinstance(memory_owner(self.data), mmap.mmap)
+    def stored(self) -> Array:
+        return self.data[:, None]
+
+    def with_values(self, convert: Callable[[Array], Array]) -> "SparseRows":
+        return self.with_data(convert(self.stored).ravel())
+
+    def is_shared_with(self, X: Any) -> bool:
+        if getattr(X, "format", None) != "csr":  # any other form has been sorted into new arrays
+            return False
+        pairs = (self.data, X.data), (self.columns, X.indices)
+        return any(np.may_share_memory(*pair) and not is_read_only_map(pair[0]) for pair in pairs)
 
     def with_data(self, data: Array) -> "SparseRows":
         return SparseRows(data, self.columns, self.offsets, self.features)
@@ -173,7 +183,17 @@ class SparseRows(Rows):
     def equals(self, other: Rows) -> bool:
         return self is other
 
-    def check(self, metric: Metric, from_file: bool = False, threads: int = 1) -> float:
+    def checked_copy(self, metric: Metric, threads: int) -> tuple[Rows, float]:
+        data, columns = np.empty_like(self.data), np.empty_like(self.columns)
+
+        def copy(span: slice) -> None:
+            data[span], columns[span] = self.data[span], self.columns[span]
+
+        for_each_span(copy, len(data), TASK_VALUES, threads)
+        rows = SparseRows(read_only(data), read_only(columns), self.offsets, self.features)
+        return rows, rows.check(metric)
+
+    def check(self, metric: Metric, threads: int = 1) -> float:
         if not takes_sparse_rows(metric):
             raise ValueError(
                 f"Sparse rows take only these metrics: {', '.join(SPARSE_METRICS)}. For another, "
@@ -193,27 +213,12 @@ class SparseRows(Rows):
             )
         return magnitude
 
-    def check_layout(self) -> None:
-        shape = self.count, self.features
-        rows = compressed.checked(self.data, self.columns, self.offsets, shape)
-        if not compressed.is_canonical(rows):
-            raise ValueError("It now stores zeros, or has columns out of order.")
-
     def corners(self) -> Array:
         matrix = self.values
         return np.vstack([matrix.min(axis=0).toarray(), matrix.max(axis=0).toarray()], dtype=float)
 
     def refuse_overflow(self, metric: Metric, corners: Array) -> None:
         refuse_overflow(metric, densified(self).values, corners)
-
-    @property
-    def may_change(self) -> bool:
-        return not self.is_mapped
-
-    def fingerprint(self) -> Fingerprint:
-        step = max(1, len(self.data) // (FINGERPRINT_ROWS * self.mean_stored))
-        sample = [array[::step].tobytes() for array in (self.data, self.columns)]
-        return Fingerprint((self.count, self.features), (), b"".join(sample))
 
 
 def read_sparse(X: Any, *, allow_empty: bool) -> SparseRows:
@@ -268,8 +273,8 @@ def narrowed(tables: Sequence[Rows]) -> Sequence[Rows]:
 def to_builtin(rows: Rows) -> Any:
     """What a pickle holds of some rows: an array, or a tuple of arrays and the width."""
     if isinstance(rows, SparseRows):
-        return rows.data, rows.columns, rows.offsets, rows.features
-    return rows.to_array()
+        return *map(read_only, (rows.data, rows.columns, rows.offsets)), rows.features
+    return read_only(rows.to_array())
 
 
 def from_builtin(stored: Any) -> Rows:

@@ -10,7 +10,7 @@ from ..arrays import Array
 from .arrow import plain_arrow
 from .features import column_names
 from .foreign import device_of, from_tensor, is_tensor, on_device_of
-from .frames import as_frame, naming_bad_column, refuse_time_columns, vectors_of
+from .frames import naming_bad_column, refuse_time_columns, vectors_of
 from .magnitudes import finite_magnitude
 from .mistakes import refuse_non_table
 from .nulls import nulls_as_nan
@@ -47,20 +47,29 @@ class StoredTable:
         return np.asarray(self.source[rows])
 
 
-def memory_owner(array: object) -> object:
-    """What holds a host array's values, such as a mapped file, or None if NumPy does."""
-    while isinstance(array, np.ndarray):
-        array = array.base
-    return array
+def _has_sparse_columns(X: Any) -> bool:
+    """Whether X is a pandas frame all of whose columns are sparse."""
+    return hasattr(getattr(X, "sparse", None), "to_coo") and X.ndim == 2 and X.size > 0
 
 
 def is_sparse(X: Any) -> bool:
-    """True for SciPy's sparse types, and for a pandas frame of sparse columns."""
-    return bool(issparse(X)) or (hasattr(getattr(X, "sparse", None), "to_coo") and X.size > 0)
+    """True for SciPy's sparse types, and for a pandas frame whose columns leave out just zeros."""
+    if _has_sparse_columns(X):
+        return all(np.isscalar(each.fill_value) and each.fill_value == 0 for each in X.dtypes)
+    return bool(issparse(X))
+
+
+def with_fill_values(X: Any) -> Any:
+    """X, made dense if its columns leave out another value than zero. SciPy would read 0 there."""
+    return X.sparse.to_dense() if _has_sparse_columns(X) and not is_sparse(X) else X
 
 
 def _library(value: Any) -> str:
     return str(value.__module__.partition(".")[0])
+
+
+def is_on_disk(X: Any) -> bool:
+    return _library(type(X)) in ("h5py", "zarr")
 
 
 def first_masked_row(values: Any) -> int | None:
@@ -79,7 +88,7 @@ def unpacked(X: Any) -> Any:
     """
     if (row := first_masked_row(X)) is not None:
         raise ValueError(f"X has a masked value, first in row {row}. Fill or drop those rows.")
-    X = plain_arrow(X)
+    X = with_fill_values(plain_arrow(X))
     if (vectors := vectors_of(X)) is not None:
         X = vectors
     refuse_non_table(X)
@@ -131,18 +140,14 @@ def as_table(X: Any, *, allow_empty: bool) -> Array:
         return X  # check_array would double the time of a small query
     if is_sparse(X):
         raise TypeError("The chunks of a Dask array cannot be sparse. Call .compute() on it first.")
-    stored = _library(type(X)) in ("h5py", "zarr") and len(getattr(X, "shape", ())) == 2
+    stored = is_on_disk(X) and len(getattr(X, "shape", ())) == 2
     if allow_empty and stored and X.dtype.kind in "biuf":
         return cast(Array, StoredTable(X))
     X = unpacked(X)
     if allow_empty and getattr(X, "shape", None) == (0, 0):
         return X
     with naming_bad_column(X):
-        table = _converted(nulls_as_nan(X), allow_empty)
-    if allow_empty or as_frame(X) is None:
-        return table
-    # A frame is edited in place more often than an array is, and hides when it shares memory.
-    return table if table.flags.owndata else table.copy(order="K")
+        return _converted(nulls_as_nan(X), allow_empty)
 
 
 def name_missing_value(X: Any, table: Array, allow_nan: bool) -> None:

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils import check_array
 
@@ -15,6 +16,7 @@ from .times import starts_with_time
 
 
 def _are_times(y: Any) -> bool:
+    y = y.to_frame() if nw.dependencies.is_polars_series(y) else y
     if (frame := as_frame(y)) is not None:
         return has_times(frame)
     return starts_with_time(np.asarray(y[:1] if isinstance(y, list | tuple) else y))
@@ -35,9 +37,8 @@ def as_targets(y: Any, count: int) -> Array:
         ensure_2d=False,
         ensure_all_finite=False,
         ensure_min_samples=0,
-        copy=True,
         input_name="y",
-    )
+    ).copy()  # with copy=True, it can still return the memory of a pandas series
     if len(targets) != count:
         raise ValueError(
             f"X and y have inconsistent numbers of samples: {count} rows, {len(targets)} targets."

@@ -1,6 +1,5 @@
 """What `KNN` and `KNNRegressor` share: fitting, updating, searching and storing."""
 
-import functools
 import os
 import threading
 from typing import Any, ClassVar, Self
@@ -16,11 +15,14 @@ from ..arrays import Array
 from ..engine.local import LocalIndex
 from ..engine.settings import Settings
 from ..estimator import (
+    PICKLE_FORMAT,
     Search,
     all_or_nothing,
     build_index,
+    check_copy,
     check_metric_unchanged,
     is_dask,
+    lock_attributes,
     pop_pickle_format,
     read_queries,
     read_rows,
@@ -33,11 +35,11 @@ from ..inputs.parameters import as_indices, check_count
 from ..inputs.rows import Rows
 from ..inputs.sparse import DENSE_METRICS
 from ..metrics import resolve_metric
-from ..storage import StoredModel, read_model, write_model
+from ..storage import StoredModel, read_model, refuse_mapped_file, write_model
 from . import stored
 from .fitted import Fitted, Targets
 from .lookup import Lookup, look_up
-from .scope import Scope
+from .scope import UNSET, Scope
 
 _locks: dict[int, threading.RLock] = {}
 
@@ -59,11 +61,12 @@ class NeighbourModel(BaseEstimator):
     n_jobs: int | None
     memory_limit: int | str | None
     progress: bool
+    copy: bool
 
     _fitted: Fitted | None = None
     _saved_parameters: ClassVar[tuple[str, ...]] = (
         *("k", "metric", "p", "weights", "temperature"),
-        *("backend", "n_jobs", "memory_limit", "progress"),
+        *("backend", "n_jobs", "memory_limit", "progress", "copy"),
     )
     _saved_as: ClassVar[str]
     """The name of the format of its files."""
@@ -112,10 +115,7 @@ class NeighbourModel(BaseEstimator):
         return scope.applied_to(search, fitted)
 
     def fit(self, X: Any, y: Any = None, groups: Any = None, ids: Any = None) -> Self:
-        """Index the training rows.
-
-        The model refers to an array X instead of copying it, and also holds data packed from it.
-        After changing X, fit again: only an edit to whole columns is sure to be noticed.
+        """Index a copy of the training rows, or with `copy=False` the rows themselves.
 
         Parameters
         ----------
@@ -128,13 +128,16 @@ class NeighbourModel(BaseEstimator):
         ids : array-like of shape (rows,), optional
             Your own name for each row, for `lookup` and `remove`: unique integers or strings.
         """
-        fitted = self._first_record(X, read_rows(X, allow_empty=False), y, groups, ids)
+        rows = read_rows(X, allow_empty=False)
+        fitted = self._first_record(X, rows, y, groups, ids, check_copy(self.copy))
         with updating(), all_or_nothing(self):
             record_features(self, X, fitted.index.features)
             self._fitted = fitted
         return self
 
-    def _first_record(self, X: Any, rows: Rows, y: Any, groups: Any, ids: Any) -> Fitted:
+    def _first_record(
+        self, X: Any, rows: Rows, y: Any, groups: Any, ids: Any, copy: bool
+    ) -> Fitted:
         k = check_count(self.k, "k")
         metric = resolve_metric(self.metric, self.p)
         resolve_weighting(self.weights, self.temperature, metric)
@@ -144,7 +147,7 @@ class NeighbourModel(BaseEstimator):
         if ids is not None:
             ids = IdColumn.of(as_ids(ids, rows.count))
         label_bytes = sum(column.room.nbytes for column in (targets, groups) if column)
-        index = build_index(X, rows, metric, k, Settings.of(self), label_bytes)
+        index = build_index(X, rows, metric, k, Settings.of(self), label_bytes, copy)
         return Fitted(index, (self.metric, float(self.p)), targets, groups, ids)
 
     def _append(self, X: Any, y: Any, groups: Any, ids: Any) -> Fitted:
@@ -154,7 +157,7 @@ class NeighbourModel(BaseEstimator):
         if self._fitted is None:
             rows = read_rows(X, allow_empty=False).host_copy()
             record_features(self, X, rows.features)
-            return self._first_record(X, rows, y, shared_if_single(groups, None), ids)
+            return self._first_record(X, rows, y, shared_if_single(groups, None), ids, False)
         fitted = self._record()
         return fitted.appended(
             read_queries(self, fitted.index, () if X is None else X), y, groups, ids
@@ -182,7 +185,7 @@ class NeighbourModel(BaseEstimator):
         fitted, indices = self._record(), as_indices(indices)
         index = fitted.index
         if isinstance(index, LocalIndex):
-            index.segments.notice_edits()
+            index.segments.check_rows()
             rows = index.segments.take(indices.ravel())
             if index.segments.is_sparse:
                 return rows
@@ -215,9 +218,9 @@ class NeighbourModel(BaseEstimator):
         k: int | None = None,
         return_distance: bool = True,
         *,
-        where: Any = None,
-        within: Any = None,
-        outside: Any = None,
+        where: Any = UNSET,
+        within: Any = UNSET,
+        outside: Any = UNSET,
         radius: Any = None,
         allow_fewer: bool = False,
     ) -> Any:
@@ -252,9 +255,9 @@ class NeighbourModel(BaseEstimator):
         *,
         radius: Any,
         count_only: bool = False,
-        where: Any = None,
-        within: Any = None,
-        outside: Any = None,
+        where: Any = UNSET,
+        within: Any = UNSET,
+        outside: Any = UNSET,
     ) -> Any:
         """Find all the training rows within a distance of each query, nearest first.
 
@@ -298,6 +301,7 @@ class NeighbourModel(BaseEstimator):
             )
         parameters = {name: getattr(self, name) for name in self._saved_parameters}
         names = list(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
+        refuse_mapped_file(path, fitted.mapped_paths())
         write_model(path, self._saved_as, stored.to_file(fitted, parameters, names))
 
     @classmethod
@@ -308,22 +312,23 @@ class NeighbourModel(BaseEstimator):
         ----------
         path : str or path
         mmap : bool, default=False
-            Map the training rows instead of reading them. Their checksum is then not verified.
+            Map the training rows instead of reading them. Their checksum is then verified
+            when they are first used.
         """
-        build = functools.partial(cls._from_file, mapped=mmap)
-        return read_model(path, cls._saved_as, mmap, build)
+        return read_model(path, cls._saved_as, mmap, cls._from_file)
 
     @classmethod
-    def _from_file(cls, file: StoredModel, mapped: bool) -> Self:
+    def _from_file(cls, file: StoredModel) -> Self:
         model = cls(**file.parameters)
-        model._fitted = stored.from_file(file, model.metric, model.p, mapped)
+        model._fitted = stored.from_file(file, model.metric, model.p)
         model.n_features_in_ = file.rows.features
         if file.feature_names is not None:
             model.feature_names_in_ = np.array(file.feature_names, object)
+        lock_attributes(model)
         return model
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**vars(self), "_format": 1}
+        state = {**vars(self), "_format": PICKLE_FORMAT}
         fitted = state.pop("_fitted", None)
         return state | stored.to_pickle(fitted) if fitted else state
 
@@ -332,4 +337,5 @@ class NeighbourModel(BaseEstimator):
         pop_pickle_format(state)
         if "_rows" in state:
             state["_fitted"] = stored.pop_from_pickle(state)
-        self.__dict__.update(state)
+        self.__dict__.update({"copy": True} | state)
+        lock_attributes(self)

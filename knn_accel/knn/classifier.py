@@ -19,11 +19,12 @@ from ..inputs.column import Column
 from ..inputs.foreign import to_host
 from ..inputs.keywords import KNN_REMEDIES, explain_keywords
 from ..inputs.labels import encode_labels, true_codes
+from ..inputs.ownership import read_only
 from ..inputs.parameters import as_sample_weights, check_count
 from ..sweep_result import SweepResult
 from .base import NeighbourModel, updating
 from .fitted import Fitted
-from .scope import Scope
+from .scope import UNSET, Scope
 
 
 def _classes(fitted: Fitted) -> Column:
@@ -82,6 +83,9 @@ class KNN(ClassifierMixin, NeighbourModel):
         apart from the arrays that it returns. The default is half of what is free.
     progress : bool, default=False
         Show a progress bar during queries.
+    copy : bool, default=True
+        Whether `fit` copies X, outside `memory_limit`. With False the model borrows the array,
+        which must then stay as it is. A read-only memory map or a Dask array is never copied.
 
     Attributes
     ----------
@@ -121,6 +125,7 @@ class KNN(ClassifierMixin, NeighbourModel):
         n_jobs: int | None = None,
         memory_limit: int | str | None = None,
         progress: bool = False,
+        copy: bool = True,
     ) -> None:
         self.k = k
         self.metric = metric
@@ -132,18 +137,13 @@ class KNN(ClassifierMixin, NeighbourModel):
         self.n_jobs = n_jobs
         self.memory_limit = memory_limit
         self.progress = progress
+        self.copy = copy
 
     @property
     def classes_(self) -> Array:
         if self._fitted is None or self._fitted.targets is None:
             raise AttributeError("classes_ exists only after a fit with labels.")
-        return _classes(self._fitted).classes
-
-    @classes_.setter
-    def classes_(self, classes: Array) -> None:
-        with updating():
-            if (fitted := self._fitted) and fitted.targets:
-                self._fitted = replace(fitted, targets=_classes(fitted)._replace(classes=classes))
+        return read_only(_classes(self._fitted).classes)
 
     def _targets_of(self, y: Any, count: int) -> Column | None:
         check_class_weight(self.class_weight)
@@ -182,9 +182,9 @@ class KNN(ClassifierMixin, NeighbourModel):
         self,
         X: Any = None,
         *,
-        where: Any = None,
-        within: Any = None,
-        outside: Any = None,
+        where: Any = UNSET,
+        within: Any = UNSET,
+        outside: Any = UNSET,
         radius: Any = None,
         allow_fewer: bool = False,
         outlier_label: Any = None,
@@ -204,9 +204,9 @@ class KNN(ClassifierMixin, NeighbourModel):
         self,
         X: Any = None,
         *,
-        where: Any = None,
-        within: Any = None,
-        outside: Any = None,
+        where: Any = UNSET,
+        within: Any = UNSET,
+        outside: Any = UNSET,
         radius: Any = None,
         allow_fewer: bool = False,
     ) -> Array:
@@ -225,9 +225,9 @@ class KNN(ClassifierMixin, NeighbourModel):
         y: Any = None,
         sample_weight: Any = None,
         *,
-        where: Any = None,
-        within: Any = None,
-        outside: Any = None,
+        where: Any = UNSET,
+        within: Any = UNSET,
+        outside: Any = UNSET,
         radius: Any = None,
         allow_fewer: bool = False,
     ) -> float:
@@ -256,9 +256,9 @@ class KNN(ClassifierMixin, NeighbourModel):
         top: int | Iterable[int] = 1,
         scoring: Any = None,
         sample_weight: Any = None,
-        where: Any = None,
-        within: Any = None,
-        outside: Any = None,
+        where: Any = UNSET,
+        within: Any = UNSET,
+        outside: Any = UNSET,
         radius: Any = None,
         allow_fewer: bool = False,
     ) -> SweepResult:

@@ -10,9 +10,11 @@ from ..engine.index import Index
 from ..engine.local import LocalIndex
 from ..estimator import local_index
 from ..inputs.column import Column, GroupColumn
+from ..inputs.foreign import to_host
 from ..inputs.ids import UNKNOWN, IdColumn, as_ids
 from ..inputs.labels import CHUNK_LABELS, Labels, encode_labels, shared_if_single
 from ..inputs.matching import UNSEEN
+from ..inputs.ownership import mapped_path
 from ..inputs.rows import Rows
 from ..inputs.targets import TargetColumn, as_targets
 
@@ -30,9 +32,11 @@ def _is_given(column: object, values: object, name: str) -> bool:
 
 def _as_list(values: Any) -> Any:
     """One id or group, or any collection of them, as a sequence."""
+    values = bytes(values) if isinstance(values, bytearray) else to_host(values)
     if isinstance(values, str | bytes) or not np.iterable(values):
         return [values]
-    return values if isinstance(values, list | tuple) or hasattr(values, "shape") else list(values)
+    is_sequence = isinstance(values, list | tuple) or hasattr(values, "__array__")
+    return values if is_sequence else list(values)
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,10 @@ class Fitted:
         for span in spans(count, CHUNK_LABELS):
             values[span] = by_index[self.index.indices[span]]
         return values
+
+    def mapped_paths(self) -> list[str]:
+        parts = local_index(self.index, "save").segments.parts
+        return [path for part in parts if (path := mapped_path(part.store.rows.stored))]
 
     def check_living(self, indices: Array) -> None:
         if isinstance(self.index, LocalIndex):
@@ -113,7 +121,7 @@ class Fitted:
         listed = [given] if is_single else _as_list(given)
         keys = self.groups.codes_of(listed, len(listed), "groups")
         if len(unknown := np.flatnonzero(keys == UNSEEN)):
-            raise KeyError(f"No row is in the group {list(listed)[unknown[0]]!r}.")
+            raise KeyError(f"No row is in the group {to_host(list(listed)[unknown[0]])!r}.")
         wanted = np.zeros(len(self.groups.counts), bool)
         wanted[keys] = True
         codes = self.groups.codes

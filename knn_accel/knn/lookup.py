@@ -1,6 +1,7 @@
 """Reading back what a model knows about some of its rows."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from .fitted import Fitted, labels_of
 class Lookup:
     """What `lookup` returns. Each array has the shape of the indices that it was given.
 
-    If any index is −1, the other arrays are NumPy masked arrays, which are masked there.
+    If any index is −1, the other arrays are NumPy masked arrays, which are masked there. Under the
+    mask is NaN for floats and NaT for dates. Other values are held as objects, with None there.
 
     Attributes
     ----------
@@ -39,7 +41,9 @@ def look_up(fitted: Fitted, indices: Array) -> Lookup:
         shape = (*indices.shape, *values.shape[1:])
         if len(found) == indices.size:
             return values.reshape(shape)
-        result = np.ma.array(np.zeros(shape, values.dtype), mask=True)
+        dtype = values.dtype if values.dtype.kind in "fmM" else object
+        nothing: Any = np.array(None, dtype)  # any number or string might be some row's
+        result = np.ma.array(np.full(shape, nothing), mask=True, fill_value=nothing)
         result[present] = values
         return result
 

@@ -5,11 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from ..answers.means import Mean, Means
-from ..answers.scoring import refuse_classification, resolve_scoring, score_predictions
+from ..answers.scoring import r_squared, refuse_classification, resolve_scoring, score_predictions
 from ..answers.sweep import resolve_grid
 from ..arrays import Array
 from ..estimator import Search, all_or_nothing
@@ -20,7 +19,7 @@ from ..inputs.targets import TargetColumn, as_targets
 from ..sweep_result import SweepResult
 from .base import NeighbourModel, updating
 from .fitted import Fitted
-from .scope import Scope
+from .scope import UNSET, Scope
 
 
 def _targets(fitted: Fitted) -> Array:
@@ -34,7 +33,7 @@ def _truth(fitted: Fitted, search: Search, y: Any) -> Array:
         return as_targets(y, search.request.queries.count)
     if search.request.self_indices is None:
         raise ValueError("A score of X needs y, the true targets of X.")
-    return fitted.of_living_rows(_targets(fitted))
+    return fitted.of_living_rows(_targets(fitted)).copy()  # a scorer may write to it
 
 
 def _to_score(predictions: Any) -> Array:
@@ -55,7 +54,7 @@ class KNNRegressor(RegressorMixin, NeighbourModel):
 
     Parameters
     ----------
-    k, metric, p, weights, temperature, backend, n_jobs, memory_limit, progress
+    k, metric, p, weights, temperature, backend, n_jobs, memory_limit, progress, copy
         As in `KNN`.
 
     Attributes
@@ -84,6 +83,7 @@ class KNNRegressor(RegressorMixin, NeighbourModel):
         n_jobs: int | None = None,
         memory_limit: int | str | None = None,
         progress: bool = False,
+        copy: bool = True,
     ) -> None:
         self.k = k
         self.metric = metric
@@ -94,6 +94,7 @@ class KNNRegressor(RegressorMixin, NeighbourModel):
         self.n_jobs = n_jobs
         self.memory_limit = memory_limit
         self.progress = progress
+        self.copy = copy
 
     def _targets_of(self, y: Any, count: int) -> TargetColumn:
         if y is None:
@@ -113,9 +114,9 @@ class KNNRegressor(RegressorMixin, NeighbourModel):
         self,
         X: Any = None,
         *,
-        where: Any = None,
-        within: Any = None,
-        outside: Any = None,
+        where: Any = UNSET,
+        within: Any = UNSET,
+        outside: Any = UNSET,
         radius: Any = None,
         allow_fewer: bool = False,
     ) -> Array:
@@ -134,9 +135,9 @@ class KNNRegressor(RegressorMixin, NeighbourModel):
         y: Any = None,
         sample_weight: Any = None,
         *,
-        where: Any = None,
-        within: Any = None,
-        outside: Any = None,
+        where: Any = UNSET,
+        within: Any = UNSET,
+        outside: Any = UNSET,
         radius: Any = None,
         allow_fewer: bool = False,
     ) -> float:
@@ -147,7 +148,7 @@ class KNNRegressor(RegressorMixin, NeighbourModel):
         search = self._search(fitted, X, self.k, scope)
         truth = _truth(fitted, search, y)
         sample_weight = as_sample_weights(sample_weight, len(truth))
-        return float(r2_score(truth, _to_score(search.ask(mean)[0]), sample_weight=sample_weight))
+        return r_squared(truth, _to_score(search.ask(mean)[0]), sample_weight)
 
     def sweep(
         self,
@@ -158,9 +159,9 @@ class KNNRegressor(RegressorMixin, NeighbourModel):
         weights: Any = None,
         scoring: Any = None,
         sample_weight: Any = None,
-        where: Any = None,
-        within: Any = None,
-        outside: Any = None,
+        where: Any = UNSET,
+        within: Any = UNSET,
+        outside: Any = UNSET,
         radius: Any = None,
         allow_fewer: bool = False,
     ) -> SweepResult:

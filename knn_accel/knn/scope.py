@@ -1,5 +1,6 @@
 """The arguments of a query that say which rows it may find, checked and put in its request."""
 
+import enum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,29 +13,45 @@ from ..inputs.foreign import to_host
 from .fitted import Fitted
 
 
+class _Unset(enum.Enum):
+    UNSET = enum.auto()
+
+    def __repr__(self) -> str:
+        return "<no filter>"
+
+
+UNSET = _Unset.UNSET
+"""The default of a filter. None is refused, as it is what a failed look-up of a tenant gives."""
+
+
 class Scope(NamedTuple):
     """As the user gave them."""
 
-    where: Any = None
-    within: Any = None
-    outside: Any = None
+    where: Any = UNSET
+    within: Any = UNSET
+    outside: Any = UNSET
     radius: Any = None
     allow_fewer: bool = False
 
     def applied_to(self, search: Search, fitted: Fitted) -> Search:
-        if self.where is not None or self.within is not None or self.outside is not None:
+        if self.where is not UNSET or self.within is not UNSET or self.outside is not UNSET:
             search = search.changed(row_filter=self._filter(search.request, fitted))
         if self.radius is not None:
             search = search.within(self.radius)
         return search.changed(allow_fewer=True) if self.allow_fewer else search
 
     def _filter(self, request: Request, fitted: Fitted) -> Filter:
-        where = None if self.where is None else _mask(self.where, fitted.index.issued)
-        if self.within is None and self.outside is None:
+        for name in ("where", "within", "outside"):
+            if getattr(self, name) is None:
+                raise ValueError(
+                    f"{name}=None is not a filter. To search every row, leave the keyword out."
+                )
+        where = None if self.where is UNSET else _mask(self.where, fitted.index.issued)
+        if self.within is UNSET and self.outside is UNSET:
             return Filter(where)
-        if self.within is not None and self.outside is not None:
+        if self.within is not UNSET and self.outside is not UNSET:
             raise ValueError("Give within or outside, not both.")
-        inside = self.outside is None
+        inside = self.outside is UNSET
         name, given = ("within", self.within) if inside else ("outside", self.outside)
         groups = fitted.groups
         if groups is None:

@@ -47,7 +47,6 @@ def to_file(fitted: Fitted, parameters: dict[str, Any], names: list[str] | None)
     return StoredModel(
         parameters,
         segments.living_part(),
-        segments.magnitude,
         names,
         fitted.living_indices(),
         segments.issued,
@@ -55,39 +54,39 @@ def to_file(fitted: Fitted, parameters: dict[str, Any], names: list[str] | None)
     )
 
 
-def from_file(stored: StoredModel, metric: Any, p: Any, mapped: bool) -> Fitted:
+def from_file(stored: StoredModel, metric: Any, p: Any) -> Fitted:
     """Mapped rows are checked at their first use."""
     columns = stored.columns
     label_bytes = sum(each.codes.nbytes for each in (columns.labels, columns.groups) if each)
     label_bytes += 0 if columns.targets is None else columns.targets.nbytes
-    index = LocalIndex.of(
+    index = LocalIndex.restored(
         stored.rows,
         resolve_metric(metric, p),
         label_bytes,
         indices=stored.indices,
         issued=stored.issued,
-        deferred=mapped,
-        from_file=True,
+        verify=stored.verify,
     )
+    if stored.verify is None:
+        index.segments.check_rows()
     return _restored(index, (metric, float(p)), columns)
 
 
 def to_pickle(fitted: Fitted) -> dict[str, Any]:
-    """Entries for a pickle's state, in the oldest format that can hold them."""
+    """Entries for a pickle's state."""
     state = pickled_index(fitted.index) | {"_fitted_metric": fitted.metric_parameters}
-    rows_format = state["_format"]
     columns = _stored_columns(fitted)
     if columns.labels:
         state |= {"classes_": columns.labels.classes, "_codes": columns.labels.codes}
     if columns.groups:
-        state |= {"_groups": tuple(columns.groups), "_format": 2}
+        state |= {"_groups": tuple(columns.groups)}
     if columns.declared:
-        state |= {"_declared_codes": columns.declared, "_format": 2}
+        state |= {"_declared_codes": columns.declared}
     if columns.targets is not None:
-        state |= {"_targets": columns.targets, "_format": 3}
+        state |= {"_targets": columns.targets}
     if columns.ids is not None:
-        state |= {"_own_ids": columns.ids, "_format": 3}
-    return state | {"_format": max(rows_format, state["_format"])}
+        state |= {"_own_ids": columns.ids}
+    return state
 
 
 def pop_from_pickle(state: dict[str, Any]) -> Fitted:

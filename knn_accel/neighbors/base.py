@@ -1,9 +1,9 @@
 """What the drop-ins share: scikit-learn's parameters, and the choice of who searches."""
 
 import contextlib
-import dataclasses
 import warnings
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import Any
 
 from scipy import sparse
@@ -18,12 +18,14 @@ from ..engine.dispatch import check_backend
 from ..engine.index import Index
 from ..engine.settings import Settings
 from ..estimator import (
+    PICKLE_FORMAT,
     Search,
     build_index,
     check_columns,
+    check_copy,
     check_metric_unchanged,
     is_dask,
-    local_index,
+    lock_attributes,
     pickled_index,
     pop_pickle_format,
     pop_pickled_index,
@@ -52,11 +54,6 @@ def parameter_errors() -> Iterator[None]:
 def check_option(value: Any, name: str, options: tuple[str, ...]) -> None:
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"Unknown {name} {value!r}. Valid values: {', '.join(options)}.")
-
-
-def _resolve(name: Any, p: Any) -> Metric:
-    metric = resolve_metric(name, p)
-    return dataclasses.replace(metric, any_latitude=True) if metric.on_sphere else metric
 
 
 def _in_hand(X: Any) -> Any:
@@ -88,9 +85,12 @@ class DropIn(BaseEstimator):
     _fit_method = "brute"
     _tree = None
 
-    def _keep_own(self, backend: str, memory_limit: int | str | None, progress: bool) -> None:
+    def _keep_own(self, backend: str, memory_limit: Any, progress: bool, copy: bool) -> None:
         """Store the parameters that scikit-learn's classes lack."""
-        self.backend, self.memory_limit, self.progress = backend, memory_limit, progress
+        self.backend = backend
+        self.memory_limit = memory_limit
+        self.progress = progress
+        self.copy = copy
 
     @property
     def _fit_X(self) -> Any:
@@ -112,7 +112,7 @@ class DropIn(BaseEstimator):
         return self._engine_metric() or (None, None)
 
     def _metric(self) -> Metric:
-        return _resolve(*self._metric_parameters())
+        return resolve_metric(*self._metric_parameters())
 
     def _overrides(self, method: str, owner: type) -> bool:
         """Whether a subclass has its own version of a method, which the others must then call."""
@@ -151,6 +151,7 @@ class DropIn(BaseEstimator):
         if not isinstance(self.metric_params, dict | None):
             raise ValueError(f"metric_params must be a dict or None, got {self.metric_params!r}.")
         Settings.of(self)
+        check_copy(self.copy)
         if self._engine_metric():
             self._metric()
 
@@ -167,13 +168,17 @@ class DropIn(BaseEstimator):
             return rows, len(rows)
         self._refuse_if_backend_named(reason)
         if handover.is_prebuilt(X):
-            return X, neighbors.NearestNeighbors().fit(X).n_samples_fit_
+            count = neighbors.NearestNeighbors().fit(X).n_samples_fit_
+            return deepcopy(X) if self.copy else X, count
         rows = handover.as_peer_table(X, allow_empty=False)
-        return rows, rows.shape[0]
+        is_shared = sparse.issparse(rows) or Rows(rows).is_shared_with(X)
+        return rows.copy() if self.copy and is_shared else rows, rows.shape[0]
 
     def _fit_rows(self, X: Any, rows: Any, label_bytes: int = 0) -> None:
         """Fit the engine or the peer. The caller makes that `all_or_nothing`."""
         parameters = {name: getattr(self, name) for name in PEER_PARAMETERS}
+        if self.metric_params:  # which may hold arrays, such as the weights of features
+            parameters["metric_params"] = deepcopy(self.metric_params)
         peers = {}
         if self._uncovered(X):
             peer = neighbors.NearestNeighbors(**parameters, n_jobs=self.n_jobs).fit(rows)
@@ -184,7 +189,7 @@ class DropIn(BaseEstimator):
                 self.__dict__.pop("n_features_in_", None)
             self.__dict__.pop("_index", None)
             self._peer_rows, count, peers[self.algorithm] = rows, peer.n_samples_fit_, peer
-            effective = peer.effective_metric_, peer.effective_metric_params_
+            effective = peer.effective_metric_, deepcopy(peer.effective_metric_params_)
         else:
             if self.p is not None and "p" in (self.metric_params or {}):
                 message = "metric_params has a p, which overrides the parameter p. Set p=None."
@@ -194,7 +199,7 @@ class DropIn(BaseEstimator):
                 warnings.warn(message, stacklevel=3)
             k, settings = self.n_neighbors or 1, Settings.of(self)
             rows = rows if isinstance(rows, SparseRows) else Rows(rows)
-            self._index = build_index(X, rows, self._metric(), k, settings, label_bytes)
+            self._index = build_index(X, rows, self._metric(), k, settings, label_bytes, self.copy)
             name, power = self._metric_parameters()
             self._fitted_metric = name, float(power)
             record_features(self, X, rows.features)
@@ -205,15 +210,11 @@ class DropIn(BaseEstimator):
         self.n_samples_fit_ = count
         self._peer_parameters, self._peers = parameters, peers
 
-    def _peer(self, X: Any, what: str) -> tuple[Any, Any]:
-        """The fitted peer, and X as it takes it, for a search that the engine does not cover."""
-        check_is_fitted(self)
-        self._refuse_if_backend_named(what)
+    def _peer(self, X: Any) -> tuple[Any, Any]:
+        """The fitted peer, and X as it takes it."""
+        self._refuse_if_backend_named("a model that scikit-learn fitted")
         fitted = self._peer_parameters
-        if not self._handed_over():
-            check_metric_unchanged(self._metric_parameters(), self._fitted_metric)
-            local_index(self._index, what)
-        elif (self.metric, self.p) != (fitted["metric"], fitted["p"]):
+        if (self.metric, self.p) != (fitted["metric"], fitted["p"]):
             raise ValueError("metric or p changed after the model was fitted. Call fit again.")
         queries = None if X is None else handover.as_peer_table(X, allow_empty=True)
         if queries is not None and hasattr(self, "n_features_in_"):
@@ -221,31 +222,21 @@ class DropIn(BaseEstimator):
                 queries = queries.reshape(0, self.n_features_in_)
             else:
                 check_columns(self, X, queries.shape[1], self.n_features_in_)
-        # The trees that scikit-learn may choose for dense rows take no sparse queries.
-        mixed = sparse.issparse(queries) and not self._handed_over()
-        algorithm = "brute" if mixed else fitted["algorithm"]
+        algorithm = fitted["algorithm"]
         if algorithm not in self._peers:
-            peer = neighbors.NearestNeighbors(**{**fitted, "algorithm": algorithm})
-            self._peers[algorithm] = peer.fit(self._fit_X)
+            self._peers[algorithm] = neighbors.NearestNeighbors(**fitted).fit(self._fit_X)
         self._peers[algorithm].n_jobs = self.n_jobs
         return self._peers[algorithm], queries
-
-    def _hands_over_queries(self, X: Any) -> bool:
-        """Whether X is sparse, and better left to scikit-learn than made dense for dense rows."""
-        if self.backend != "auto" or not is_sparse(X) or self._index.rows.is_sparse:
-            return False
-        return handover.outruns_engine(self.effective_metric_, self._index.features)
 
     def _search(self, X: Any, k: int | None) -> Search:
         """The search for X by the engine, or else by scikit-learn."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         X = _in_hand(X)
-        if not self._handed_over() and not self._hands_over_queries(X):
+        if not self._handed_over():
             check_metric_unchanged(self._metric_parameters(), self._fitted_metric)
             return Search.of(self, self._index, X, k)
-        what = "a model that scikit-learn fitted" if self._handed_over() else "sparse input"
-        peer, queries = self._peer(X, what)
+        peer, queries = self._peer(X)
         index: Any = handover.PeerIndex(peer)
         if queries is None:
             request = Request(index.rows, k, self_indices=index.indices)
@@ -262,7 +253,7 @@ class DropIn(BaseEstimator):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**vars(self), "_format": 1}
+        state = {**vars(self), "_format": PICKLE_FORMAT}
         if index := state.pop("_index", None):
             state |= pickled_index(index)
         state.pop("_peers", None)
@@ -275,8 +266,9 @@ class DropIn(BaseEstimator):
         state = dict(state)
         pop_pickle_format(state)
         if "_rows" in state:
-            state["_index"] = pop_pickled_index(state, _resolve(*state["_fitted_metric"]))
-        self.__dict__.update(state)
+            state["_index"] = pop_pickled_index(state, resolve_metric(*state["_fitted_metric"]))
+        self.__dict__.update({"copy": True} | state)
+        lock_attributes(self)
         if stored := self.__dict__.pop("_peer_csr", None):
             self._peer_rows = sparse.csr_matrix(*stored)
         if self.__sklearn_is_fitted__():

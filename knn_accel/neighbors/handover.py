@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from sklearn.neighbors import VALID_METRICS_SPARSE, BallTree, KDTree, NearestNeighbors
+from sklearn.neighbors import BallTree, KDTree, NearestNeighbors
 from sklearn.utils import check_array
 
 from ..arrays import Array
@@ -30,8 +30,6 @@ ENGINE_METRICS = {
         "nan_euclidean",
     )
 } | ALIASES
-# Sparse queries are made dense for dense rows. Beyond this width, that is the slower way.
-MAX_DENSIFIED_FEATURES = 1024
 _NAMED_POWERS = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
 
 
@@ -52,11 +50,6 @@ def effective_metric(metric: str, p: Any, metric_params: Any) -> tuple[str, dict
     if metric != "minkowski":
         return metric, dict(metric_params or {})
     return (_NAMED_POWERS[p], {}) if p in _NAMED_POWERS else (metric, {"p": p, "w": None})
-
-
-def outruns_engine(metric: str, features: int) -> bool:
-    """Whether scikit-learn is likely to be the quicker, for sparse queries of dense rows."""
-    return features > MAX_DENSIFIED_FEATURES and metric in VALID_METRICS_SPARSE["brute"]
 
 
 def is_prebuilt(X: Any) -> bool:

@@ -28,7 +28,7 @@ class LocalOutlierFactor(ByCount, neighbors.LocalOutlierFactor):
         The share of training rows to call outliers, up to 0.5.
     novelty : bool, default=False
         Whether to judge new rows with `predict`, and not the training rows with `fit_predict`.
-    algorithm, leaf_size, metric, p, metric_params, n_jobs, backend, memory_limit, progress
+    algorithm, leaf_size, metric, p, metric_params, n_jobs, backend, memory_limit, progress, copy
         As in `NearestNeighbors`.
 
     Examples
@@ -53,6 +53,7 @@ class LocalOutlierFactor(ByCount, neighbors.LocalOutlierFactor):
         backend: str = "auto",
         memory_limit: int | str | None = None,
         progress: bool = False,
+        copy: bool = True,
     ) -> None:
         super().__init__(
             algorithm=algorithm,
@@ -65,7 +66,7 @@ class LocalOutlierFactor(ByCount, neighbors.LocalOutlierFactor):
             contamination=contamination,
             novelty=novelty,
         )
-        self._keep_own(backend, memory_limit, progress)
+        self._keep_own(backend, memory_limit, progress, copy)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

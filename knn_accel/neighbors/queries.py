@@ -103,7 +103,8 @@ class ByRadius(DropIn):
         search = self._search(X, None)
         if isinstance(search.searched, handover.PeerIndex):
             return search.searched.lists_within(search.request, radius, sort)
-        found = search.within(radius)._replace(output_like=None).ask(Listing(with_distances=True))
+        search = search.within(radius, as_sklearn=True)._replace(output_like=None)
+        found = search.ask(Listing(with_distances=True))
         distances, indices, offsets = (
             sys.modules["dask"].compute(*found) if is_dask(found[0]) else found
         )

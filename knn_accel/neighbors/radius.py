@@ -45,7 +45,7 @@ class RadiusNeighborsClassifier(ByRadius, Labelled, neighbors.RadiusNeighborsCla
     weights : {"uniform", "distance"} or callable, default="uniform"
     outlier_label : label, list of one for each output, or "most_frequent", optional
         What a query with no neighbours gets. By default, it is an error.
-    algorithm, leaf_size, metric, p, metric_params, n_jobs, backend, memory_limit, progress
+    algorithm, leaf_size, metric, p, metric_params, n_jobs, backend, memory_limit, progress, copy
         As in `NearestNeighbors`.
 
     Examples
@@ -71,6 +71,7 @@ class RadiusNeighborsClassifier(ByRadius, Labelled, neighbors.RadiusNeighborsCla
         backend: str = "auto",
         memory_limit: int | str | None = None,
         progress: bool = False,
+        copy: bool = True,
     ) -> None:
         super().__init__(
             algorithm=algorithm,
@@ -83,7 +84,7 @@ class RadiusNeighborsClassifier(ByRadius, Labelled, neighbors.RadiusNeighborsCla
             weights=weights,
             outlier_label=outlier_label,
         )
-        self._keep_own(backend, memory_limit, progress)
+        self._keep_own(backend, memory_limit, progress, copy)
 
     def _outlier_labels(self, outputs: list[Labels]) -> Any:
         given = self.outlier_label
@@ -102,7 +103,7 @@ class RadiusNeighborsClassifier(ByRadius, Labelled, neighbors.RadiusNeighborsCla
                     f"The outlier_label {label!r} is not one label that fits the dtype of y, which "
                     f"is {classes.dtype}."
                 )
-        return labels
+        return list(labels)
 
     def fit(self, X: Any, y: Any) -> Self:
         """Index the rows X, whose labels y have shape (rows,) or (rows, outputs)."""
@@ -157,7 +158,7 @@ class RadiusNeighborsRegressor(ByRadius, Targeted, neighbors.RadiusNeighborsRegr
     ----------
     radius : float, default=1.0
     weights : {"uniform", "distance"} or callable, default="uniform"
-    algorithm, leaf_size, metric, p, metric_params, n_jobs, backend, memory_limit, progress
+    algorithm, leaf_size, metric, p, metric_params, n_jobs, backend, memory_limit, progress, copy
         As in `NearestNeighbors`.
 
     Examples
@@ -181,6 +182,7 @@ class RadiusNeighborsRegressor(ByRadius, Targeted, neighbors.RadiusNeighborsRegr
         backend: str = "auto",
         memory_limit: int | str | None = None,
         progress: bool = False,
+        copy: bool = True,
     ) -> None:
         super().__init__(
             algorithm=algorithm,
@@ -192,7 +194,7 @@ class RadiusNeighborsRegressor(ByRadius, Targeted, neighbors.RadiusNeighborsRegr
             radius=radius,
             weights=weights,
         )
-        self._keep_own(backend, memory_limit, progress)
+        self._keep_own(backend, memory_limit, progress, copy)
 
     def predict(self, X: Any) -> Array:
         """The weighted mean of the neighbours' targets, or NaN. `X=None` is leave-one-out."""
@@ -213,7 +215,7 @@ class RadiusNeighborsTransformer(ByRadius, neighbors.RadiusNeighborsTransformer)
     mode : {"distance", "connectivity"}, default="distance"
         Whether the graph holds distances or ones.
     radius : float, default=1.0
-    algorithm, leaf_size, metric, p, metric_params, n_jobs, backend, memory_limit, progress
+    algorithm, leaf_size, metric, p, metric_params, n_jobs, backend, memory_limit, progress, copy
         As in `NearestNeighbors`.
 
     Examples
@@ -237,6 +239,7 @@ class RadiusNeighborsTransformer(ByRadius, neighbors.RadiusNeighborsTransformer)
         backend: str = "auto",
         memory_limit: int | str | None = None,
         progress: bool = False,
+        copy: bool = True,
     ) -> None:
         super().__init__(
             algorithm=algorithm,
@@ -248,7 +251,7 @@ class RadiusNeighborsTransformer(ByRadius, neighbors.RadiusNeighborsTransformer)
             radius=radius,
             mode=mode,
         )
-        self._keep_own(backend, memory_limit, progress)
+        self._keep_own(backend, memory_limit, progress, copy)
 
     @property
     def _n_features_out(self) -> int:

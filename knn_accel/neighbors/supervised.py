@@ -37,6 +37,7 @@ class _Supervised(ByCount):
         backend: str = "auto",
         memory_limit: int | str | None = None,
         progress: bool = False,
+        copy: bool = True,
     ) -> None:
         super().__init__(
             n_neighbors=n_neighbors,
@@ -48,7 +49,7 @@ class _Supervised(ByCount):
             metric_params=metric_params,
             n_jobs=n_jobs,
         )
-        self._keep_own(backend, memory_limit, progress)
+        self._keep_own(backend, memory_limit, progress, copy)
 
 
 class KNeighborsClassifier(_Supervised, Labelled, neighbors.KNeighborsClassifier):
@@ -71,7 +72,7 @@ class KNeighborsClassifier(_Supervised, Labelled, neighbors.KNeighborsClassifier
         The power of "minkowski".
     metric_params : dict, optional
         Further arguments of the metric.
-    n_jobs, backend, memory_limit, progress
+    n_jobs, backend, memory_limit, progress, copy
         As in `knn_accel.KNN`. With a named backend, nothing is handed over: it is refused.
 
     Attributes
@@ -140,7 +141,7 @@ class KNeighborsRegressor(_Supervised, Targeted, neighbors.KNeighborsRegressor):
         The power of "minkowski".
     metric_params : dict, optional
         Further arguments of the metric.
-    n_jobs, backend, memory_limit, progress
+    n_jobs, backend, memory_limit, progress, copy
         As in `knn_accel.KNN`. With a named backend, nothing is handed over: it is refused.
 
     Attributes

@@ -5,11 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import is_regressor
-from sklearn.metrics import accuracy_score, r2_score
+from sklearn.metrics import accuracy_score
 
+from ..answers.scoring import r_squared
 from ..answers.weights import Weighting
 from ..arrays import Array
-from ..estimator import all_or_nothing
+from ..estimator import all_or_nothing, lock_attributes
 from ..inputs.foreign import to_host
 from ..inputs.frames import as_frame, has_times
 from ..inputs.labels import Labels, encode_labels, refuse_sparse
@@ -28,7 +29,7 @@ class _Weighted(DropIn):
         predicted = np.asarray(to_host(self.predict(X)))
         weights = as_sample_weights(sample_weight, len(predicted))
         if is_regressor(self):
-            return float(r2_score(as_targets(y, len(predicted)), predicted, sample_weight=weights))
+            return r_squared(as_targets(y, len(predicted)), predicted, weights)
         if (row := first_masked_row(y)) is not None:  # which scikit-learn overlooks
             raise ValueError(f"y has a missing label (None, NaN or masked), first in row {row}.")
         return float(accuracy_score(to_host(y), predicted, sample_weight=weights))
@@ -67,10 +68,7 @@ def _label_columns(y: Any) -> list[Any] | None:
 
 class Labelled(_Weighted):
     def fit(self, X: Any, y: Any) -> Self:
-        """Index the rows X, whose labels y have shape (rows,) or (rows, outputs).
-
-        The model refers to an array X instead of copying it. After changing X, fit again.
-        """
+        """Index the rows X, whose labels y have shape (rows,) or (rows, outputs)."""
         self._check_supervision(y)
         rows, count = self._training_rows(X)
         columns = _label_columns(y)
@@ -81,6 +79,7 @@ class Labelled(_Weighted):
             self.outputs_2d_ = columns is not None
             self.classes_ = classes if columns else classes[0]
             self._codes = [labels.codes for labels in outputs]
+            lock_attributes(self)
         return self
 
     def _outputs(self) -> list[Labels]:
@@ -90,10 +89,7 @@ class Labelled(_Weighted):
 
 class Targeted(_Weighted):
     def fit(self, X: Any, y: Any) -> Self:
-        """Index the rows X, whose targets y have shape (rows,) or (rows, outputs).
-
-        The model refers to an array X instead of copying it. After changing X, fit again.
-        """
+        """Index the rows X, whose targets y have shape (rows,) or (rows, outputs)."""
         self._check_supervision(y)
         rows, count = self._training_rows(X)
         targets = as_targets(y, count)

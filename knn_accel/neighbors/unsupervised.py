@@ -31,7 +31,7 @@ class NearestNeighbors(ByCount, ByRadius, neighbors.NearestNeighbors):
         The power of "minkowski".
     metric_params : dict, optional
         Further arguments of the metric.
-    n_jobs, backend, memory_limit, progress
+    n_jobs, backend, memory_limit, progress, copy
         As in `knn_accel.KNN`. With a named backend, nothing is handed over: it is refused.
 
     Attributes
@@ -62,6 +62,7 @@ class NearestNeighbors(ByCount, ByRadius, neighbors.NearestNeighbors):
         backend: str = "auto",
         memory_limit: int | str | None = None,
         progress: bool = False,
+        copy: bool = True,
     ) -> None:
         super().__init__(
             n_neighbors=n_neighbors,
@@ -73,13 +74,10 @@ class NearestNeighbors(ByCount, ByRadius, neighbors.NearestNeighbors):
             metric_params=metric_params,
             n_jobs=n_jobs,
         )
-        self._keep_own(backend, memory_limit, progress)
+        self._keep_own(backend, memory_limit, progress, copy)
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Index the rows X. y is ignored.
-
-        The model refers to an array X instead of copying it. After changing X, fit again.
-        """
+        """Index the rows X. y is ignored."""
         with all_or_nothing(self):
             self._fit_rows(X, self._training_rows(X)[0])
         return self
@@ -105,7 +103,7 @@ class KNeighborsTransformer(ByCount, neighbors.KNeighborsTransformer):
         The power of "minkowski".
     metric_params : dict, optional
         Further arguments of the metric.
-    n_jobs, backend, memory_limit, progress
+    n_jobs, backend, memory_limit, progress, copy
         As in `knn_accel.KNN`. With a named backend, nothing is handed over: it is refused.
 
     Attributes
@@ -137,6 +135,7 @@ class KNeighborsTransformer(ByCount, neighbors.KNeighborsTransformer):
         backend: str = "auto",
         memory_limit: int | str | None = None,
         progress: bool = False,
+        copy: bool = True,
     ) -> None:
         super().__init__(
             mode=mode,
@@ -148,17 +147,14 @@ class KNeighborsTransformer(ByCount, neighbors.KNeighborsTransformer):
             metric_params=metric_params,
             n_jobs=n_jobs,
         )
-        self._keep_own(backend, memory_limit, progress)
+        self._keep_own(backend, memory_limit, progress, copy)
 
     @property
     def _n_features_out(self) -> int:
         return int(self.n_samples_fit_)
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Index the rows X. y is ignored.
-
-        The model refers to an array X instead of copying it. After changing X, fit again.
-        """
+        """Index the rows X. y is ignored."""
         with all_or_nothing(self):
             self._fit_rows(X, self._training_rows(X)[0])
         return self

@@ -200,7 +200,10 @@ def test_errors_are_scikit_learn_s(compare, job):
             "not a name",
         ),
         (lambda: nearest(ROWS, metric="jaccard", algorithm="brute").kneighbors(), "not booleans"),
-        (lambda: nearest(ROWS[:, :2] * 40, metric="haversine").kneighbors(), "not radians"),
+        (lambda: nearest(ROWS[:, :2] * 40, metric="haversine").kneighbors(), "latitude"),
+        (lambda: nearest(ROWS * 1e-200).kneighbors()[0], "underflow"),
+        (lambda: KNNImputer().fit_transform(HOLEY * 1e-200), "underflow"),
+        (lambda: nearest(LABELS[:, None] + 2**60, metric="hamming").kneighbors(), "beyond"),
         (
             lambda: nearest(neighbors.KDTree(ROWS, metric="l1")).kneighbors(QUERIES),
             "another metric",
@@ -219,8 +222,6 @@ def test_what_the_engine_lacks_is_left_to_scikit_learn(compare, job, reason):
 @pytest.mark.parametrize(
     "job",
     [
-        lambda: nearest(ROWS * 1e-200).kneighbors()[0],
-        lambda: KNNImputer().fit_transform(HOLEY * 1e-200),
         lambda: nearest(ROWS > 0, metric="jaccard").kneighbors()[0],
         lambda: nearest(ROWS > 0, metric="jaccard", algorithm="brute").kneighbors()[0],
         lambda: nearest(ROWS.round(), metric="hamming").kneighbors()[0],
@@ -275,7 +276,7 @@ def test_models_hold_nothing_of_ours_and_are_freed(eager, accelerated):
     accelerated(lambda: (models[0].kneighbors(), models[1].transform(HOLEY)))
     assert [set(vars(model)) for model in models] == attributes
     assert b"knn_accel" not in accelerated(lambda: pickle.dumps(models))[0]
-    index = weakref.ref(fitted._indexes[models[0]._tree])
+    index = weakref.ref(fitted._indexes[models[0]._tree][1])
     del models[0]
     gc.collect()
     assert index() is None
@@ -328,3 +329,20 @@ def test_many_searches_make_up_for_loading_together():
         declined += isinstance(outcome(lambda: warmth.require_repaid("kind", each, 0))[0], str)
     assert declined * each == pytest.approx(costs.PATIENCE * (costs.LOADING + costs.ROUTINES))
     costs.Warmth().require_repaid("kind", 100 * each, 0)
+
+
+@pytest.mark.parametrize(("p", "radius"), [(2, 3**0.5), (2, 6**0.5), (3, 2 ** (1 / 3)), (1, 2)])
+def test_the_edge_of_a_radius_is_scikit_learn_s(compare, p, radius):
+    grid = np.argwhere(np.ones((7, 7, 7))).astype(float)
+    model = nearest(grid, p=p, algorithm="brute")
+    assert compare(lambda: model.radius_neighbors_graph(grid, radius).sorted_indices()) == []
+
+
+@pytest.mark.parametrize("algorithm", ["brute", "kd_tree"])
+def test_an_edit_to_one_value_of_the_script_s_array_is_followed(compare, algorithm):
+    rows = ROWS.copy()
+    model = nearest(rows, algorithm=algorithm, leaf_size=len(rows))  # no box can go stale
+    assert compare(lambda: model.kneighbors(QUERIES)) == []
+    rows[77] = QUERIES[3]
+    assert compare(lambda: model.kneighbors(QUERIES)) == []
+    assert model.kneighbors(QUERIES)[1][3, 0] == 77

@@ -108,6 +108,7 @@ def test_numba_allows_for_gaps_between_rounded_common_values(metric, gap):
     assert_nearest_survives(rows, np.full((1, 4), middle - 1e-3), metric)
 
 
+@pytest.mark.usefixtures("through_underflow")
 @pytest.mark.parametrize("scale", [1e-22, 1e-162])
 def test_numba_allows_for_underflow(scale):
     rows = texts(14, 30) * scale

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 from sklearn.utils.class_weight import compute_class_weight
 
-from knn_accel import KNN
+from knn_accel import KNN, KNNRegressor
 from knn_accel.backends.filtering import FilteringSearcher
 from knn_accel.backends.numba.narrowing import Narrowing, Way
 
@@ -222,3 +222,15 @@ def test_any_history_of_updates_answers_as_a_fresh_fit(knn, backend, tmp_path):
     run_state_machine_as_test(
         History, settings=settings(max_examples=examples, stateful_step_count=12)
     )
+
+
+@pytest.mark.parametrize("name", ["where", "within", "outside"])
+def test_a_filter_of_none_is_refused(name):
+    rows, y = np.eye(6), np.arange(6) % 2
+    classifier, regressor = (make(1).fit(rows, y, groups=y) for make in (KNN, KNNRegressor))
+    calls = [classifier.predict_proba, functools.partial(classifier.radius_neighbors, radius=1)]
+    for model in (classifier, regressor):
+        calls += [model.kneighbors, model.predict, model.score, model.sweep]
+    for call in calls:
+        with pytest.raises(ValueError, match=f"{name}=None is not a filter"):
+            call(**{name: None})

@@ -144,11 +144,9 @@ def test_rows_that_the_metric_cannot_measure_are_refused(metric, bad, error, mes
             use(bad)
 
 
-@pytest.mark.parametrize(
-    ("metric", "scale"), [("hamming", 1), ("jaccard", 1), ("haversine", 1), ("haversine", 57)]
-)
-def test_the_drop_ins_run_these_metrics_and_take_any_latitude(backend, metric, scale):
-    rows = table_for(metric, 300) if scale == 1 else table_for(metric, 300) * scale
+@pytest.mark.parametrize("metric", ["hamming", "jaccard", "haversine"])
+def test_the_drop_ins_run_these_metrics(backend, metric):
+    rows = table_for(metric, 300)
     model = pickle.loads(
         pickle.dumps(ours.NearestNeighbors(metric=metric, backend=backend).fit(rows))
     )
@@ -156,3 +154,15 @@ def test_the_drop_ins_run_these_metrics_and_take_any_latitude(backend, metric, s
         theirs.NearestNeighbors(metric=metric, algorithm="brute").fit(rows).kneighbors(rows[:40])[0]
     )
     np.testing.assert_allclose(model.kneighbors(rows[:40])[0], expected, atol=1e-12)
+
+
+@pytest.mark.forced(metric="cosine")
+def test_rows_that_share_no_column_are_at_exactly_1_under_cosine(knn):
+    rng = np.random.default_rng(0)
+    rows, queries = rng.standard_normal((300, 11)), rng.standard_normal((40, 11))
+    rows[:, :5] = queries[:, 5:] = 0
+    model = knn(7, metric="cosine").fit(rows)
+    distances, indices = model.kneighbors(queries)
+    assert (distances == 1).all()
+    assert (indices == np.arange(7)).all()
+    assert (model.radius_neighbors(queries, radius=1, count_only=True) == 300).all()

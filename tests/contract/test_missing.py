@@ -22,6 +22,7 @@ def model(knn):
     return lambda k=5, **others: knn(k, metric=METRIC, **others)
 
 
+@pytest.mark.usefixtures("through_underflow")
 @pytest.mark.filterwarnings("ignore:Distances between different rows underflow")
 @settings(max_examples=20)
 @given(awkward_holey_tables())
@@ -132,10 +133,9 @@ def test_holes_hide_no_overflow(model):
     assert model(1).fit(rows / 2).kneighbors()[0][0, 0] == pytest.approx(8e153)
 
 
-def test_underflow_is_warned_of_but_holes_are_not(model, recwarn):
-    model(1).fit([[1.0, nan]]).kneighbors([[1.0, 2]])
-    assert not recwarn
-    with pytest.warns(UserWarning, match="underflow"):
+def test_underflow_is_refused_but_a_hole_is_no_gap(model):
+    assert model(1).fit([[1e-200, nan]]).kneighbors([[1e-200, 2]])[0].tolist() == [[0]]
+    with pytest.raises(ValueError, match="underflow"):
         model(1).fit([[1e-200, nan]]).kneighbors([[0.0, 2]])
 
 

@@ -46,6 +46,7 @@ def test_the_radius_agrees_with_kneighbors_under_a_fractional_power(knn, p):
     assert_same(found[1:], (indices.ravel(), np.arange(31) * 7))
 
 
+@pytest.mark.usefixtures("through_underflow")
 @pytest.mark.parametrize(("metric", "p"), METRICS)
 @given(tables=awkward_tables(80), share=st.sampled_from([0, 0.1, 1]), own=st.booleans())
 @settings(max_examples=12)

@@ -20,6 +20,7 @@ def hard_case(name, metric):
     return rows, queries, oracle.kneighbors(rows, queries, 10, metric)
 
 
+@pytest.mark.usefixtures("through_underflow")
 @pytest.mark.parametrize("metric", SCREENED_METRICS)
 @pytest.mark.parametrize("name", hard_inputs.MAKERS)
 @pytest.mark.forced
@@ -28,6 +29,7 @@ def test_hard_inputs_get_the_exact_answer(knn, name, metric):
     assert_same(knn(metric=metric).fit(rows).kneighbors(queries), expected)
 
 
+@pytest.mark.usefixtures("through_underflow")
 @pytest.mark.parametrize(("metric", "p"), METRICS)
 @given(tables=awkward_tables(), share=st.sampled_from([0, 0.03, 0.1, 0.5, 1]))
 @pytest.mark.forced

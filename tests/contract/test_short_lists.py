@@ -36,6 +36,7 @@ def test_a_row_at_exactly_the_radius_is_kept_and_one_bit_beyond_is_not(knn, metr
         assert_same(model.kneighbors(QUERIES, radius=radii, allow_fewer=True), expected)
 
 
+@pytest.mark.usefixtures("through_underflow")
 @pytest.mark.parametrize(("metric", "p"), METRICS)
 @given(tables=awkward_tables(80), k=st.integers(1, 90), seed=st.integers(0, 99))
 @settings(max_examples=8)

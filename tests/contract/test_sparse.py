@@ -35,6 +35,7 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr("knn_accel.backends.numba.sparse.index.MAX_BLOCK_ROWS", 90)
 
 
+@pytest.mark.usefixtures("through_underflow")
 @pytest.mark.filterwarnings("ignore:Distances between different rows underflow")
 @pytest.mark.parametrize(("metric", "p"), ALL_METRICS)
 @given(tables=awkward_sparse_tables(), k=st.sampled_from([1, 3, 40]))
@@ -89,8 +90,8 @@ def test_huge_values_are_searched_until_they_overflow(knn):
             call(hashed(QUERIES * 1e160))
 
 
-def test_underflow_is_reported(knn):
-    with pytest.warns(UserWarning, match="underflow"):
+def test_underflow_is_refused(knn):
+    with pytest.raises(ValueError, match="underflow"):
         knn(2).fit(hashed(ROWS * 1e-200)).kneighbors(hashed(QUERIES * 1e-200))
 
 
@@ -173,7 +174,7 @@ def test_the_least_memory_holds_for_a_billion_columns(knn, metric):
     assert limit < 4e6
 
     def search(limit=limit):
-        return knn(metric=metric, memory_limit=limit).fit(rows).kneighbors(queries)
+        return knn(metric=metric, memory_limit=limit, copy=False).fit(rows).kneighbors(queries)
 
     assert scratch_bytes(search) <= limit
     assert_same(search(), search(None))

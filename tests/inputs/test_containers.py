@@ -59,10 +59,10 @@ def test_a_missing_or_uneven_vector_is_refused_with_its_row(name):
             KNN().fit((COLUMNS | FIXED_COLUMNS)[name]([*X[:9].tolist(), fault, *X.tolist()]))
 
 
-def test_a_contiguous_column_is_not_copied():
+def test_a_contiguous_column_can_be_borrowed():
     arrow = pa.FixedSizeListArray.from_arrays(pa.array(X.ravel()), 4)
     for column in (arrow, pa.table({"v": arrow}), pl.from_arrow(arrow)):
-        assert np.shares_memory(index_of(KNN().fit(column)).rows.values, X)
+        assert np.shares_memory(index_of(KNN(copy=False).fit(column)).rows.values, X)
 
 
 def test_a_handed_over_search_takes_a_column_too():

@@ -1,12 +1,16 @@
 """Data frames and their columns give the same results as arrays."""
 
+import datetime
+
 import numpy as np
 import pytest
 
-from knn_accel import KNN
+from knn_accel import KNN, KNNRegressor
+from knn_accel.impute import KNNImputer
+from knn_accel.neighbors import NearestNeighbors
 
 from ..contract.test_voting import assert_predicts_its_own_labels
-from ..helpers import normal
+from ..helpers import assert_same, normal
 from .test_inputs import assert_reads_as_an_array
 
 pd, pl = map(pytest.importorskip, ["pandas", "polars"])
@@ -64,3 +68,26 @@ def test_missing_labels_are_refused_and_the_model_is_kept(labels, message):
     with pytest.raises(ValueError, match=message):
         model.fit(normal(4, 5), labels)
     assert model.predict([[1]]).tolist() == [8]
+
+
+@pytest.mark.parametrize("fill", [0.0, 5.0, np.nan])
+def test_sparse_columns_have_their_fill_value(fill):
+    table = np.where(np.eye(6, 4, dtype=bool), np.arange(4.0) + 1, fill)
+    frame = pd.DataFrame(table).astype(pd.SparseDtype(float, fill))
+    metric = "nan_euclidean" if np.isnan(fill) else "euclidean"
+    for make in (KNN, NearestNeighbors):
+        model, expected = (make(metric=metric).fit(each) for each in (frame, table))
+        assert_same(model.kneighbors(frame, 3), expected.kneighbors(table, 3))
+    if fill:
+        assert_same([KNNImputer().fit_transform(frame)], [KNNImputer().fit_transform(table)])
+
+
+def test_a_date_in_a_struct_is_refused():
+    records = pl.DataFrame({"size": [1.0, 2.0], "day": [datetime.date(2020, 1, 1)] * 2})
+    column = records.to_struct("record")
+    nested = column.to_frame().to_struct("outer")
+    for X in (column, column.to_frame(), nested, nested.to_frame().with_columns(other=1.0)):
+        with pytest.raises(ValueError, match="could not be converted to numbers"):
+            KNN(1).fit(X)
+    with pytest.raises(TypeError, match="dates"):
+        KNNRegressor(1).fit([[0], [1]], column)

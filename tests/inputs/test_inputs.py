@@ -33,7 +33,7 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_every_dtype_is_read_as_float64_and_never_copied(knn, dtype):
+def test_every_dtype_is_read_as_float64_and_never_widened(knn, dtype):
     rng, dtype = np.random.default_rng(0), np.dtype(dtype)
     if dtype.kind in "iu":
         limits, native = np.iinfo(dtype), dtype.newbyteorder("=")
@@ -44,7 +44,7 @@ def test_every_dtype_is_read_as_float64_and_never_copied(knn, dtype):
     rows, queries = table[:400], table[400:]
     model = knn().fit(rows)
     assert_same(model.kneighbors(queries), oracle.kneighbors(rows, queries, 10))
-    assert index_of(model).rows.values is rows
+    assert index_of(model).rows.dtype == dtype
 
 
 def assert_reads_as_an_array(knn, held, metric):

@@ -233,11 +233,11 @@ SINGAPORE = [[1.3, 103.8]]
 @pytest.mark.parametrize(
     "names", [("longitude", "latitude"), ("pickup_lon", "pickup_lat"), ("startLng", "LAT")]
 )
-def test_longitude_first_is_refused_by_knn_and_warned_of_by_the_drop_ins(names):
+def test_longitude_first_is_refused(names):
     frame = pd.DataFrame(TOWNS[:, ::-1], columns=names)
     with pytest.raises(ValueError, match=rf"Pass the columns \['{names[1]}', '{names[0]}'\]"):
         KNN(1, metric="haversine").fit(frame)
-    with pytest.warns(UserWarning, match="latitude first"):
+    with pytest.raises(ValueError, match="latitude first"):
         NearestNeighbors(metric="haversine").fit(frame)
     with pytest.warns(UserWarning, match="feature names"), pytest.raises(ValueError, match="first"):
         KNN(1, metric="haversine").fit(TOWNS).kneighbors(frame)
@@ -245,12 +245,12 @@ def test_longitude_first_is_refused_by_knn_and_warned_of_by_the_drop_ins(names):
     assert KNN(1, metric="haversine").fit(ordered).kneighbors()[1].tolist() == [[1], [0], [0]]
 
 
-def test_degrees_near_the_equator_are_refused_by_knn_and_warned_of_by_the_drop_ins():
+def test_degrees_near_the_equator_are_refused():
     model = KNN(1, metric="haversine").fit(TOWNS)
     for use in (model.fit, model.kneighbors, model.partial_fit):
         with pytest.raises(ValueError, match=r"longitude of 103\.8 in row 0.*np\.radians"):
             use(SINGAPORE)
-    with pytest.warns(UserWarning, match=r"np\.radians"):
+    with pytest.raises(ValueError, match=r"np\.radians"):
         NearestNeighbors(metric="haversine").fit(SINGAPORE)
     assert model.kneighbors(np.float32([[0.9, 2 * np.pi]]))[1].tolist() == [[1]]
 
@@ -264,9 +264,9 @@ def test_a_file_saved_with_unwrapped_longitudes_still_opens(tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize("model", [KNN, NearestNeighbors])
-def test_a_radius_in_kilometres_is_warned_of(model):
+def test_a_radius_in_kilometres_is_refused(model):
     fitted = model(metric="haversine").fit(TOWNS)
-    with pytest.warns(UserWarning, match="km / 6371"):
+    with pytest.raises(ValueError, match="km / 6371"):
         fitted.radius_neighbors(TOWNS, radius=5)
     with warnings.catch_warnings(action="error"):
         for radius in (np.float32(np.pi), np.inf):
@@ -295,7 +295,7 @@ def test_false_flags_from_a_matrix_product_give_no_warning(monkeypatch):
 def test_a_table_that_threads_check_is_refused_at_its_first_bad_value(bad):
     table = np.ones((3 * magnitudes.TASK_VALUES // 8, 8), np.float32)
     table[-1, 0] = -7
-    assert magnitudes._magnitude_on_threads(table, 3) == 7
+    assert magnitudes.finite_magnitude(table, threads=3) == 7
     table[[100_000, 190_000], [5, 2]] = bad
     with pytest.raises(ValueError, match="first in row 100000, column 5"):
         KNN(n_jobs=3).fit(table)

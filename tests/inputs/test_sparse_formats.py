@@ -117,15 +117,13 @@ def test_a_metric_for_dense_rows_is_refused(metric):
         KNN(1, metric=metric).fit(csr(np.eye(2, dtype=np.uint8)))
 
 
-def test_an_edit_to_the_whole_matrix_is_noticed(knn):
+def test_later_edits_to_the_matrix_change_no_answer(knn):
     X = csr(ROWS)
     model = knn(5).fit(X)
-    model.kneighbors(QUERIES)
     X.data *= 3
-    assert_same(model.kneighbors(QUERIES), oracle.kneighbors(ROWS * 3, QUERIES, 5))
-    X.indices += 1000
-    with pytest.raises(ValueError, match=r"has been changed since.*outside range"):
-        model.kneighbors(QUERIES)
+    X.indices += 10**6
+    X.indptr[:] = 0
+    assert_same(model.kneighbors(QUERIES), oracle.kneighbors(ROWS, QUERIES, 5))
 
 
 def reopened(model, path, how):
@@ -143,7 +141,6 @@ def test_a_stored_model_answers_the_same_and_takes_updates(knn, tmp_path, how):
     for each in (model, loaded):
         each.partial_fit(csr(QUERIES), [0] * 6, ids=np.arange(6) * 2 + 1)
     assert_same(loaded.kneighbors(), model.kneighbors())
-    assert model.__getstate__()["_format"] == 4
     emptied = reopened(model.remove(model.lookup().indices), tmp_path / "empty.knn", how)
     assert sparse.issparse(emptied.get_rows([]))
 

@@ -11,6 +11,7 @@ from sklearn.model_selection import cross_val_score
 
 from knn_accel import neighbors as ours
 
+from .. import oracle
 from ..helpers import assert_same
 from .test_neighbors import LABELS, QUERIES, ROWS, assert_close, both, each_class
 
@@ -62,26 +63,11 @@ def test_a_named_backend_refuses_what_it_does_not_cover(backend, case):
         model.kneighbors()
 
 
-def test_sparse_queries_of_a_wide_dense_fit_are_handed_over_one_by_one(backend, monkeypatch):
-    monkeypatch.setattr(ours.handover, "MAX_DENSIFIED_FEATURES", ROWS.shape[1] - 1)
-    mine = ours.NearestNeighbors(radius=2).fit(ROWS)
-    other = theirs.NearestNeighbors(radius=2, algorithm="brute").fit(ROWS)
-    before, queries = dict(vars(mine)), sparse.csr_matrix(QUERIES)
-    calls = [
-        lambda model: model.kneighbors(queries),
-        lambda model: model.radius_neighbors(queries, sort_results=True),
-        lambda model: model.radius_neighbors(queries, 3, return_distance=False),
-        lambda model: model.radius_neighbors_graph(queries, 3, "distance", sort_results=True),
-        lambda model: model.set_params(radius=4).radius_neighbors_graph(queries).sorted_indices(),
-    ]
-    for call in calls:
-        assert_close(call(mine), call(other))
-    assert (mine.backend_, vars(mine).keys(), list(mine._peers)) == (
-        "numpy",
-        before.keys(),
-        ["brute"],
-    )
-    assert_same(mine.set_params(backend=backend).kneighbors(queries), mine.kneighbors(QUERIES))
+def test_sparse_queries_of_a_wide_dense_fit_are_exact():
+    rows = np.zeros((60, 2000))
+    rows[:, :4] = 1.7e9 + np.random.default_rng(0).standard_normal((60, 4))
+    found = ours.NearestNeighbors().fit(rows[:50]).kneighbors(sparse.csr_matrix(rows[50:]))
+    assert_same(found, oracle.kneighbors(rows[:50], rows[50:], 5))
 
 
 def test_a_sparse_graph_of_distances_is_handed_over_even_after_pickling():

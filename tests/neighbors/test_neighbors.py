@@ -58,15 +58,20 @@ def test_scikit_learn_checks(estimator, check):
 
 
 @each_class
-def test_signatures_are_scikit_learn_s_with_three_more_parameters(name):
+def test_signatures_are_scikit_learn_s_with_four_more_parameters(name):
     def described(function):
         return [
             (p.name, p.kind, p.default) for p in inspect.signature(function).parameters.values()
         ]
 
     mine, other = both(name)
-    assert described(type(mine))[:-3] == described(type(other))
-    assert [p[0] for p in described(type(mine))[-3:]] == ["backend", "memory_limit", "progress"]
+    assert described(type(mine))[:-4] == described(type(other))
+    assert [p[0] for p in described(type(mine))[-4:]] == [
+        "backend",
+        "memory_limit",
+        "progress",
+        "copy",
+    ]
     for method, function in inspect.getmembers(type(other), inspect.isfunction):
         if not method.startswith("_"):
             assert described(getattr(type(mine), method)) == described(function), method

@@ -154,3 +154,11 @@ def test_stored_pickles_still_open(name):
     fresh = getattr(ours, name)(**stored.get_params()).fit(ROWS[:12], LABELS[:12, 0])
     method = next(m for m in ("score_samples", "predict", "transform") if hasattr(fresh, m))
     assert_close(getattr(stored, method)(QUERIES), getattr(fresh, method)(QUERIES))
+
+
+@pytest.mark.parametrize(("p", "radius"), [(2, 3**0.5), (2, 6**0.5), (3, 2 ** (1 / 3)), (1, 2)])
+def test_the_edge_of_a_radius_is_scikit_learn_s(backend, p, radius):
+    grid = np.argwhere(np.ones((7, 7, 7))).astype(float)
+    mine = ours.NearestNeighbors(radius=radius, p=p, backend=backend).fit(grid)
+    other = theirs.NearestNeighbors(radius=radius, p=p, algorithm="brute").fit(grid)
+    assert not (mine.radius_neighbors_graph() != other.radius_neighbors_graph()).nnz

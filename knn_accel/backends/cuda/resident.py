@@ -85,12 +85,7 @@ class ResidentRows:
         if isinstance(queries, np.ndarray):
             size = min(size, HOST_BLOCK_QUERIES)
         settle = self.fused.begin(*arriving(self.gpu.xp, queries, size), k, attempts)
-
-        def finish() -> Found:
-            lists, reports, _ = settle()
-            return Found(everyone, lists, Neighbours(reports["rank"], reports["index"]))
-
-        return finish
+        return lambda: Found(everyone, settle().found)
 
     def nearest(self, queries: Array, k: int) -> Neighbours:
         return cast(Neighbours, self.begin(queries, k)().lists)

@@ -12,6 +12,7 @@ import numpy as np
 from knn_accel.arrays import Array, Namespace, spans
 from knn_accel.metrics import (
     MOST_BITS,
+    NEARLY_ORTHOGONAL,
     PARTIAL_SUMS,
     RESCALE,
     SAFE_SQUARED_NORM,
@@ -23,6 +24,8 @@ from knn_accel.metrics import (
 # With so few partial sums, a Python step for each eight features would take all the time. NumPy
 # defines `accumulate` as one step after another, so there it can take a slab of features at once.
 FEW_SUMS, SLAB_FEATURES = 128, 1024
+# Masks of this many features take as much memory as the float64 terms of eight.
+SHARING_FEATURES = 64
 BYTE_COUNTS = np.bitwise_count(np.arange(256)).astype(np.float64)
 
 
@@ -105,6 +108,18 @@ def _shared_ranks(xp: Namespace, queries: Array, rows: Array) -> Array:
         return xp.where(shared == 0, UNRELATED, total * (features / xp.maximum(shared, 1)))
 
 
+def _cosine_ranks(xp: Namespace, totals: Array, queries: Array, rows: Array) -> Array:
+    """From the sums of squared gaps, which are NaN for a zero vector."""
+    ranks = xp.where(xp.isnan(totals), 1.0, xp.minimum(totals * 0.5, 2.0))
+    # Asking a GPU whether any pair is that near to 1 would make it wait.
+    if xp is np and not (abs(ranks - 1) <= NEARLY_ORTHOGONAL).any():
+        return ranks
+    shares_a_column = xp.zeros(ranks.shape, bool)
+    for block in spans(len(queries), SHARING_FEATURES):
+        shares_a_column |= ((queries[block] != 0) & (rows[block] != 0)).any(axis=0)
+    return xp.where(shares_a_column, ranks, 1.0)
+
+
 def exact_ranks(xp: Namespace, metric: Metric, queries: Array, rows: Array) -> Array:
     """Ranks between points whose first axis is the features and whose other axes broadcast."""
     primitive = metric.primitive
@@ -132,7 +147,7 @@ def exact_ranks(xp: Namespace, metric: Metric, queries: Array, rows: Array) -> A
     with np.errstate(under="ignore"):
         total = _reduce(terms, len(queries), combine)
         if metric.unit_rows:
-            return xp.where(xp.isnan(total), 1.0, xp.minimum(total * 0.5, 2.0))
+            return _cosine_ranks(xp, total, queries, rows)
     if primitive is Primitive.SETS:
         return total % MOST_BITS / xp.maximum(total // MOST_BITS, 1.0)
     return 0.0 - total if primitive is Primitive.PRODUCTS else total

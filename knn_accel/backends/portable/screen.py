@@ -22,7 +22,8 @@ Inner products. The same terms add up to less than ε‖a‖‖b‖, and [−a, 
 Cosine. A zero vector stands for a unit vector along an axis of its own, which is at rank 1 from
 every row, another zero vector included. That axis adds scale² to its A or B and nothing to any
 product, so the terms above hold as they are. A computed unit vector's squared norm is within
-(d + 4) · 2⁻⁵³ of 1, which moves such a level by that share of scale² ≤ A + B. The formula's clamp
+(d + 4) · 2⁻⁵³ of 1, which moves such a level by that share of scale² ≤ A + B. Setting the rank
+of rows that share no column to 1 moves a level by no more. The formula's clamp
 at 2 lowers a level by as small a share of itself, and a level is at most 2(A + B). ε has d · 2⁻⁵²
 + 2⁻⁴⁸ to spare beyond the float64 line above, and the unused part of its 3v a feature, for both.
 

@@ -43,13 +43,17 @@ def fold(combine: np.ufunc, partial: Any) -> Array:
     return partial[0]
 
 
-def finish(metric: Metric, totals: Array, query_lengths: Any, row_lengths: Array) -> Array:
-    """Ranks, from their terms' totals, which may be overwritten, and the rows' lengths."""
+def finish(
+    metric: Metric, totals: Array, query_lengths: Any, row_lengths: Array, sharing: Array
+) -> Array:
+    """Ranks, from their terms' totals and the rows' lengths.
+
+    `sharing` lists the pairs that share a column, with any repeats. Only cosine needs them.
+    """
     if metric.unit_rows:
-        has_zero_vector = (query_lengths == 0) | (row_lengths == 0)
-        totals *= 0.5
-        totals[has_zero_vector] = 1.0
-        return np.minimum(totals, 2.0, out=totals)
+        ranks = np.ones(len(totals))
+        ranks[sharing] = np.minimum(totals[sharing] * 0.5, 2.0)
+        return ranks
     if metric.primitive is Primitive.SETS:  # the totals count the columns in just one row
         either = (query_lengths + row_lengths + totals) / 2
         return totals / np.maximum(either, 1.0)
@@ -84,4 +88,7 @@ def paired_ranks(metric: Metric, queries: SparseRows, rows: SparseRows) -> Array
     terms = terms_of(metric, merged.data.real, merged.data.imag)
     combine = combiner(metric)
     totals = fold(combine, partial_sums(combine, terms, merged.indices, merged.indptr))
-    return finish(metric, totals, queries.lengths, rows.lengths)
+    sharing = np.arange(0)
+    if metric.unit_rows:
+        sharing = owners_of(merged.indptr)[(merged.data.real != 0) & (merged.data.imag != 0)]
+    return finish(metric, totals, queries.lengths, rows.lengths, sharing)

@@ -92,4 +92,8 @@ class Inverted:
             combine.at(sums, postings.columns[rest], terms[rest])
             partial[lane] = sums
         totals = distance.fold(combine, partial)
-        return distance.finish(metric, totals, len(query.data), self.lengths)
+        sharing = np.arange(0)
+        if metric.unit_rows:  # normalising may have turned a value into zero
+            met = postings.take(places[is_found & (query.data != 0)])
+            sharing = met.columns[met.data != 0]
+        return distance.finish(metric, totals, len(query.data), self.lengths, sharing)

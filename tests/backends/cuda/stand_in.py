@@ -211,7 +211,7 @@ def build():
         power=arithmetic(_last_bit_off(np.power)),
         get_default_memory_pool=lambda: _namespace(free_bytes=lambda: 0),
     )
-    for name in ("add", "isnan", "ldexp", "maximum", "minimum", "multiply", "sqrt"):
+    for name in ("add", "isinf", "isnan", "ldexp", "maximum", "minimum", "multiply", "sqrt"):
         setattr(members, name, arithmetic(getattr(np, name)))
     runtime = _namespace(
         CUDARuntimeError,

@@ -153,8 +153,8 @@ def test_cpu_tensors_in_give_cpu_tensors_out(request, torch, name, dtype):
     assert_same([each.numpy() for each in results], expected)
 
 
-def test_a_cpu_tensor_is_not_copied_and_unusable_ones_are_refused(torch):
-    assert np.shares_memory(index_of(KNN().fit(torch.from_numpy(ROWS))).rows.values, ROWS)
+def test_a_cpu_tensor_can_be_borrowed_and_unusable_ones_are_refused(torch):
+    assert np.shares_memory(index_of(KNN(copy=False).fit(torch.from_numpy(ROWS))).rows.values, ROWS)
     with pytest.raises(TypeError, match="to_dense"):
         KNN().fit(torch.eye(3).to_sparse())
     with pytest.raises(TypeError, match="'meta' are not supported"):
@@ -214,3 +214,12 @@ def test_score_sweep_and_save_take_device_arrays(cuda, tmp_path):
     assert model.sweep(rows, labels).scores == REFERENCE.sweep(ROWS, LABELS).scores
     model.save(tmp_path / "model")
     assert_same(KNN.load(tmp_path / "model").kneighbors(QUERIES), EXPECTED)
+
+
+def test_rows_on_the_device_are_copied_there_unless_they_are_borrowed(cuda):
+    rows = cuda.xp.asarray(ROWS)
+    assert index_of(KNN(backend="cuda", copy=False).fit(rows)).rows.values is rows
+    model = KNN(backend="cuda").fit(rows)
+    rows[...] = 0
+    assert index_of(model).rows.device == 0
+    assert_same(model.kneighbors(QUERIES), oracle.kneighbors(ROWS, QUERIES, 10))

@@ -84,7 +84,7 @@ def test_nothing_is_built_that_would_pass_the_memory_limit(make, megabytes, buil
     rows, queries = make(60_000), make(6000, seed=1)
     KNN(3, backend="numba").fit(rows).kneighbors(queries)  # building routines allocates too
     tracemalloc.start()
-    model = KNN(3, backend="numba", memory_limit=megabytes * 10**6).fit(rows)
+    model = KNN(3, backend="numba", memory_limit=megabytes * 10**6, copy=False).fit(rows)
     results = model.kneighbors(queries)
     peak = tracemalloc.get_traced_memory()[1] - sum(each.nbytes for each in results)
     tracemalloc.stop()

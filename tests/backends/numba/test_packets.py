@@ -90,6 +90,7 @@ def test_a_bound_without_its_slack_is_caught(monkeypatch):
     assert overstated("euclidean", table[16:], table[:16]) > 0
 
 
+@pytest.mark.usefixtures("through_underflow")
 @pytest.mark.parametrize("cpu", WIDTHS)
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_packets_of_every_width_are_exact(request, monkeypatch, cpu, metric):

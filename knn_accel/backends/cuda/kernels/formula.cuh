@@ -105,9 +105,11 @@ __device__ inline double combine_lanes(double partial) {
 __device__ inline double exact_rank(const Geometry& geometry, const Table& queries, int query,
                                     const Table& rows, int row) {
   const long long features = row < 0 ? 0 : rows.features;
-  double partial = 0;
+  double partial = 0, shared = 0;
   for (long long j = threadIdx.x % PARTIAL_SUMS; j < features; j += PARTIAL_SUMS) {
-    partial = combine(partial, term(geometry, value(queries, query, j), value(rows, row, j)));
+    const double left = value(queries, query, j), right = value(rows, row, j);
+    partial = combine(partial, term(geometry, left, right));
+    if (PRIMITIVE == SQUARES && rows.units && left != 0 && right != 0) shared = 1;
   }
   const double total = combine_lanes(partial);
   if (PRIMITIVE == PRODUCTS) return __dsub_rn(0.0, total);
@@ -115,6 +117,7 @@ __device__ inline double exact_rank(const Geometry& geometry, const Table& queri
     const long long both = static_cast<long long>(total);
     return both ? __ddiv_rn(both % MOST_BITS, both / MOST_BITS) : 0;
   }
-  if (!rows.units) return total;
-  return total != total ? 1.0 : fmin(__dmul_rn(total, 0.5), 2.0);
+  if (PRIMITIVE != SQUARES || !rows.units) return total;
+  const bool shares_a_column = combine_lanes(shared) != 0;
+  return total != total || !shares_a_column ? 1.0 : fmin(__dmul_rn(total, 0.5), 2.0);
 }

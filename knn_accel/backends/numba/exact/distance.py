@@ -6,6 +6,7 @@ from typing import assert_never
 
 from knn_accel.metrics import (
     MOST_BITS,
+    NEARLY_ORTHOGONAL,
     PARTIAL_SUMS,
     RESCALE,
     SAFE_SQUARED_NORM,
@@ -109,13 +110,43 @@ def _reduce(code: Code, metric: Metric, query: Pointer, row: Pointer, width: Val
     return sums
 
 
+def share_column(query: Value, row: Value) -> Value:
+    return query.differs(0) & row.differs(0)
+
+
+def settle_orthogonal(
+    code: Code, ranks: Value, steps: Value, is_shared: Callable[[Value], Value]
+) -> Value:
+    """Ranks under cosine, one or a vector, made exactly 1 where the points share no column.
+
+    `is_shared` says for each rank whether its points share one, in each of so many `steps`.
+    """
+    settled, is_near = Variable(ranks), abs(ranks - 1.0) <= NEARLY_ORTHOGONAL
+    with code.when(is_near.bits().differs(0) if ranks.lanes else is_near):
+        settled.value = ranks.like(1.0)
+        with code.loop(steps) as step:
+            settled.value = ranks.where(is_shared(step), settled.value)
+    return settled.value
+
+
+def _rank(code: Code, metric: Metric, query: Pointer, row: Pointer, width: Value) -> Value:
+    def is_shared(step: Value) -> Value:
+        vectors = ((side + step * PARTIAL_SUMS).load(PARTIAL_SUMS) for side in (query, row))
+        return share_column(*vectors).bits().differs(0)
+
+    rank = _reduce(code, metric, query, row, width).rank(width)
+    if metric.unit_rows:
+        return settle_orthogonal(code, rank, width / PARTIAL_SUMS, is_shared)
+    return rank
+
+
 def measure(
     code: Code, metric: Metric, query: Value, points: Value, count: Value, width: Value, out: Value
 ) -> None:
     """Routine: the ranks from `query` to `count` points, each zero-padded to `width`."""
     with code.loop(count) as i:
-        sums = _reduce(code, metric, query.pointer(F64), points.pointer(F64) + i * width, width)
-        (out.pointer(F64) + i).store(sums.rank(width))
+        rank = _rank(code, metric, query.pointer(F64), points.pointer(F64) + i * width, width)
+        (out.pointer(F64) + i).store(rank)
 
 
 def normalise(code: Code, point: Pointer, width: Value) -> None:

@@ -2,8 +2,9 @@
 
 A box's *floor* is the formula applied to its point nearest the query. Every step of the formula is
 monotonic, so no row in the box ranks lower, and no error bound is needed. There are two exceptions.
-A zero vector under cosine is at 1 wherever its box is, so floors stop at 1. And `pow` is slow, so a
-fractional power uses `rough_power`, less its error: rows then have floors too, and are rechecked.
+Under cosine, a row that shares no column with the query is at 1 wherever its box is, so floors stop
+at 1. And `pow` is slow, so a fractional power uses `rough_power`, less its error: rows then have
+floors too, and are rechecked.
 """
 
 import math
@@ -13,7 +14,7 @@ from typing import NamedTuple
 
 from knn_accel.metrics import PARTIAL_SUMS, Metric, Primitive
 
-from ..exact.distance import combine, finish, term
+from ..exact.distance import combine, finish, settle_orthogonal, share_column, term
 from ..jit.simd import F32, F64, I64, Code, Pointer, Value, Variable
 from ..screen.powers import LOG_ERROR, rough_power
 from .packet_screen import BUNDLE_ROWS
@@ -66,6 +67,19 @@ def _total(
     return total
 
 
+def _ranks(
+    code: Code, variant: Variant, point: Pointer, features: Value, other: Callable[..., Value]
+) -> Value:
+    def is_shared(j: Value) -> Value:
+        values = other(j, own := (point + j).load())
+        return share_column(values.like(own), values)
+
+    ranks = finish(variant.metric, _total(code, variant, point, features, other))
+    if variant.metric.unit_rows:
+        return settle_orthogonal(code, ranks, features, is_shared)
+    return ranks
+
+
 def _load(variant: Variant, address: Value, offset: Value, lanes: int) -> Value:
     if variant.single:
         return (address.pointer(F32) + offset).load(lanes).convert("fpext", F64)
@@ -113,7 +127,7 @@ def walk(
         def value(j: Value, own: Value) -> Value:
             return _load(variant, leaves, (node * features + j) * LEAF_ROWS, LEAF_ROWS)
 
-        values = finish(variant.metric, _total(code, variant, point, features, value))
+        values = _ranks(code, variant, point, features, value)
         ranks.pointer(F64).store(values)
         present = (code.constant(1) << (rows - node * LEAF_ROWS).min(LEAF_ROWS)) - 1
         leaf.value, found.value = node, (values <= limit).bits() & present
@@ -162,6 +176,6 @@ def rank_bundle(
     def value(j: Value, own: Value) -> Value:
         return _load(variant, bundles, (number * features + j) * BUNDLE_ROWS, BUNDLE_ROWS)
 
-    values = finish(variant.metric, _total(code, variant, query.pointer(F64), features, value))
+    values = _ranks(code, variant, query.pointer(F64), features, value)
     ranks.pointer(F64).store(values)
     return (values <= worst.view(F64)).bits()

@@ -21,7 +21,7 @@ from ..jit.arrays import Float64_1D, Float64_2D, Int64_1D, Int64_2D, Out
 from ..jit.simd import F64, I64, Code, Value, Variable
 from ..method import CALL_COST, Blocking, Outcome
 from .batch import Batch, SparseMethod
-from .points import NO_COLUMN, Points, SparseTable, measure, rank_of, read, room_for
+from .points import NO_COLUMN, Points, SparseTable, measure, note_shared, rank_of, read, room_for
 
 PANEL_ROWS = 8
 SLAB_ROWS, SLAB_VALUES = 256, 2**12
@@ -39,7 +39,6 @@ class Slab(NamedTuple):
     """The first step of each partial sum of each panel, and then the end of the last."""
     values: Out[Float64_2D]
     columns: Out[Int64_2D]
-    lengths: Out[Int64_1D]
     untouched: Out[Float64_2D]
     """Each partial sum of each panel, for a query of zeros."""
     ranks: Out[Float64_1D]
@@ -53,7 +52,6 @@ def _new_slab(values: int) -> Slab:
         starts=np.zeros(SLAB_ROWS // PANEL_ROWS * PARTIAL_SUMS + 1, np.int64),
         values=np.empty((values, PANEL_ROWS)),
         columns=np.empty((values, PANEL_ROWS), np.int64),
-        lengths=np.zeros(SLAB_ROWS, np.int64),
         untouched=np.empty((SLAB_ROWS // PANEL_ROWS * PARTIAL_SUMS, PANEL_ROWS)),
         ranks=np.empty(SLAB_ROWS),
         filled=np.empty((PARTIAL_SUMS, PANEL_ROWS), np.int64),
@@ -69,7 +67,6 @@ def _lay_out(slab: Slab, count: int) -> None:
         starts = slab.starts[first // PANEL_ROWS * PARTIAL_SUMS :]
         slab.filled[:] = 0
         for row in range(rows):
-            slab.lengths[first + row] = offsets[first + row + 1] - offsets[first + row]
             for place in range(offsets[first + row], offsets[first + row + 1]):
                 slab.filled[columns[place] & (PARTIAL_SUMS - 1), row] += 1
         for lane in range(PARTIAL_SUMS):
@@ -102,7 +99,6 @@ def measure_panels(
     starts: Value,
     values: Value,
     columns: Value,
-    lengths: Value,
     untouched: Value,
     limit: Value,
     takes_ties: Value,
@@ -114,9 +110,8 @@ def measure_panels(
     """
     add, zeros = combine(metric), code.constant(0.0, F64, PANEL_ROWS)
     query_ends = query_starts.pointer(I64)
-    is_zero_query = query_ends.load().equals((query_ends + PARTIAL_SUMS).load())
     partial = code.array(F64, PARTIAL_SUMS * PANEL_ROWS)
-    wanted = Variable(code.constant(0))
+    wanted, shared = Variable(code.constant(0)), Variable(zeros)
 
     def add_lane(lane: Value, steps: Value) -> Value:
         first, last = (query_ends + lane).load(), (query_ends + lane + 1).load()
@@ -140,12 +135,14 @@ def measure_panels(
             row = (values.pointer(F64) + step * PANEL_ROWS).load(PANEL_ROWS)
             matched = slip_in(current)
             total.value = add(total.value, term(metric, matched, row))
+            note_shared(metric, shared, matched, row)
             previous.value = current
         slip_in(code.constant(NO_COLUMN, I64, PANEL_ROWS))
         return total.value
 
     with code.loop(count, PANEL_ROWS) as first_row:
         first_steps = first_row / PANEL_ROWS * PARTIAL_SUMS
+        shared.value = zeros
         with code.loop(code.constant(PARTIAL_SUMS)) as lane:
             kept = untouched.pointer(F64) + (first_steps + lane) * PANEL_ROWS
             is_touched = (query_ends + lane).load() < (query_ends + lane + 1).load()
@@ -159,8 +156,7 @@ def measure_panels(
         sums = partial.load_all(PARTIAL_SUMS, PANEL_ROWS)
         while len(sums) > 1:
             sums = [add(sums[i], sums[i + 1]) for i in range(0, len(sums), 2)]
-        is_zero_row = (lengths.pointer(I64) + first_row).load(PANEL_ROWS).equals(0)
-        panel_ranks = rank_of(metric, sums[0], is_zero_row | is_zero_query)
+        panel_ranks = rank_of(metric, sums[0], shared.value)
         (ranks.pointer(F64) + first_row).store(panel_ranks)
         is_tied = panel_ranks.equals(limit.view(F64)) & takes_ties.differs(0)
         wanted.value |= ((panel_ranks < limit.view(F64)) | is_tied).bits()
@@ -193,7 +189,7 @@ def _measure_all(
         read(rows, start, start + count, slab.points)
         _lay_out(slab, count)
         terms = (by_lane.values, by_lane.columns)
-        laid_out = (count, slab.starts, slab.values, slab.columns, slab.lengths, slab.untouched)
+        laid_out = (count, slab.starts, slab.values, slab.columns, slab.untouched)
         no_terms = by_lane.offsets[len(by_lane.offsets) - PARTIAL_SUMS - 1 :]
         _call_panels(panels, (*terms, no_terms, 1, *laid_out, 0.0, False, slab.ranks))
         for i in range(len(sink.points)):

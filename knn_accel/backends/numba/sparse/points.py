@@ -9,7 +9,7 @@ from knn_accel.arrays import Array
 from knn_accel.inputs.sparse import SparseRows
 from knn_accel.metrics import PARTIAL_SUMS, RESCALE, SAFE_SQUARED_NORM, Metric, Primitive
 
-from ..exact.distance import combine, finish, term
+from ..exact.distance import combine, finish, share_column, term
 from ..jit import caller, inlined, kernel, routine
 from ..jit.arrays import Float64_1D, Int64_1D, Out
 from ..jit.simd import F32, F64, I64, Code, Pointer, Value, Variable
@@ -142,9 +142,15 @@ def prefetch_rows(
                 line.pointer(I64).prefetch()
 
 
-def rank_of(metric: Metric, total: Value, is_zero_vector: Value) -> Value:
+def note_shared(metric: Metric, shared: Variable, query: Value, row: Value) -> None:
+    """Under cosine, make `shared` 1 once there has been a column in which neither value is 0."""
+    if metric.unit_rows:
+        shared.value = shared.value.like(1.0).where(share_column(query, row), shared.value)
+
+
+def rank_of(metric: Metric, total: Value, shared: Value) -> Value:
     rank = finish(metric, total)
-    return rank.like(1.0).where(is_zero_vector, rank) if metric.unit_rows else rank
+    return rank.where(shared > 0.0, 1.0) if metric.unit_rows else rank
 
 
 def merge(
@@ -160,6 +166,7 @@ def merge(
 ) -> None:
     """Routine: the rank between two points, whose columns are merged without a branch."""
     partial = Variable(code.constant(0.0, F64, PARTIAL_SUMS))
+    shared = Variable(code.constant(0.0, F64))
     i, j = Variable(code.constant(0)), Variable(code.constant(0))
     with code.repeat(lambda: (i.value < query_length) | (j.value < row_length)):
         has_query, has_row = i.value < query_length, j.value < row_length
@@ -173,10 +180,10 @@ def merge(
         row = ((row_values.pointer(I64) + j.value).load() & row_mask).view(F64)
         column = (query_column & query_mask) | (row_column & row_mask)
         _add_term(code, metric, partial, column, term(metric, query, row))
+        note_shared(metric, shared, query, row)
         i.value -= query_mask
         j.value -= row_mask
-    is_zero_vector = query_length.equals(0) | row_length.equals(0)
-    out.pointer(F64).store(rank_of(metric, partial.value.fold(combine(metric)), is_zero_vector))
+    out.pointer(F64).store(rank_of(metric, partial.value.fold(combine(metric)), shared.value))
 
 
 _call_read, _call_merge = caller(read_rows), caller(merge)
