@@ -13,7 +13,7 @@ from collections import defaultdict
 from importlib import metadata
 from pathlib import Path
 
-from knn_accel.engine.dispatch import load_backend
+from knn_accel.index.dispatch import load_backend
 
 from .tools import OURS, PEERS, THREADS
 from .workloads import NOISE, REAL, STRUCTURED, WORKLOADS

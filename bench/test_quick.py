@@ -20,8 +20,8 @@ from knn_accel import available_backends
 from knn_accel._comparison import data, timing
 from knn_accel._comparison.agreement import Answers, count_different, count_farther_and_nearer
 from knn_accel._comparison.command import PEER, PEER_METRICS, fitted_method
-from knn_accel.engine.dispatch import BACKENDS, load_backend
 from knn_accel.errors import BackendUnavailableError
+from knn_accel.index.dispatch import BACKENDS, load_backend
 
 from . import summary
 from .tools import PEERS

@@ -9,8 +9,8 @@ from scipy.spatial.distance import cdist
 from sklearn.neighbors import KNeighborsClassifier
 
 from knn_accel import KNN
-from knn_accel.backends.request import Request
-from knn_accel.inputs.rows import Rows
+from knn_accel.core.request import Request
+from knn_accel.core.rows import Rows
 from tests import hard_inputs
 from tests.helpers import assert_same, searcher_of
 

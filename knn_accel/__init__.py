@@ -5,7 +5,7 @@ then *rechecks* the few that may be neighbours with one fixed float64 formula. T
 the speed and never the answer.
 """
 
-from .engine.dispatch import available_backends
+from .index.dispatch import available_backends
 from .knn import KNN, KNNRegressor
 
 __all__ = ["KNN", "KNNRegressor", "available_backends"]

@@ -15,7 +15,7 @@ from . import KNN, __version__, available_backends
 from ._comparison import data
 from ._comparison.command import compare
 from .backends.protocol import BackendUnavailableError
-from .engine.dispatch import BACKENDS, load_backend
+from .index.dispatch import BACKENDS, load_backend
 
 ROWS, FEATURES, QUERIES, K = 50_000, 128, 2_000, 10
 # The exit status that argparse gives to wrong arguments.
@@ -43,7 +43,7 @@ def backends_agree_on_digits(names: list[str]) -> bool:
         answers.append((*model.kneighbors(X_test), model.predict(X_test)))
         print(f"  {name:13}accuracy {model.score(X_test, y_test):.4f}", flush=True)
     agree = all(all(map(np.array_equal, answers[0], other)) for other in answers[1:])
-    print("  Neighbours, distances and predictions", "are identical." if agree else "DIFFER.")
+    print("  Lists, distances and predictions", "are identical." if agree else "DIFFER.")
     return agree
 
 

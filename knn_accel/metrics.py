@@ -1,8 +1,9 @@
 """The metrics, each a record over one of a few primitives that the backends implement.
 
-Backends order rows by *rank*: the metric's value before any root is taken. A rank is computed in
-float64 without fused multiply-adds. Feature j goes to partial sum j mod 8, in rising j, and the
-eight are combined as ((s0+s1)+(s2+s3))+((s4+s5)+(s6+s7)).
+Backends order rows by *rdist*, which is short for reduced distance, as in scikit-learn: the
+metric's value before any root is taken. An rdist is computed in float64 without fused
+multiply-adds. Feature j goes to partial sum j mod 8, in rising j, and the eight are combined as
+((s0+s1)+(s2+s3))+((s4+s5)+(s6+s7)).
 """
 
 import enum
@@ -29,13 +30,13 @@ NEARLY_ORTHOGONAL = 2.0**-20
 # SETS needs two sums, and keeps them in one float64: the bits in either, times this, plus those in
 # just one. That is exact for rows of fewer bits than this.
 MOST_BITS = 2**26
-# The rank of two rows that have no column in common, whose distance is infinity. No other rank is
-# this large, and it is finite because a rank of infinity means that there is no row.
+# The rdist of two rows that have no column in common, whose distance is infinity. No other rdist is
+# this large, and it is finite because an rdist of infinity means that there is no row.
 UNRELATED = float(np.finfo(np.float64).max)
 
 
 class Primitive(enum.IntEnum):
-    """How two rows are reduced to a rank."""
+    """How two rows are reduced to an rdist."""
 
     SQUARES = 0  # Σ (q−x)²
     ABSOLUTES = 1  # Σ |q−x|
@@ -49,9 +50,9 @@ class Primitive(enum.IntEnum):
 
     @property
     def of_gaps(self) -> bool:
-        """Whether the rank depends on the gaps |q−x| alone, and never falls as one grows.
+        """Whether the rdist depends on the gaps |q−x| alone, and never falls as one grows.
 
-        Such a rank is not negative, ignores a shift of both rows, and is bounded by a box.
+        Such an rdist is not negative, ignores a shift of both rows, and is bounded by a box.
         """
         return self in (self.SQUARES, self.ABSOLUTES, self.MAXIMUM, self.POWERS, self.UNEQUAL)
 
@@ -62,20 +63,20 @@ class Primitive(enum.IntEnum):
 
     @property
     def is_distance(self) -> bool:
-        """Whether the rank is never negative."""
+        """Whether the rdist is never negative."""
         return self is not self.PRODUCTS
 
     @property
     def has_product_form(self) -> bool:
-        """Whether the rank follows from dot products, so that a matrix product can screen it."""
+        """Whether the rdist follows from dot products, so that a matrix product can screen it."""
         return self in (self.SQUARES, self.PRODUCTS)
 
 
 @dataclass(frozen=True)
 class Metric:
-    """A primitive, the root that turns its rank into a distance, and how rows are prepared.
+    """A primitive, the root that turns its rdist into a distance, and how rows are prepared.
 
-    With `unit_rows`, rows are normalised first and the rank is min(2, ½ Σ (u−v)²), which is
+    With `unit_rows`, rows are normalised first and the rdist is min(2, ½ Σ (u−v)²), which is
     1 − cos without its cancellation. It is exactly 1 for rows that *share no column*: in each, one
     of them is zero. So a zero vector is at 1 from every row.
     """
@@ -86,11 +87,13 @@ class Metric:
     packed: bool = False
     """Whether each value is a byte of eight bits. Otherwise, to SETS it is one: set if not 0."""
     on_sphere: bool = False
-    """Whether rows are places, ranked by their angle. The primitive then serves only a screen."""
+    """Whether rows are places, ordered by their angle. The primitive then serves only a screen."""
     any_longitude: bool = field(default=False, compare=False, repr=False)
     """Whether a longitude beyond a full turn is an angle like any other, and no sign of degrees."""
     features: int = field(default=1, compare=False, repr=False)
-    """What UNEQUAL's rank is divided by. No kernel depends on it."""
+    """What UNEQUAL's rdist is divided by. No kernel depends on it."""
+    parameters: tuple[str, float] = field(default=("", 0.0), compare=False, repr=False)
+    """The `metric` and `p` that were resolved to it."""
     padding: int = field(default=0, repr=False)
     """For SHARED_SQUARES, how far the features fall short of a multiple of PARTIAL_SUMS."""
 
@@ -105,33 +108,33 @@ class Metric:
         return int(self.p) if self.p.is_integer() and self.p < 2**53 else 0
 
     @property
-    def reports_ranks(self) -> bool:
-        """Whether a distance is just the rank."""
+    def reports_rdists(self) -> bool:
+        """Whether a distance is just the rdist."""
         return self.p == 1 and self.primitive is not Primitive.UNEQUAL
 
     def over(self, features: int) -> "Metric":
         padding = -features % PARTIAL_SUMS if self.allows_nan else 0
         return replace(self, features=features, padding=padding)
 
-    def rank_of(self, distances: Array) -> Array:
+    def rdist_of(self, distances: Array) -> Array:
         """Nearly the inverse of `distances`."""
         return np.power(distances, self.p) * (
             self.features if self.primitive is Primitive.UNEQUAL else 1
         )
 
-    def distances(self, xp: Namespace, ranks: Array) -> Array:
-        """Turn ranks into distances in the array namespace `xp`."""
-        if self.reports_ranks:
-            return ranks
+    def distances(self, xp: Namespace, rdists: Array) -> Array:
+        """Turn rdists into distances in the array namespace `xp`."""
+        if self.reports_rdists:
+            return rdists
         if self.primitive is Primitive.UNEQUAL:
-            return ranks / self.features
+            return rdists / self.features
         if self.allows_nan:
-            return xp.sqrt(xp.where(ranks == UNRELATED, np.inf, ranks))
+            return xp.sqrt(xp.where(rdists == UNRELATED, np.inf, rdists))
         if self.p == 2:
-            return xp.sqrt(ranks)
+            return xp.sqrt(rdists)
         if self.whole_power and xp is not np:  # a device's `pow` differs in the last bit
-            return xp.asarray(np.power(xp.asnumpy(ranks), 1 / self.p))
-        return xp.power(ranks, 1 / self.p)
+            return xp.asarray(np.power(xp.asnumpy(rdists), 1 / self.p))
+        return xp.power(rdists, 1 / self.p)
 
 
 _FIXED = {
@@ -169,6 +172,7 @@ def as_float(value: Any) -> float:
 
 def resolve_metric(name: object, p: Any) -> Metric:
     """The record for a metric's name. `p` matters to "minkowski" alone."""
+    given = name
     name = ALIASES.get(name, name) if isinstance(name, str) else name
     if not isinstance(name, str) or name not in METRIC_NAMES:
         raise ValueError(f"Unknown metric {name!r}. Valid metrics: {', '.join(METRIC_NAMES)}.")
@@ -176,4 +180,5 @@ def resolve_metric(name: object, p: Any) -> Metric:
         raise ValueError(f"p must be a positive number that float64 holds, got {reprlib.repr(p)}.")
     if name == "minkowski":
         name = _MINKOWSKI_CASES.get(float(p), name)
-    return _FIXED.get(name) or Metric(Primitive.POWERS, p=float(p))
+    metric = _FIXED.get(name) or Metric(Primitive.POWERS, p=float(p))
+    return replace(metric, parameters=(str(given), float(p)))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import Array
+from .storage.migrate import newest_sweep_state
 
 # Beyond this many values of k, markers would merge into a thick line.
 MOST_MARKERS = 60
@@ -36,8 +37,6 @@ class SweepResult:
     best_score : float
     """
 
-    _scoring: str | None = None  # for results that were pickled without one
-
     def __init__(
         self,
         ks: tuple[int, ...],
@@ -60,6 +59,9 @@ class SweepResult:
             self.scores.items(), key=lambda item: -np.inf if np.isnan(item[1]) else item[1]
         )
         self.best_params: dict[str, Any] = {"k": k, "weights": rule}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(newest_sweep_state(state))
 
     def _names(self) -> dict[Any, str]:
         """A distinct name for each weighting, even among lambdas."""

@@ -19,22 +19,6 @@ from .backends.cuda.fixtures import (  # noqa: F401
 from .backends.numba.forcing import FOR_ANY_QUERIES, FORCED, bar_shortcuts, force
 
 CPU_BACKENDS = ["numpy", "numba"]
-# The modules whose `backend` and `knn` also run on both paths of the cuda backend.
-CONTRACT = {
-    "test_search",
-    "test_radius",
-    "test_filters",
-    "test_short_lists",
-    "test_regression",
-    "test_metrics",
-    "test_missing",
-    "test_imputing",
-    "test_voting",
-    "test_inputs",
-    "test_ownership",
-    "test_limits",
-    "test_estimator",
-}
 
 # A machine with a GPU need not have these libraries, and the modules that use them test no kernel.
 OPTIONAL = {
@@ -73,11 +57,11 @@ def pytest_ignore_collect(collection_path, config):
 
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames and not _parametrized(metafunc, "backend"):
-        path = metafunc.definition.path
-        on_cuda = (
-            PATHS if path.stem in CONTRACT and path.parent.name not in ("numba", "engine") else []
-        )
-        names = PATHS if path.parent.name == "cuda" else CPU_BACKENDS + on_cuda
+        names = CPU_BACKENDS + PATHS
+        if metafunc.definition.path.parent.name == "cuda":
+            names = PATHS
+        elif metafunc.definition.get_closest_marker("cpu_only"):
+            names = CPU_BACKENDS
         if marker := metafunc.definition.get_closest_marker("forced"):
             methods = marker.kwargs.get("methods", FOR_ANY_QUERIES)
             names = names + [f"numba:{method}" for method in methods]
@@ -132,7 +116,7 @@ def interruptible():
 def always_screen(monkeypatch):
     """Tiny searches normally skip the screens. Send them through."""
     bar_shortcuts(monkeypatch)
-    monkeypatch.setattr("knn_accel.backends.portable.search.DIRECT_TERMS", 0)
+    monkeypatch.setattr("knn_accel.backends.portable.dense_scan.DIRECT_TERMS", 0)
     monkeypatch.setattr("knn_accel.backends.numba.screen.screened.DIRECT_TERMS", 0)
     monkeypatch.setattr("knn_accel.backends.numba.screen.screened.DIRECT_QUERIES", 0)
 
@@ -140,4 +124,4 @@ def always_screen(monkeypatch):
 @pytest.fixture
 def through_underflow(monkeypatch):
     """Let through the answers that underflow has spoilt. The bounds must hold for them as well."""
-    monkeypatch.setattr("knn_accel.engine.underflow.guard_for", lambda *arguments: None)
+    monkeypatch.setattr("knn_accel.index.underflow.guard_for", lambda *arguments: None)

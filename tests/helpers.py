@@ -78,10 +78,11 @@ def awkward_tables(draw, most_rows=150):
     return table[:rows], table[rows:]
 
 
-def index_of(model):
-    return model._fitted.index if hasattr(model, "_fitted") else model._index
+def segments_of(model):
+    """A model's segments."""
+    return model._index.table
 
 
 def searcher_of(model):
     """The searcher of a model's first segment, for tests of how it works."""
-    return index_of(model).segments.parts[0].store.prepared.searcher
+    return segments_of(model).parts[0].store.prepared.searcher

@@ -34,7 +34,7 @@ def angle(q, x):
     return 2 * np.arctan2(np.sqrt(np.maximum(near, 0)), np.sqrt(np.maximum(far, 0)))
 
 
-def ranks(queries, rows, metric="euclidean", p=2):
+def rdists(queries, rows, metric="euclidean", p=2):
     """The distance before any root, between arrays that broadcast over all but the last axis."""
     q, x = np.asarray(queries, np.float64), np.asarray(rows, np.float64)
     if metric.startswith("bit_"):
@@ -77,7 +77,7 @@ def kneighbors(rows, queries, k, metric="euclidean", p=2):
     step = max(1, 2**21 // rows.size)
     found, order = [], []
     for start in range(0, len(table), step):
-        block = ranks(table[start : start + step, None], rows, metric, p)
+        block = rdists(table[start : start + step, None], rows, metric, p)
         if queries is None:
             block[np.arange(len(block)), start + np.arange(len(block))] = np.nan  # sorts last
         order.append(np.argsort(block, axis=1, kind="stable")[:, :k])

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from knn_accel import KNN, KNNRegressor
 
-from .engine.test_large_jobs import scratch_bytes
 from .helpers import ROOT, normal
+from .index.test_large_jobs import scratch_bytes
 
 X = normal(40, 3)
 LABELS = np.array(["no", "yes"])[np.arange(40) % 2]

@@ -18,7 +18,9 @@ from sklearn.exceptions import NotFittedError
 
 from knn_accel import KNN
 
-from .helpers import ROOT, assert_same, index_of, normal
+from .helpers import ROOT, assert_same, normal, segments_of
+
+pytestmark = pytest.mark.cpu_only
 
 FIXTURES = ROOT / "tests" / "fixtures"
 ROWS, QUERIES = normal(300, 6), normal(20, 6, seed=1)
@@ -83,7 +85,7 @@ def test_mapping_reads_no_rows_and_the_file_can_be_saved_over(path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < rows.nbytes / 50
-    assert index_of(loaded).rows.values.ctypes.data % 64 == 0
+    assert segments_of(loaded).rows.values.ctypes.data % 64 == 0
     if os.name == "posix":
         loaded.save(path)
     assert loaded.kneighbors(rows[-1:], 1)[1].tolist() == [[39_999]]
@@ -242,7 +244,7 @@ def test_an_impossible_count_is_refused_in_a_file_that_has_it_once(updated, issu
         KNN.load(updated)
 
 
-@pytest.mark.parametrize("edit", [manifest_without("grouped"), manifest_with(labelled=False)])
+@pytest.mark.parametrize("edit", [manifest_with(grouped=False), manifest_with(labelled=False)])
 def test_labels_that_the_manifest_leaves_out_are_not_dropped(updated, edit):
     edit_manifest(updated, edit)
     with pytest.raises(ValueError, match="leaves out"):

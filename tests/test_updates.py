@@ -14,10 +14,12 @@ from sklearn.model_selection import GroupKFold, cross_val_score
 
 import knn_accel
 from knn_accel import KNN, neighbors
-from knn_accel.engine import segments
+from knn_accel.index import segments
 
-from .engine.test_large_jobs import scratch_bytes
-from .helpers import ROOT, assert_same, index_of, normal
+from .helpers import ROOT, assert_same, normal, segments_of
+from .index.test_large_jobs import scratch_bytes
+
+pytestmark = pytest.mark.cpu_only
 
 X, Y, GROUPS = normal(80, 4), np.arange(80) % 3, np.array(["x", "y"])[np.arange(80) // 77]
 
@@ -111,7 +113,7 @@ def test_appends_copy_each_row_a_few_times_and_leave_few_segments(monkeypatch):
     for _ in range(1000):
         model.partial_fit(X[:10, :2])
     assert sum(copied) <= 20 * 10_000
-    assert len(index_of(model).segments.parts) <= 5
+    assert len(segments_of(model).parts) <= 5
 
 
 def test_a_query_during_updates_sees_one_state_or_another():

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_accel import KNN
-from knn_accel.engine.dispatch import load_backend
+from knn_accel.index.dispatch import load_backend
 
 from .. import workloads as data
 from .workloads import best_time

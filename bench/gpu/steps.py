@@ -16,9 +16,9 @@ import numpy as np
 
 from knn_accel import KNN, __version__
 from knn_accel.backends.cuda.gpu import first_line
-from knn_accel.backends.cuda.programs import COMPACT_TILE, WIDE_TILE, Tile
-from knn_accel.engine.dispatch import load_backend
+from knn_accel.backends.cuda.programs import COMPACT_TILE, WIDE_TILE, TensorTile
 from knn_accel.errors import BackendUnavailableError
+from knn_accel.index.dispatch import load_backend
 from tests import oracle
 from tests.backends.cuda import mma_probe, stand_in
 
@@ -30,13 +30,13 @@ METRICS += ["hamming", "jaccard", "bit_hamming", "bit_jaccard"]
 # A card with too little shared memory refuses the largest.
 TILES = [
     WIDE_TILE,
-    Tile(2, 2, 4, 4, 2),
+    TensorTile(2, 2, 4, 4, 2),
     COMPACT_TILE,
-    Tile(2, 4, 4, 2, 4),
-    Tile(4, 2, 2, 4, 4),
-    Tile(2, 2, 2, 4, 4),
-    Tile(4, 2, 4, 4, 4),
-    Tile(2, 4, 4, 4, 4),
+    TensorTile(2, 4, 4, 2, 4),
+    TensorTile(4, 2, 2, 4, 4),
+    TensorTile(2, 2, 2, 4, 4),
+    TensorTile(4, 2, 4, 4, 4),
+    TensorTile(2, 4, 4, 4, 4),
 ]
 
 

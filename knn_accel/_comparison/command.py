@@ -10,12 +10,12 @@ import numpy as np
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 
-from ..engine.dispatch import available_backends
+from ..index.dispatch import available_backends
 from ..inputs.parameters import thread_count
 from . import timing
 from .agreement import Answers, count_different, count_farther_and_nearer
 from .data import Job
-from .timing import DeclinedError, Search, refusal, stride_for, synchronised, timed, try_out
+from .timing import DeclinedError, TimedSearch, refusal, stride_for, synchronised, timed, try_out
 
 PEER = "scikit-learn"
 PEER_METRICS = (
@@ -63,7 +63,7 @@ def peer_model(job: Job) -> Any:
     return estimator(n_neighbors=job.k, metric=job.metric, p=job.p, n_jobs=thread_count(None))
 
 
-def fitted_method(tool: str, method: str, job: Job) -> Search:
+def fitted_method(tool: str, method: str, job: Job) -> TimedSearch:
     """`kneighbors` or `predict` of a new model, from a backend or from scikit-learn."""
     return _method(tool, _fit(tool, job), method)
 

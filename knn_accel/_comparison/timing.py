@@ -12,12 +12,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ..arrays import Array, ceil_div
-from ..engine.dispatch import load_backend
+from ..index.dispatch import load_backend
 from .data import Job
 
 Result = TypeVar("Result")
-Search = Callable[[Array], Any]
-Fit = Callable[[Job], Search]
+TimedSearch = Callable[[Array], Any]
+Fit = Callable[[Job], TimedSearch]
 
 # A batch is at most this many times the last, as a short time predicts a long one poorly.
 MAX_GROWTH = 8
@@ -45,7 +45,7 @@ class DeclinedError(Exception):
     """A tool cannot do a job, or not in the time allowed. The message says why."""
 
 
-class Batch(NamedTuple):
+class TimedQueries(NamedTuple):
     """The queries that a tool has time for, and how long they took."""
 
     queries: Array
@@ -119,8 +119,10 @@ def _trial_seconds(fit: Fit, job: Job, stride: int) -> float:
     return fit_seconds + MIN_SEARCHES * search_seconds
 
 
-def warm_up(search: Search, queries: Array, seconds: float, max_seconds: float) -> Batch:
-    """Search ever larger batches, and return the largest that takes about `seconds`.
+def warm_up(
+    search: TimedSearch, queries: Array, seconds: float, max_seconds: float
+) -> TimedQueries:
+    """TimedSearch ever larger batches, and return the largest that takes about `seconds`.
 
     Many tools pass over all the rows in each call, however few the queries. Their batch may take
     up to `max_seconds`, so that their speed is not just that of this pass. The batch has been
@@ -144,7 +146,7 @@ def warm_up(search: Search, queries: Array, seconds: float, max_seconds: float) 
         times.append(timed(search, every(stride, queries))[1])
         spent += min(times)  # a call that compiles does not use up the time
     is_too_small = stride > 1 and one_query > MAX_FIXED_SHARE * min(times)
-    return Batch(every(stride, queries), stride, min(times), is_too_small)
+    return TimedQueries(every(stride, queries), stride, min(times), is_too_small)
 
 
 def _growth(count: int, seconds: float, one_query: float, target: float) -> int:

@@ -3,7 +3,7 @@
 Run `python -m knn_accel.accel script.py`, or `%load_ext knn_accel.accel`, or call `install`.
 
 `patches` replaces the few methods that search, and no class. Each replacement offers its call to a
-function in `searches`, which answers it or declines it, perhaps because `costs` sees no gain. A
+function in `searches`, which answers it or declines it, perhaps because `gain` sees no gain. A
 declined call goes to the original method. `workers` carries all this into joblib's processes, and
 `report` keeps count.
 """
@@ -28,7 +28,7 @@ def install(backend: str = "auto") -> None:
 
 
 def uninstall() -> None:
-    """Give scikit-learn its own methods back. Fitted models keep working."""
+    """Give scikit-learn its own methods back. Borrowed models keep working."""
     patches.restore()
 
 

@@ -22,7 +22,7 @@ OLDEST, NEWEST = (1, 6), (1, 9)
 UNKNOWN_RELEASE = "this release of scikit-learn is not known"
 # The report shows this many characters of an error.
 REASON_LENGTH = 60
-ABSENT = object()
+UNPATCHED = object()
 
 
 class Patch(NamedTuple):
@@ -136,7 +136,7 @@ def apply(session: Session, others: Sequence[Patch]) -> None:
                 original = inspect.getattr_static(owner, patch.method)
             except (ImportError, AttributeError):  # it has moved, and so stays as it is
                 continue
-            _originals.append((owner, patch.method, vars(owner).get(patch.method, ABSENT)))
+            _originals.append((owner, patch.method, vars(owner).get(patch.method, UNPATCHED)))
             if isinstance(original, classmethod):
                 setattr(owner, patch.method, classmethod(patch.replace(original.__func__, session)))
             else:
@@ -147,7 +147,7 @@ def restore() -> None:
     with _changing:
         while _originals:
             owner, name, original = _originals.pop()
-            if original is ABSENT:
+            if original is UNPATCHED:
                 delattr(owner, name)
             else:
                 setattr(owner, name, original)

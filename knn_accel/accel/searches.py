@@ -16,19 +16,20 @@ from sklearn.utils import _set_output, check_array
 from sklearn.utils._mask import _get_mask
 from sklearn.utils.validation import FLOAT_DTYPES, validate_data
 
-from ..answers.questions import Listing
 from ..arrays import Array
-from ..backends.request import Request
-from ..engine.batch import Question
-from ..engine.radius import resolve_radius
-from ..engine.settings import Settings
+from ..core.magnitudes import HALF_TURN
+from ..core.request import Request
 from ..impute import imputer as imputing
-from ..impute.donors import METRIC as IMPUTER_METRIC
-from ..inputs.places import HALF_TURN
-from ..neighbors.missing import NanListing
+from ..index.reducing import Listing, Reduction
+from ..index.settings import Settings
+from ..inputs.labels import Labels
+from ..inputs.radii import resolve_radius
 from ..neighbors.queries import as_objects
-from . import costs
-from .fitted import Fitted, require_large, settings_for
+from ..reductions.imputation import METRIC as IMPUTER_METRIC
+from ..reductions.votes import Vote
+from ..reductions.weights import Weighting
+from . import gain
+from .borrowed import Borrowed, require_large, settings_for
 from .session import Declined, Session
 
 Method: TypeAlias = Callable[..., Any]
@@ -43,24 +44,24 @@ def _for_probes(estimator: Any) -> Any:
     return twin
 
 
-def _request(fitted: Fitted, X: Any, k: int | None) -> Request:
+def _request(fitted: Borrowed, X: Any, k: int | None) -> Request:
     queries = fitted.rows if X is None else fitted.queries(X)
     fitted.require_silence(queries)
     return Request(queries, k, self_indices=np.arange(queries.count) if X is None else None)
 
 
-def _within(fitted: Fitted, request: Request, radius: Any) -> Request:
+def _by_radius(fitted: Borrowed, request: Request, radius: Any) -> Request:
     if np.ndim(radius):
         raise Declined("a radius for each query")
     if not radius < (HALF_TURN if fitted.metric.on_sphere else np.inf):
         raise Declined("a radius that holds every row")
-    max_ranks = resolve_radius(radius, fitted.metric, request.queries.count, as_sklearn=True)
-    return request._replace(max_ranks=max_ranks)
+    max_rdists = resolve_radius(radius, fitted.metric, request.queries.count, as_sklearn=True)
+    return request._replace(max_rdists=max_rdists)
 
 
-def _ask(session: Session, fitted: Fitted, request: Request, question: Question) -> Answer:
-    index, settings = fitted.local_index(), settings_for(session, fitted.n_jobs)
-    results = index.ask(request, question, settings)
+def _run(session: Session, fitted: Borrowed, request: Request, reduction: Reduction) -> Answer:
+    index, settings = fitted.indexed(), settings_for(session, fitted.n_jobs)
+    results = index.search(request, reduction, settings)
     return index.backend_name(settings), results
 
 
@@ -81,7 +82,7 @@ def kneighbors(
     k = self.n_neighbors if n_neighbors is None else n_neighbors
     if not isinstance(k, Integral) or not 0 < int(k) <= self.n_samples_fit_:
         raise Declined("a bad n_neighbors")
-    fitted = Fitted.of(self)
+    fitted = Borrowed.of(self)
     request = _request(fitted, X, int(k))
     dtypes: list[np.dtype] = []
 
@@ -91,8 +92,8 @@ def kneighbors(
         return 0
 
     fitted.require_gain(request, probe)
-    kind = NanListing if fitted.metric.allows_nan and return_distance else Listing
-    backend, results = _ask(session, fitted, request, kind(bool(return_distance)))
+    listing = Listing(bool(return_distance), unrelated_as_nan=fitted.metric.allows_nan)
+    backend, results = _run(session, fitted, request, listing)
     _check_names(self, X)
     indices = results[-1].astype(dtypes[1], copy=False)
     if not return_distance:
@@ -101,7 +102,7 @@ def kneighbors(
 
 
 def _in_own_order(
-    fitted: Fitted, distances: Array, indices: Array, offsets: Array
+    fitted: Borrowed, distances: Array, indices: Array, offsets: Array
 ) -> tuple[Array, Array]:
     """Lists by radius in the order that scikit-learn gives when it is not asked to sort them."""
     order = fitted.own_order()
@@ -127,8 +128,8 @@ def radius_neighbors(
     if sort_results and not return_distance:
         raise Declined("sort_results without distances")
     radius = self.radius if radius is None else radius
-    fitted = Fitted.of(self)
-    request = _within(fitted, _request(fitted, X, None), radius)
+    fitted = Borrowed.of(self)
+    request = _by_radius(fitted, _request(fitted, X, None), radius)
     dtypes: list[np.dtype] = []
 
     def probe(positions: Array) -> float:
@@ -137,7 +138,7 @@ def radius_neighbors(
         return float(np.mean([len(each) for each in sample[1]]))
 
     fitted.require_gain(request, probe)
-    backend, (distances, indices, offsets) = _ask(session, fitted, request, Listing(True))
+    backend, (distances, indices, offsets) = _run(session, fitted, request, Listing(True))
     if not sort_results:
         distances, indices = _in_own_order(fitted, distances, indices, offsets)
     _check_names(self, X)
@@ -147,18 +148,16 @@ def radius_neighbors(
     return backend, (as_objects(distances.astype(dtypes[0], copy=False), offsets), index_lists)
 
 
-def _shares(labels: Array, indices: Array, counts: Array, classes: int) -> Array:
-    """Each class's share of lists that lie end to end. An empty list has none."""
-    cells = np.repeat(np.arange(len(counts)) * classes, counts) + labels[indices]
-    votes = np.bincount(cells, minlength=len(counts) * classes).reshape(-1, classes)
-    return votes / np.maximum(counts, 1)[:, None]
+def _shares(options: dict[str, Any]) -> Vote:
+    labels = Labels(options["unique_Y_labels"], options["Y_labels"])
+    return Vote(labels, Weighting("uniform", temperature=1.0), shares=True)
 
 
-def _voting_fit(X: Any, Y: Any, options: dict[str, Any]) -> Fitted:
+def _voting_fit(X: Any, Y: Any, options: dict[str, Any]) -> Borrowed:
     require_large(X, Y)
     if options["weights"] != "uniform":
         raise Declined("weights that are not uniform")
-    return Fitted.of_table(Y, options["metric"], options["metric_kwargs"])
+    return Borrowed.of_table(Y, options["metric"], options["metric_kwargs"])
 
 
 def nearest_shares(
@@ -168,9 +167,8 @@ def nearest_shares(
     fitted, k = _voting_fit(X, Y, options), options["k"]
     request = _request(fitted, X, k)
     fitted.require_gain(request, lambda positions: 0)
-    backend, (indices,) = _ask(session, fitted, request, Listing(with_distances=False))
-    counts, classes = np.full(len(indices), k), len(options["unique_Y_labels"])
-    return backend, _shares(options["Y_labels"], indices.ravel(), counts, classes)
+    backend, (shares,) = _run(session, fitted, request, _shares(options))
+    return backend, shares
 
 
 def radius_shares(
@@ -178,25 +176,24 @@ def radius_shares(
 ) -> Answer:
     """The same for `RadiusNeighborsClassifier`."""
     fitted = _voting_fit(X, Y, options)
-    request = _within(fitted, _request(fitted, X, None), options["radius"])
+    request = _by_radius(fitted, _request(fitted, X, None), options["radius"])
 
     def probe(positions: Array) -> float:
         sample = request.take(positions)._replace(count_only=True)
-        (counts,) = fitted.local_index().ask(sample, Listing(False), Settings("numpy"))
+        (counts,) = fitted.indexed().search(sample, Listing(False), Settings("numpy"))
         return float(counts.mean())
 
     fitted.require_gain(request, probe)
-    backend, (_, indices, offsets) = _ask(session, fitted, request, Listing(True))
-    counts, classes = np.diff(offsets), len(options["unique_Y_labels"])
-    shares = _shares(options["Y_labels"], indices, counts, classes)
-    if not counts.all():  # what such a query gets, or raises, is scikit-learn's affair
-        first = counts.argmin()
-        shares[counts == 0] = original(cls, X[first : first + 1], Y, **options)
+    backend, (shares,) = _run(session, fitted, request, _shares(options))
+    is_lonely = ~shares.any(axis=1)
+    if is_lonely.any():  # what such a query gets, or raises, is scikit-learn's affair
+        first = is_lonely.argmax()
+        shares[is_lonely] = original(cls, X[first : first + 1], Y, **options)
     return backend, shares
 
 
 def impute(session: Session, original: Method, self: Any, X: Any) -> Answer:
-    require_large(X, self._fit_X, pair_cost=costs.THEIR_IMPUTED_PAIR)
+    require_large(X, self._fit_X, pair_cost=gain.THEIR_IMPUTED_PAIR)
     if not imputing.has_engine_metric(self) or callable(self.weights):
         raise Declined("a callable metric or weights")
     rows, features = self._fit_X.shape
@@ -204,10 +201,12 @@ def impute(session: Session, original: Method, self: Any, X: Any) -> Answer:
         check_array(X, dtype=FLOAT_DTYPES, ensure_all_finite=False), self.missing_values
     )
     receivers = int(np.count_nonzero(is_missing[:, self._valid_mask].any(axis=1)))
-    job = costs.Job(IMPUTER_METRIC, rows, features, receivers, Settings().threads, self.n_neighbors)
-    theirs, mine = costs.imputations(job)
-    costs.require_gain(theirs, mine)
-    costs.WARMTH.require_repaid((IMPUTER_METRIC.over(features), self._fit_X.dtype), theirs, mine)
+    job = gain.Workload(
+        IMPUTER_METRIC, rows, features, receivers, Settings().threads, self.n_neighbors
+    )
+    theirs, mine = gain.imputations(job)
+    gain.require_gain(theirs, mine)
+    gain.WARMTH.require_repaid((IMPUTER_METRIC.over(features), self._fit_X.dtype), theirs, mine)
     donors, settings = imputing.donors_of(self), settings_for(session)
     result = imputing.completed(self, imputing.checked_table(self, X), donors, settings)
     contained = _set_output._wrap_data_with_container("transform", result, X, self)

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine.dispatch import choose_backend
+from ..core.rows import Rows
+from ..index.dispatch import choose_backend
 from .report import Report
 
 
@@ -19,5 +20,5 @@ class Declined(Exception):
 
 def checked_backend(name: str) -> str:
     """The name, if it is that of a backend that can run."""
-    choose_backend(name, np.empty((0, 1)))
+    choose_backend(name, Rows(np.empty((0, 1))))
     return name

@@ -10,8 +10,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from joblib.parallel import ParallelBackendBase
-
 from . import patches
 from .patches import Patch
 from .searches import Method
@@ -44,8 +42,7 @@ def _carrying(original: Method, session: Session) -> Method:
     return submit
 
 
-_SUBMIT = "submit" if hasattr(ParallelBackendBase, "submit") else "apply_async"  # before joblib 1.5
 PATCHES = tuple(
-    Patch("joblib.parallel", backend, _SUBMIT, _carrying)
+    Patch("joblib.parallel", backend, "submit", _carrying)
     for backend in ("LokyBackend", "MultiprocessingBackend")
 )

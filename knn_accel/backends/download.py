@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, Namespace
+from ..core.devices import on_device_of
 from ..errors import import_cupy
-from ..inputs.foreign import on_device_of
 
 
 def pinned(xp: Namespace, shape: tuple[int, ...], dtype: np.dtype) -> Array:

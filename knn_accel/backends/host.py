@@ -12,6 +12,8 @@ import psutil
 from threadpoolctl import ThreadpoolController
 
 from ..arrays import Array, Namespace
+from ..core.lists import NO_ROW, Lists
+from ..core.numbering import Numbering
 
 # For cgroup versions 2 and 1: the controller, and the files of its limit and usage.
 CGROUP_FILES = {
@@ -80,8 +82,18 @@ class HostBackend:
     def to_device(self, array: Array) -> Array:
         return array
 
+    def resident(self, array: Array) -> Array:
+        return array
+
     def to_host(self, array: Array) -> Array:
         return array
 
     def free_memory(self) -> int:
         return free_host_memory()
+
+    def renumbered(self, lists: Lists, numbering: Numbering) -> Lists:
+        numbering.renumber(lists.indices, lists.indices != NO_ROW)
+        return lists
+
+    def merged(self, first: Lists, second: Lists) -> Lists:
+        return first.merged(second)

@@ -5,11 +5,12 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from ..arrays import Array, Namespace
+from ..core.lists import Found, Lists
+from ..core.numbering import Numbering
+from ..core.request import Budget, Request
+from ..core.rows import Rows
 from ..errors import BackendUnavailableError
-from ..inputs.rows import Rows
 from ..metrics import Metric
-from .neighbours import Found
-from .request import Budget, Request
 
 __all__ = ["Backend", "BackendUnavailableError", "Searcher"]
 
@@ -21,8 +22,8 @@ class Searcher(Protocol):
         """The lists of one span of the queries after another, which name rows by position.
 
         Queries have any numeric dtype, layout and device, and are checked. There is at least one.
-        The request has no `self_indices`, and its filter is open or is for these rows' segment.
-        Lists of k may be on the device, unless they can be short.
+        The request has no `self_indices`, and its filter is in `eligible`. The lists may be on the
+        backend's device.
         """
 
 
@@ -44,6 +45,9 @@ class Backend(Protocol):
     def to_device(self, array: Array) -> Array:
         """`array` in `xp`, copied only if it is elsewhere."""
 
+    def resident(self, array: Array) -> Array:
+        """`to_device` for a host array that never changes. The copy lasts as long as it does."""
+
     def to_host(self, array: Array) -> Array:
         """`array` in NumPy, copied only if it is elsewhere."""
 
@@ -55,6 +59,12 @@ class Backend(Protocol):
 
     def prepare(self, rows: Rows, metric: Metric, memory: int, threads: int) -> Searcher:
         """A searcher that holds and uses at most `memory` bytes, apart from what it returns."""
+
+    def renumbered(self, lists: Lists, numbering: Numbering) -> Lists:
+        """A searcher's lists with indices in place of positions. They may be overwritten."""
+
+    def merged(self, first: Lists, second: Lists) -> Lists:
+        """The same queries' lists among different rows, as one. `first` may be overwritten."""
 
     def vote(self, codes: Array, weights: Array | None, classes: int) -> Array:
         """Float64 tallies, (queries, classes), of int64 `codes`, added in neighbour order."""

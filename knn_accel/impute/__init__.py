@@ -1,7 +1,7 @@
 """scikit-learn's `KNNImputer` on this package's engine: change one import.
 
-`imputer` is the estimator, `donors` finds the rows that fill each hole, and `planning` decides how
-many searches that takes. No backend knows of any of it: they see only `nan_euclidean` searches.
+`imputer` is the estimator, and `reductions.imputation` finds the rows that fill each hole.
+No backend knows of any of it: they see only `nan_euclidean` searches.
 """
 
 from .imputer import KNNImputer

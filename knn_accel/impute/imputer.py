@@ -10,17 +10,18 @@ from sklearn.utils._mask import _get_mask
 from sklearn.utils._missing import is_scalar_nan
 from sklearn.utils.validation import FLOAT_DTYPES, check_is_fitted, validate_data
 
-from ..answers.weights import Weighting, resolve_weighting
 from ..arrays import Array
-from ..engine.dispatch import check_backend
-from ..engine.settings import Settings
-from ..estimator import PICKLE_FORMAT, all_or_nothing, lock_attributes, pop_pickle_format
+from ..estimator import all_or_nothing, lock_feature_names
+from ..index.dispatch import check_backend
+from ..index.settings import Settings
 from ..inputs.arrow import plain_arrow
 from ..inputs.nulls import nulls_as_nan
 from ..inputs.parameters import check_count
 from ..inputs.tables import with_fill_values
-from ..neighbors.base import parameter_errors
-from .donors import METRIC, Donors
+from ..neighbors.drop_in import parameter_errors
+from ..reductions.imputation import METRIC, Donors
+from ..reductions.weights import Weighting, resolve_weighting
+from ..storage import pickles
 
 OWN_PARAMETERS = ("backend", "n_jobs", "memory_limit", "progress")
 
@@ -166,7 +167,7 @@ class KNNImputer(impute.KNNImputer):
                 self.copy and not self._fit_X.flags.owndata
             ):  # scikit-learn may keep a frame's memory
                 self._fit_X = self._fit_X.copy()
-            lock_attributes(self)
+            lock_feature_names(self)
             self._donors = donors_of(self)
             if has_engine_metric(self):
                 self._donors.index.prepare(settings, self.n_neighbors)
@@ -188,14 +189,10 @@ class KNNImputer(impute.KNNImputer):
         return result
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**vars(self), "_format": PICKLE_FORMAT}
-        state.pop("_donors", None)
-        return state
+        return pickles.to_state({k: v for k, v in vars(self).items() if k != "_donors"})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        pop_pickle_format(state)
-        self.__dict__.update(state)
-        lock_attributes(self)
+        self.__dict__.update(pickles.from_state(state, KNNImputer))
+        lock_feature_names(self)
         if "_fit_X" in state:
             self._donors = donors_of(self)

@@ -6,6 +6,10 @@ PyArrow is not imported unless the caller has done so.
 import sys
 from typing import Any
 
+import numpy as np
+
+from ..core.devices import to_host
+
 
 def _is_tensor_type(dtype: Any) -> bool:
     return getattr(dtype, "extension_name", None) == "arrow.fixed_shape_tensor"
@@ -66,3 +70,8 @@ def arrow_chunks(column: Any) -> list[Any]:
     if not isinstance(column, pyarrow.ChunkedArray):
         column = pyarrow.array(column)
     return list(getattr(column, "chunks", [column]))
+
+
+def for_numpy(value: Any) -> Any:
+    """What a user has passed, in a form that NumPy reads correctly."""
+    return value if isinstance(value, np.ndarray) else plain_arrow(to_host(value))

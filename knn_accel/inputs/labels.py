@@ -10,8 +10,7 @@ from scipy.sparse import issparse
 from sklearn.utils import column_or_1d
 
 from ..arrays import Array, spans
-from .arrow import plain_arrow, plain_values
-from .foreign import to_host
+from .arrow import for_numpy, plain_arrow, plain_values
 from .matching import UNORDERED, check_rising, positions_in, search_sorted
 from .matching import UNSEEN as UNSEEN
 from .matching import like as like
@@ -63,7 +62,7 @@ def shared_if_single(given: Any, classes: Array | None) -> Any:
     if not _is_single(given, classes):
         return given
     if hasattr(given, "ndim"):
-        return SharedLabel(np.asanyarray(to_host(given))[()])
+        return SharedLabel(np.asanyarray(for_numpy(given))[()])
     return SharedLabel(plain_arrow(given))
 
 
@@ -130,7 +129,7 @@ def as_labels(y: Any, count: int, name: str = "y") -> Array:
     """A 1-D array of `count` labels, none missing. Those of y are classes, so not fractional."""
     missing = name + " has a missing label (None, NaN or masked), first in row {row}."
     refuse_sparse(y)
-    y = plain_values(y) if isinstance(y, list | tuple) else to_host(y)
+    y = plain_values(y) if isinstance(y, list | tuple) else for_numpy(y)
     if np.ma.is_masked(y):
         _refuse_first(np.ma.getmaskarray(y), 0, missing)
     # NumPy would turn a NaN or a number in a list of strings into text.
@@ -232,3 +231,12 @@ def true_codes(classes: Array, y: Any, count: int) -> Array:
     if not count:
         raise ValueError("X has no rows, so there is nothing to score.")
     return codes_in(classes, y, count, "y")
+
+
+def as_sequence(values: Any) -> Any:
+    """One id or group, or any collection of them, as a sequence."""
+    values = bytes(values) if isinstance(values, bytearray) else for_numpy(values)
+    if isinstance(values, str | bytes) or not np.iterable(values):
+        return [values]
+    is_sequence = isinstance(values, list | tuple) or hasattr(values, "__array__")
+    return values if is_sequence else list(values)

@@ -9,7 +9,7 @@ import joblib
 import numpy as np
 
 from ..arrays import Array
-from .foreign import to_host
+from .arrow import for_numpy
 
 _cpu_count = functools.cache(joblib.cpu_count)
 
@@ -62,7 +62,7 @@ def as_indices(indices: Any) -> Array:
     """Row indices as int64, in the shape that they were given."""
     if np.ma.is_masked(indices):
         raise ValueError("indices has a masked value. To leave it out, pass indices.compressed().")
-    given = np.asarray(to_host(indices))
+    given = np.asarray(for_numpy(indices))
     if given.dtype == object and not given.ndim and np.iterable(indices):  # a set or a generator
         given = np.array(list(indices))
     elif given.dtype == object:  # boxed integers
@@ -83,7 +83,7 @@ def as_sample_weights(sample_weight: Any, count: int) -> Array | None:
     """The weight in a score of each of `count` queries, unless they have none."""
     if sample_weight is None:
         return None
-    weights = np.asarray(to_host(sample_weight), np.float64)
+    weights = np.asarray(for_numpy(sample_weight), np.float64)
     is_whole = np.isfinite(weights).all() and not np.ma.is_masked(sample_weight)
     if weights.shape != (count,) or not is_whole or not weights.sum():
         raise ValueError(f"sample_weight must be {count} finite numbers that do not add up to 0.")

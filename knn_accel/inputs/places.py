@@ -1,4 +1,4 @@
-"""The usual slips with haversine: degrees, longitude first, and a radius in kilometres."""
+"""Two usual slips with haversine: longitude first, and a radius in kilometres."""
 
 import re
 from typing import Any
@@ -6,34 +6,16 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
+from ..core.magnitudes import HALF_TURN
 from ..metrics import Metric
 from .features import column_names
 
-# In float32, π rounds up.
-HALF_TURN = float(np.float32(np.pi))
-POLE = HALF_TURN / 2
-# Longitudes may run from −π to π, or from 0 to 2π.
-FULL_TURN = 2 * HALF_TURN
 EARTH_KM = 6371
 
 LATITUDE_WORDS = {"lat", "latitude"}
 LONGITUDE_WORDS = {"lon", "lng", "long", "longitude"}
 # The words of snake_case, camelCase and UPPER CASE.
 WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-
-
-def check_radians(places: Array, start: int, any_longitude: bool) -> None:
-    """Refuse host rows, numbered from `start`, that seem to be in degrees."""
-    limits = [("latitude", POLE, "π/2"), ("longitude", FULL_TURN, "2π")]
-    for column, (name, limit, symbol) in enumerate(limits[:1] if any_longitude else limits):
-        angles = places[:, column].astype(np.float64)
-        if (beyond := abs(angles) > limit).any():
-            row = beyond.argmax()
-            raise ValueError(
-                f"X has a {name} of {angles[row]:g} in row {start + row}, which is beyond "
-                f"{symbol}. It takes latitude and then longitude, in radians: convert degrees with "
-                "np.radians(X)."
-            )
 
 
 def _says(name: object, words: set[str], not_words: set[str]) -> bool:

@@ -7,11 +7,12 @@ from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 from ..arrays import Array
+from ..core.devices import device_of, from_tensor, is_tensor, on_device_of
+from ..core.magnitudes import finite_magnitude
+from ..core.rows import StoredTable
 from .arrow import plain_arrow
 from .features import column_names
-from .foreign import device_of, from_tensor, is_tensor, on_device_of
 from .frames import naming_bad_column, refuse_time_columns, vectors_of
-from .magnitudes import finite_magnitude
 from .mistakes import refuse_non_table
 from .nulls import nulls_as_nan
 from .times import starts_with_time
@@ -30,21 +31,6 @@ def _device_table(X: Array, allow_empty: bool) -> Array:
     if X.dtype.kind not in "biuf":
         raise TypeError(f"X must hold real numbers, but its dtype is {X.dtype}.")
     return X
-
-
-class StoredTable:
-    """A table, such as an HDF5 or Zarr array, whose rows are read only when they are sliced."""
-
-    ndim = 2
-
-    def __init__(self, source: Any) -> None:
-        self.source, self.shape, self.dtype = source, source.shape, source.dtype
-
-    def __len__(self) -> int:
-        return int(self.shape[0])
-
-    def __getitem__(self, rows: Any) -> Array:
-        return np.asarray(self.source[rows])
 
 
 def _has_sparse_columns(X: Any) -> bool:

@@ -1,16 +1,15 @@
 """The numbers that a regressor predicts."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils import check_array
 
 from ..arrays import Array
-from .foreign import to_host
+from .arrow import for_numpy
 from .frames import as_frame, has_times
 from .labels import refuse_sparse
-from .room import extended, filled, spread
 from .tables import first_masked_row
 from .times import starts_with_time
 
@@ -25,7 +24,7 @@ def _are_times(y: Any) -> bool:
 def as_targets(y: Any, count: int) -> Array:
     """A float64 copy of y, which has `count` rows of finite numbers."""
     refuse_sparse(y)
-    y = to_host(y)
+    y = for_numpy(y)
     if _are_times(y):
         raise TypeError(
             "y holds dates or durations, whose mean would come back as a number with no unit. "
@@ -49,31 +48,3 @@ def as_targets(y: Any, count: int) -> Array:
     if row is not None:
         raise ValueError(f"y has NaN, infinity or a masked value, first in row {row}.")
     return targets
-
-
-class TargetColumn(NamedTuple):
-    """The targets of each index. Those of a removed row mean nothing."""
-
-    room: Array
-    length: int
-
-    @classmethod
-    def of(cls, targets: Array, indices: Array | None = None, issued: int = 0) -> "TargetColumn":
-        """A column of these targets. With `indices`, they belong to those of `issued` indices."""
-        room = spread(targets, indices, issued)
-        return cls(room, len(room))
-
-    @property
-    def values(self) -> Array:
-        return filled(self.room, self.length)
-
-    def appended(self, targets: Array) -> "TargetColumn":
-        if not len(targets):
-            return self
-        if targets[0].size != self.room[0].size:
-            raise ValueError(
-                f"y has {targets[0].size} targets for each row, but the model was fitted with "
-                f"{self.room[0].size}."
-            )
-        added = targets.reshape(len(targets), *self.room.shape[1:])
-        return TargetColumn(extended(self.room, self.length, added), self.length + len(added))

@@ -9,44 +9,47 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 
-from ..answers.questions import Listing, Vote, with_outlier_label
-from ..answers.scoring import refuse_regression, resolve_scoring, scorable, score_grid
-from ..answers.sweep import Marks, accuracies, resolve_grid
-from ..answers.weights import check_class_weight, resolve_class_weights
 from ..arrays import Array
+from ..core.devices import to_host
+from ..core.lists import Lists
+from ..core.memory_maps import read_only
 from ..estimator import Search, all_or_nothing
-from ..inputs.column import Column
-from ..inputs.foreign import to_host
+from ..index.index import Index
+from ..index.label_columns import ClassColumn
+from ..index.reducing import Listing
 from ..inputs.keywords import KNN_REMEDIES, explain_keywords
-from ..inputs.labels import encode_labels, true_codes
-from ..inputs.ownership import read_only
+from ..inputs.labels import true_codes
 from ..inputs.parameters import as_sample_weights, check_count
+from ..reductions.scoring import refuse_regression, resolve_scoring, scorable, score_grid
+from ..reductions.sweep import Marks, accuracies, resolve_grid
+from ..reductions.votes import Vote, with_outlier_label
+from ..reductions.weights import check_class_weight, resolve_class_weights
 from ..sweep_result import SweepResult
-from .base import NeighbourModel, updating
-from .fitted import Fitted
+from .model import NeighbourModel, updating
 from .scope import UNSET, Scope
 
 
-def _classes(fitted: Fitted) -> Column:
-    if not isinstance(fitted.targets, Column):
+def _classes(index: Index) -> ClassColumn:
+    column = index.columns.get("classes")
+    if not isinstance(column, ClassColumn):
         raise ValueError(
             "This model was fitted without labels, so it can only search. Call fit(X, y)."
         )
-    return fitted.targets
+    return column
 
 
-def _true_codes(fitted: Fitted, search: Search, y: Any) -> Array:
+def _true_codes(index: Index, search: Search, y: Any) -> Array:
     """The class of each query: its label in y, or else its own as a training row."""
-    labels = _classes(fitted).labels
+    labels = _classes(index).labels
     if y is None:
-        return fitted.of_living_rows(labels.codes)
+        return index.of_living_rows(labels.codes)
     return true_codes(labels.classes, y, search.request.queries.count)
 
 
 class KNN(ClassifierMixin, NeighbourModel):
     """Exact k-nearest-neighbour search and classification.
 
-    Results are the same on every backend. Neighbours are ordered by distance, then by training
+    Results are the same on every backend. Lists are ordered by distance, then by training
     index, and a tied vote goes to the first class in `classes_`. Every parameter except `metric`
     and `p` can be changed without a refit.
 
@@ -106,10 +109,9 @@ class KNN(ClassifierMixin, NeighbourModel):
     (array([[1., 2.]]), array([[3, 4]]))
     """
 
-    class_weight: Any = None  # for models that were pickled without one
-
     _saved_parameters = (*NeighbourModel._saved_parameters, "class_weight")
     _saved_as = "knn_accel.KNN"
+    _y_column = "classes"
 
     @explain_keywords(KNN_REMEDIES)
     def __init__(
@@ -141,13 +143,13 @@ class KNN(ClassifierMixin, NeighbourModel):
 
     @property
     def classes_(self) -> Array:
-        if self._fitted is None or self._fitted.targets is None:
+        if self._index is None or "classes" not in self._index.columns:
             raise AttributeError("classes_ exists only after a fit with labels.")
-        return read_only(_classes(self._fitted).classes)
+        return read_only(_classes(self._index).classes)
 
-    def _targets_of(self, y: Any, count: int) -> Column | None:
+    def _read_y(self, y: Any, count: int) -> ClassColumn | None:
         check_class_weight(self.class_weight)
-        return None if y is None else Column.of(encode_labels(y, count))
+        return None if y is None else ClassColumn.read(y, count)
 
     def partial_fit(
         self, X: Any, y: Any = None, classes: Any = None, groups: Any = None, ids: Any = None
@@ -165,18 +167,16 @@ class KNN(ClassifierMixin, NeighbourModel):
         if classes is not None and y is None:
             raise ValueError("classes was given without y.")
         with updating(), all_or_nothing(self):
-            fitted = self._append(X, y, groups, ids)
+            index = self._appended(X, y, groups, ids)
             if classes is not None:
-                listed = list(classes) if isinstance(classes, set | frozenset) else classes
-                declared = encode_labels(listed, len(listed), "classes").classes
-                fitted = replace(fitted, targets=_classes(fitted).declaring(declared))
-            self._fitted = fitted
+                index = index.with_column("classes", _classes(index).declaring(classes))
+            self._index = index
         return self
 
-    def _vote(self, fitted: Fitted, shares: bool = False) -> Vote:
-        column = _classes(fitted)
+    def _vote(self, index: Index, shares: bool = False) -> Vote:
+        column = _classes(index)
         class_weights = resolve_class_weights(self.class_weight, column.classes, column.counts)
-        return Vote(column.labels, self._weighting(fitted), shares, class_weights)
+        return Vote(column.labels, self._weighting(index), shares, class_weights)
 
     def predict(
         self,
@@ -193,12 +193,12 @@ class KNN(ClassifierMixin, NeighbourModel):
 
         With `allow_fewer`, a query that has no neighbours gets `outlier_label`, or is an error.
         """
-        fitted = self._record()
-        vote = self._vote(fitted)
+        index = self._fitted_index()
+        vote = self._vote(index)
         if outlier_label is not None:
             vote = replace(vote, outcomes=with_outlier_label(vote.labels.classes, outlier_label))
         scope = Scope(where, within, outside, radius, allow_fewer)
-        return self._search(fitted, X, self.k, scope).ask(vote)[0]
+        return self._nearest(index, X, self.k, scope).run(vote)[0]
 
     def predict_proba(
         self,
@@ -214,10 +214,10 @@ class KNN(ClassifierMixin, NeighbourModel):
 
         With `allow_fewer`, the shares of a query that has no neighbours are all 0.
         """
-        fitted = self._record()
-        vote = self._vote(fitted, shares=True)
+        index = self._fitted_index()
+        vote = self._vote(index, shares=True)
         scope = Scope(where, within, outside, radius, allow_fewer)
-        return self._search(fitted, X, self.k, scope).ask(vote)[0]
+        return self._nearest(index, X, self.k, scope).run(vote)[0]
 
     def score(
         self,
@@ -235,15 +235,15 @@ class KNN(ClassifierMixin, NeighbourModel):
 
         With `allow_fewer`, a query that has no neighbours counts as wrong.
         """
-        fitted = self._record()
-        vote = self._vote(fitted).numbered()
+        index = self._fitted_index()
+        vote = self._vote(index).numbered()
         if y is None and X is not None:
             raise ValueError("score(X) needs y, the true labels of X.")
         scope = Scope(where, within, outside, radius, allow_fewer)
-        search = self._search(fitted, X, self.k, scope)
-        truth = _true_codes(fitted, search, y)
+        search = self._nearest(index, X, self.k, scope)
+        truth = _true_codes(index, search, y)
         sample_weight = as_sample_weights(sample_weight, len(truth))
-        winners = np.asarray(to_host(search.ask(vote)[0]))
+        winners = np.asarray(to_host(search.run(vote)[0]))
         return float(accuracy_score(truth, winners, sample_weight=sample_weight))
 
     def sweep(
@@ -300,26 +300,26 @@ class KNN(ClassifierMixin, NeighbourModel):
         3   0.6000    1.0000
         Best: 1.0000 at k=1, weights=uniform
         """
-        fitted = self._record()
-        column = _classes(fitted)
+        index = self._fitted_index()
+        column = _classes(index)
         class_weights = resolve_class_weights(self.class_weight, column.classes, column.counts)
         if y is None and X is not None:
             raise ValueError("sweep(X) needs y, the true labels of X. Give values of k as ks=.")
         ks = range(1, check_count(self.k, "k") + 1) if ks is None else ks
         weights = self.weights if weights is None else weights
-        grid = resolve_grid(ks, weights, top, self.temperature, fitted.index.metric)
+        grid = resolve_grid(ks, weights, top, self.temperature, index.metric)
         scope = Scope(where, within, outside, radius, allow_fewer)
-        search = self._search(fitted, X, grid.ks[-1], scope)
-        truth = _true_codes(fitted, search, y)
+        search = self._nearest(index, X, grid.ks[-1], scope)
+        truth = _true_codes(index, search, y)
         sample_weight = as_sample_weights(sample_weight, len(truth))
         if scoring is None:
             marks = Marks(column.labels, truth, grid, class_weights)
-            return accuracies(search.ask(marks)[0], grid, sample_weight)
+            return accuracies(search.run(marks)[0], grid, sample_weight)
         if grid.tops != (1,):
             raise ValueError("top applies to accuracy alone. Give top or scoring, not both.")
         measure = resolve_scoring(scoring)
         refuse_regression(scoring, measure.name)
-        found = tuple(np.asarray(to_host(each)) for each in search.ask(Listing(True)))
+        found = Lists(*(np.asarray(to_host(each)) for each in search.run(Listing())))
         labels, truth = scorable(column.labels, truth, y, by_name=isinstance(scoring, str))
         return score_grid(measure, grid, found, labels, class_weights, truth, sample_weight)
 

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..answers.questions import ABSENT
 from ..arrays import Array
-from ..inputs.column import Column
-from .fitted import Fitted, labels_of
+from ..index.index import Index
+from ..index.reducing import ABSENT
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +31,10 @@ class Lookup:
     groups: Array | None
 
 
-def look_up(fitted: Fitted, indices: Array) -> Lookup:
+def look_up(index: Index, indices: Array, y_column: str) -> Lookup:
     present = indices != ABSENT
     found = indices[present]
-    fitted.check_living(found)
+    index.check_living(found)
 
     def placed(values: Array) -> Array:
         shape = (*indices.shape, *values.shape[1:])
@@ -47,13 +46,5 @@ def look_up(fitted: Fitted, indices: Array) -> Lookup:
         result[present] = values
         return result
 
-    targets, ids, labels, groups = fitted.targets, None, None, None
-    if fitted.ids:
-        ids = placed(fitted.ids.values[found])
-    if isinstance(targets, Column):
-        labels = placed(labels_of(targets, found))
-    elif targets:
-        labels = placed(targets.values[found])
-    if fitted.groups:
-        groups = placed(labels_of(fitted.groups, found))
-    return Lookup(indices, ids, labels, groups)
+    values = {name: placed(column.at(found)) for name, column in index.columns.items()}
+    return Lookup(indices, values.get("ids"), values.get(y_column), values.get("groups"))

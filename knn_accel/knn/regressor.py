@@ -7,33 +7,40 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
-from ..answers.means import Mean, Means
-from ..answers.scoring import r_squared, refuse_classification, resolve_scoring, score_predictions
-from ..answers.sweep import resolve_grid
 from ..arrays import Array
+from ..core.devices import to_host
 from ..estimator import Search, all_or_nothing
-from ..inputs.foreign import to_host
+from ..index.columns import TargetColumn
+from ..index.index import Index
 from ..inputs.keywords import KNN_REMEDIES, explain_keywords
 from ..inputs.parameters import as_sample_weights, check_count
-from ..inputs.targets import TargetColumn, as_targets
+from ..inputs.targets import as_targets
+from ..reductions.means import Mean, Means
+from ..reductions.scoring import (
+    r_squared,
+    refuse_classification,
+    resolve_scoring,
+    score_predictions,
+)
+from ..reductions.sweep import resolve_grid
 from ..sweep_result import SweepResult
-from .base import NeighbourModel, updating
-from .fitted import Fitted
+from .model import NeighbourModel, updating
 from .scope import UNSET, Scope
 
 
-def _targets(fitted: Fitted) -> Array:
-    assert isinstance(fitted.targets, TargetColumn)
-    return fitted.targets.values
+def _targets(index: Index) -> Array:
+    column = index.columns["targets"]
+    assert isinstance(column, TargetColumn)
+    return column.values
 
 
-def _truth(fitted: Fitted, search: Search, y: Any) -> Array:
+def _truth(index: Index, search: Search, y: Any) -> Array:
     """The true targets of the queries: y, or else their own as training rows."""
     if y is not None:
         return as_targets(y, search.request.queries.count)
     if search.request.self_indices is None:
         raise ValueError("A score of X needs y, the true targets of X.")
-    return fitted.of_living_rows(_targets(fitted)).copy()  # a scorer may write to it
+    return index.of_living_rows(_targets(index)).copy()  # a scorer may write to it
 
 
 def _to_score(predictions: Any) -> Array:
@@ -69,6 +76,7 @@ class KNNRegressor(RegressorMixin, NeighbourModel):
     """
 
     _saved_as = "knn_accel.KNNRegressor"
+    _y_column = "targets"
 
     @explain_keywords({"n_neighbors": KNN_REMEDIES["n_neighbors"]})
     def __init__(
@@ -96,10 +104,10 @@ class KNNRegressor(RegressorMixin, NeighbourModel):
         self.progress = progress
         self.copy = copy
 
-    def _targets_of(self, y: Any, count: int) -> TargetColumn:
+    def _read_y(self, y: Any, count: int) -> TargetColumn:
         if y is None:
             raise ValueError("KNNRegressor requires y to be passed, but the target y is None.")
-        return TargetColumn.of(as_targets(y, count))
+        return TargetColumn.read(y, count)
 
     def partial_fit(self, X: Any, y: Any = None, groups: Any = None, ids: Any = None) -> Self:
         """Add a copy of some rows, which take the next indices. The model need not be fitted.
@@ -107,7 +115,7 @@ class KNNRegressor(RegressorMixin, NeighbourModel):
         It needs `groups` and `ids` if and only if the model has them.
         """
         with updating(), all_or_nothing(self):
-            self._fitted = self._append(X, y, groups, ids)
+            self._index = self._appended(X, y, groups, ids)
         return self
 
     def predict(
@@ -124,10 +132,10 @@ class KNNRegressor(RegressorMixin, NeighbourModel):
 
         With `allow_fewer`, a query that has no neighbours gets NaN.
         """
-        fitted = self._record()
-        mean = Mean(_targets(fitted), self._weighting(fitted))
+        index = self._fitted_index()
+        mean = Mean(_targets(index), self._weighting(index))
         scope = Scope(where, within, outside, radius, allow_fewer)
-        return self._search(fitted, X, self.k, scope).ask(mean)[0]
+        return self._nearest(index, X, self.k, scope).run(mean)[0]
 
     def score(
         self,
@@ -142,13 +150,13 @@ class KNNRegressor(RegressorMixin, NeighbourModel):
         allow_fewer: bool = False,
     ) -> float:
         """R², averaged over the targets. `X=None` is leave-one-out, on the training targets."""
-        fitted = self._record()
-        mean = Mean(_targets(fitted), self._weighting(fitted))
+        index = self._fitted_index()
+        mean = Mean(_targets(index), self._weighting(index))
         scope = Scope(where, within, outside, radius, allow_fewer)
-        search = self._search(fitted, X, self.k, scope)
-        truth = _truth(fitted, search, y)
+        search = self._nearest(index, X, self.k, scope)
+        truth = _truth(index, search, y)
         sample_weight = as_sample_weights(sample_weight, len(truth))
-        return r_squared(truth, _to_score(search.ask(mean)[0]), sample_weight)
+        return r_squared(truth, _to_score(search.run(mean)[0]), sample_weight)
 
     def sweep(
         self,
@@ -177,17 +185,17 @@ class KNNRegressor(RegressorMixin, NeighbourModel):
         >>> model.sweep(ks=[1, 2], scoring="neg_mean_absolute_error").best_params
         {'k': 1, 'weights': 'uniform'}
         """
-        fitted = self._record()
+        index = self._fitted_index()
         ks = range(1, check_count(self.k, "k") + 1) if ks is None else ks
         weights = self.weights if weights is None else weights
-        grid = resolve_grid(ks, weights, 1, self.temperature, fitted.index.metric)
+        grid = resolve_grid(ks, weights, 1, self.temperature, index.metric)
         measure = resolve_scoring("r2" if scoring is None else scoring)
         refuse_classification(scoring, measure.name)
         scope = Scope(where, within, outside, radius, allow_fewer)
-        search = self._search(fitted, X, grid.ks[-1], scope)
-        truth = _truth(fitted, search, y)
+        search = self._nearest(index, X, grid.ks[-1], scope)
+        truth = _truth(index, search, y)
         sample_weight = as_sample_weights(sample_weight, len(truth))
-        predictions = _to_score(search.ask(Means(_targets(fitted), grid))[0])
+        predictions = _to_score(search.run(Means(_targets(index), grid))[0])
         return score_predictions(measure, grid, predictions, truth, sample_weight)
 
     def __sklearn_tags__(self) -> Tags:

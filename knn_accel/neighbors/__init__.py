@@ -2,7 +2,7 @@
 
 Each class derives from its namesake in `sklearn.neighbors`, because some libraries test for that,
 and replaces its fitting and querying. Searches that the engine does not cover go to scikit-learn
-(`handover`). Either way the neighbours then meet the same questions as in `KNN`. The
+(`fallback`). Either way the neighbours then meet the same reductions as in `KNN`. The
 names that are no neighbour search are scikit-learn's own.
 """
 
@@ -17,9 +17,13 @@ from sklearn.neighbors import (
     sort_graph_by_row_values,
 )
 
-from .graphs import kneighbors_graph, radius_neighbors_graph
+from .functions import kneighbors_graph, radius_neighbors_graph
 from .outliers import LocalOutlierFactor
-from .radius import RadiusNeighborsClassifier, RadiusNeighborsRegressor, RadiusNeighborsTransformer
+from .radius_models import (
+    RadiusNeighborsClassifier,
+    RadiusNeighborsRegressor,
+    RadiusNeighborsTransformer,
+)
 from .supervised import KNeighborsClassifier, KNeighborsRegressor
 from .unsupervised import KNeighborsTransformer, NearestNeighbors
 

@@ -80,7 +80,8 @@ class LocalOutlierFactor(ByCount, neighbors.LocalOutlierFactor):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Index the rows X, and score each among the others. y is ignored."""
-        rows, count = self._training_rows(X)
+        rows = self._training_rows(X)
+        count = rows.count
         k = max(1, min(self.n_neighbors, count - 1))
         if count == 1:
             raise ValueError("X has only 1 sample, which has no neighbours to be compared with.")

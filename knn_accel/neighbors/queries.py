@@ -6,17 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ..answers.questions import Listing
 from ..arrays import Array
-from ..backends.neighbours import Ragged, as_ragged
-from ..engine.batch import Question, answer_on_host
-from ..estimator import is_dask
-from ..inputs.foreign import to_host
+from ..core.devices import to_host
+from ..core.lists import Lists
+from ..index.reducing import Listing, Reduction, reduce_on_host
 from ..inputs.parameters import check_count
-from . import handover
-from .base import DropIn, check_option, parameter_errors
-from .missing import NanListing
-from .sparse_graph import MODES, as_graph, ragged_graph
+from ..inputs.reading import is_dask
+from ..reductions.graphs import MODES, as_graph
+from . import fallback
+from .drop_in import DropIn, check_option, parameter_errors
 
 
 def check_enough_rows(k: int, rows: int, leave_one_out: bool) -> None:
@@ -48,8 +46,8 @@ class ByCount(DropIn):
             Only with `return_distance`.
         indices : int64 array of shape (queries, n_neighbors)
         """
-        kind = NanListing if self.metric == "nan_euclidean" and return_distance else Listing
-        results = self._ask(X, self._count(n_neighbors), kind(bool(return_distance)))
+        listing = Listing(bool(return_distance), unrelated_as_nan=self.metric == "nan_euclidean")
+        results = self._reduce_nearest(X, self._count(n_neighbors), listing)
         return results if return_distance else results[0]
 
     def kneighbors_graph(
@@ -61,10 +59,11 @@ class ByCount(DropIn):
         """
         check_option(mode, "mode", MODES)
         if mode == "distance":
-            distances, indices = self._host_neighbours(X, n_neighbors)
+            lists = Lists(*self._host_neighbours(X, n_neighbors))
         else:
-            distances, indices = None, np.asarray(to_host(self.kneighbors(X, n_neighbors, False)))
-        return as_graph(distances, indices, self.n_samples_fit_)
+            indices = np.asarray(to_host(self.kneighbors(X, n_neighbors, False)))
+            lists = Lists(np.broadcast_to(np.nan, indices.shape), indices)
+        return as_graph(lists, self.n_samples_fit_, with_distances=mode == "distance")
 
     def _host_neighbours(self, X: Any, n_neighbors: int | None) -> list[Array]:
         return [np.asarray(to_host(result)) for result in self.kneighbors(X, n_neighbors)]
@@ -75,19 +74,19 @@ class ByCount(DropIn):
                 self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors"
             )
 
-    def _ask(self, X: Any, k: int, question: Question) -> tuple[Array, ...]:
-        search = self._search(X, k)
+    def _reduce_nearest(self, X: Any, k: int, reduction: Reduction) -> tuple[Array, ...]:
+        search = self._search(self._fitted_index(), X, k)
         check_enough_rows(k, self.n_samples_fit_, leave_one_out=X is None)
-        return search.ask(question)
+        return search.run(reduction)
 
-    def _answer(self, X: Any, question: Question) -> tuple[Array, ...]:
+    def _reduce(self, X: Any, reduction: Reduction) -> tuple[Array, ...]:
         """Answer from the neighbours that `kneighbors` gives, even if a subclass replaces it."""
         if not self._overrides("kneighbors", ByCount):
-            return self._ask(X, self._count(), question)
+            return self._reduce_nearest(X, self._count(), reduction)
         distances, indices = (np.asarray(to_host(each)) for each in self.kneighbors(X))
         order = np.argsort(distances, axis=1, kind="stable")
         distances = np.take_along_axis(distances, order, axis=1).astype(np.float64)
-        return answer_on_host(question, distances, np.take_along_axis(indices, order, axis=1))
+        return reduce_on_host(reduction, Lists(distances, np.take_along_axis(indices, order, 1)))
 
 
 def as_objects(values: Array, offsets: Array) -> Array:
@@ -97,28 +96,23 @@ def as_objects(values: Array, offsets: Array) -> Array:
 
 
 class ByRadius(DropIn):
-    def _lists(self, X: Any, radius: Any = None, sort: bool = True) -> tuple[Array, Array, Array]:
-        """Flat distances and indices, and the queries' offsets. The engine's always are sorted."""
-        radius = self.radius if radius is None else radius
-        search = self._search(X, None)
-        if isinstance(search.searched, handover.PeerIndex):
-            return search.searched.lists_within(search.request, radius, sort)
-        search = search.within(radius, as_sklearn=True)._replace(output_like=None)
-        found = search.ask(Listing(with_distances=True))
+    def _lists(self, X: Any, radius: Any = None, sort: bool = True) -> Lists:
+        """Lists that hold distances. Those of our own backends always are sorted."""
+        search = self._search(self._fitted_index(), X, None)._replace(output_like=None)
+        search = search.by_radius(self.radius if radius is None else radius, as_sklearn=True)
+        found = search.run(Listing(in_any_order=not sort))
         distances, indices, offsets = (
             sys.modules["dask"].compute(*found) if is_dask(found[0]) else found
         )
-        return distances, indices, offsets
+        return Lists(distances, indices, np.diff(offsets))
 
-    def _public_lists(self, X: Any, radius: Any = None, sort: bool = True) -> Ragged:
-        """What `radius_neighbors` gives, even if a subclass replaces it. Ranks are distances."""
+    def _public_lists(self, X: Any, radius: Any = None, sort: bool = True) -> Lists:
+        """What `radius_neighbors` gives, even if a subclass replaces it."""
         if not self._overrides("radius_neighbors", ByRadius):
-            distances, indices, offsets = self._lists(X, radius, sort)
-            return Ragged(np.diff(offsets), distances, indices)
+            return self._lists(X, radius, sort)
         found = self.radius_neighbors(X) if radius is None else self.radius_neighbors(X, radius)
-        distances, indices, offsets = handover.as_flat_lists(*found)
-        lists = Ragged(np.diff(offsets), distances, indices)
-        return as_ragged(len(lists.counts), [lists.pairs()]) if sort else lists
+        lists = fallback.as_lists(*found)
+        return Lists.of_pairs(len(lists.lengths), [lists.pairs()]) if sort else lists
 
     def radius_neighbors(
         self,
@@ -136,9 +130,9 @@ class ByRadius(DropIn):
         """
         if sort_results and not return_distance:
             raise ValueError("sort_results needs return_distance=True.")
-        distances, indices, offsets = self._lists(X, radius, sort_results)
-        lists = as_objects(indices, offsets)
-        return (as_objects(distances, offsets), lists) if return_distance else lists
+        lists = self._lists(X, radius, sort_results)
+        indices = as_objects(lists.indices, lists.offsets())
+        return (as_objects(lists.rdists, lists.offsets()), indices) if return_distance else indices
 
     def radius_neighbors_graph(
         self,
@@ -150,5 +144,4 @@ class ByRadius(DropIn):
         """The result of `radius_neighbors` as a CSR matrix, of ones or of distances by `mode`."""
         check_option(mode, "mode", MODES)
         lists = self._public_lists(X, radius, sort_results)
-        distances = lists.ranks if mode == "distance" else None
-        return ragged_graph(distances, lists.indices, lists.offsets(), self.n_samples_fit_)
+        return as_graph(lists, self.n_samples_fit_, with_distances=mode == "distance")

@@ -8,15 +8,15 @@ from sklearn import neighbors
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
-from ..answers.means import Mean
-from ..answers.questions import Vote, Votes
 from ..arrays import Array
-from ..inputs.foreign import to_host
+from ..core.devices import to_host
 from ..inputs.keywords import DROP_IN_REMEDIES, explain_keywords
 from ..inputs.labels import true_codes
 from ..inputs.parameters import as_sample_weights
+from ..reductions.means import Mean
+from ..reductions.votes import Vote, Votes
+from .fitting import Labelled, Targeted
 from .queries import ByCount
-from .targets import Labelled, Targeted
 
 
 class _Supervised(ByCount):
@@ -108,7 +108,7 @@ class KNeighborsClassifier(_Supervised, Labelled, neighbors.KNeighborsClassifier
         if self.outputs_2d_ or self._overrides("predict", KNeighborsClassifier):
             return float(super().score(X, y, sample_weight))
         (labels,) = self._outputs()
-        (winners,) = self._answer(X, Vote(labels, self._weighting(), shares=False).numbered())
+        (winners,) = self._reduce(X, Vote(labels, self._weighting(), shares=False).numbered())
         winners = np.asarray(to_host(winners))
         truth = true_codes(labels.classes, y, len(winners))
         weights = as_sample_weights(sample_weight, len(truth))
@@ -118,7 +118,7 @@ class KNeighborsClassifier(_Supervised, Labelled, neighbors.KNeighborsClassifier
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         votes = tuple(Vote(labels, self._weighting(), shares) for labels in self._outputs())
-        return self._answer(X, Votes(votes) if self.outputs_2d_ else votes[0])
+        return self._reduce(X, Votes(votes) if self.outputs_2d_ else votes[0])
 
 
 class KNeighborsRegressor(_Supervised, Targeted, neighbors.KNeighborsRegressor):
@@ -159,6 +159,4 @@ class KNeighborsRegressor(_Supervised, Targeted, neighbors.KNeighborsRegressor):
 
     def predict(self, X: Any) -> Array:
         """The weighted mean of the neighbours' targets, in float64. `X=None` is leave-one-out."""
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
-        return self._answer(X, Mean(self._targets, self._weighting()))[0]
+        return self._reduce(X, Mean(self._targets, self._weighting()))[0]

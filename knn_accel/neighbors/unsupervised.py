@@ -4,11 +4,12 @@ from typing import Any, Self
 
 from sklearn import neighbors
 
+from ..core.lists import Lists
 from ..estimator import all_or_nothing
 from ..inputs.keywords import DROP_IN_REMEDIES, explain_keywords
-from .base import check_option
+from ..reductions.graphs import MODES, as_graph, own_index_first
+from .drop_in import check_option
 from .queries import ByCount, ByRadius, check_enough_rows
-from .sparse_graph import MODES, as_graph, own_index_first
 
 
 class NearestNeighbors(ByCount, ByRadius, neighbors.NearestNeighbors):
@@ -79,7 +80,7 @@ class NearestNeighbors(ByCount, ByRadius, neighbors.NearestNeighbors):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Index the rows X. y is ignored."""
         with all_or_nothing(self):
-            self._fit_rows(X, self._training_rows(X)[0])
+            self._fit_rows(X, self._training_rows(X))
         return self
 
 
@@ -156,7 +157,7 @@ class KNeighborsTransformer(ByCount, neighbors.KNeighborsTransformer):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Index the rows X. y is ignored."""
         with all_or_nothing(self):
-            self._fit_rows(X, self._training_rows(X)[0])
+            self._fit_rows(X, self._training_rows(X))
         return self
 
     def transform(self, X: Any) -> Any:
@@ -168,14 +169,14 @@ class KNeighborsTransformer(ByCount, neighbors.KNeighborsTransformer):
 
         Users of a graph drop a row's first entry as being the row itself.
         """
-        rows, count = self._training_rows(X)
-        check_enough_rows(self._width(), count, leave_one_out=False)
+        rows = self._training_rows(X)
+        check_enough_rows(self._width(), rows.count, leave_one_out=False)
         with all_or_nothing(self):
             self._fit_rows(X, rows)
         distances, indices = self._host_neighbours(X, self._width())
         own_is_nearest = isinstance(self.metric, str) and self.metric != "precomputed"
         indices = own_index_first(distances, indices, own_is_nearest)
-        return as_graph(distances if self.mode == "distance" else None, indices, count)
+        return as_graph(Lists(distances, indices), rows.count, self.mode == "distance")
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

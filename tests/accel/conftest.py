@@ -1,7 +1,7 @@
 import pytest
 
 from knn_accel import accel
-from knn_accel.accel import costs
+from knn_accel.accel import gain
 from knn_accel.accel.report import Report
 from knn_accel.accel.session import Session
 
@@ -9,10 +9,10 @@ from knn_accel.accel.session import Session
 @pytest.fixture
 def eager(monkeypatch):
     """No job is too small."""
-    monkeypatch.setattr(costs, "MIN_QUERIES", 1)
-    monkeypatch.setattr(costs, "MIN_JOB", 0)
-    monkeypatch.setattr(costs, "MAX_SHARE", float("inf"))
-    monkeypatch.setattr(costs, "PATIENCE", 0)
+    monkeypatch.setattr(gain, "MIN_QUERIES", 1)
+    monkeypatch.setattr(gain, "MIN_JOB", 0)
+    monkeypatch.setattr(gain, "MAX_SHARE", float("inf"))
+    monkeypatch.setattr(gain, "PATIENCE", 0)
 
 
 @pytest.fixture

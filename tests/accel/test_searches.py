@@ -17,9 +17,11 @@ from sklearn.impute import KNNImputer
 from sklearn.semi_supervised import LabelSpreading
 
 from knn_accel import accel
-from knn_accel.accel import costs, fitted, patches
+from knn_accel.accel import borrowed, gain, patches
 
 from ..holes import holey, with_holes
+
+pytestmark = pytest.mark.cpu_only
 
 ROWS, QUERIES = holey(160, 6, share=0), holey(30, 6, share=0, seed=4)
 LABELS = (ROWS[:, 0] > 0.6).astype(int) + (ROWS[:, 0] > 1.2)
@@ -276,7 +278,7 @@ def test_models_hold_nothing_of_ours_and_are_freed(eager, accelerated):
     accelerated(lambda: (models[0].kneighbors(), models[1].transform(HOLEY)))
     assert [set(vars(model)) for model in models] == attributes
     assert b"knn_accel" not in accelerated(lambda: pickle.dumps(models))[0]
-    index = weakref.ref(fitted._indexes[models[0]._tree][1])
+    index = weakref.ref(borrowed._indexes[models[0]._tree][1])
     del models[0]
     gc.collect()
     assert index() is None
@@ -309,26 +311,26 @@ def test_installing_twice_is_undone_at_once():
 
 
 def test_small_jobs_are_declined_before_their_queries_are_read(accelerated, monkeypatch):
-    monkeypatch.setattr(fitted.Fitted, "of_table", None)
+    monkeypatch.setattr(borrowed.Borrowed, "of_table", None)
     routes = accelerated(lambda: (nearest().kneighbors(), nearest().radius_neighbors(QUERIES[:1])))
-    assert {route.reason for route in routes[1]} == {costs.TOO_SMALL}
+    assert {route.reason for route in routes[1]} == {gain.TOO_SMALL}
 
 
 def test_long_lists_by_radius_are_left_to_the_tree_that_copies_them(accelerated, monkeypatch):
-    monkeypatch.setattr(costs, "PATIENCE", 0)
+    monkeypatch.setattr(gain, "PATIENCE", 0)
     model = nearest(holey(3000, 6, share=0))
     (short,) = accelerated(lambda: model.radius_neighbors(radius=1))[1]
     (long,) = accelerated(lambda: model.radius_neighbors(radius=3))[1]
-    assert (short.reason, long.reason) == ("", costs.TOO_SMALL)
+    assert (short.reason, long.reason) == ("", gain.TOO_SMALL)
 
 
 def test_many_searches_make_up_for_loading_together():
-    warmth, declined = costs.Warmth(), 0
-    each = costs.LOADING / 10
+    warmth, declined = gain.Warmth(), 0
+    each = gain.LOADING / 10
     while not warmth.kinds:
         declined += isinstance(outcome(lambda: warmth.require_repaid("kind", each, 0))[0], str)
-    assert declined * each == pytest.approx(costs.PATIENCE * (costs.LOADING + costs.ROUTINES))
-    costs.Warmth().require_repaid("kind", 100 * each, 0)
+    assert declined * each == pytest.approx(gain.PATIENCE * (gain.LOADING + gain.ROUTINES))
+    gain.Warmth().require_repaid("kind", 100 * each, 0)
 
 
 @pytest.mark.parametrize(("p", "radius"), [(2, 3**0.5), (2, 6**0.5), (3, 2 ** (1 / 3)), (1, 2)])

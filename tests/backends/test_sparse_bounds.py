@@ -9,8 +9,8 @@ from knn_accel import KNN
 from knn_accel.backends.sparse import screen
 from knn_accel.backends.sparse.distance import as_points
 from knn_accel.backends.sparse.inverted import Inverted
-from knn_accel.inputs.rows import Rows
-from knn_accel.inputs.sparse import SparseRows
+from knn_accel.core.rows import Rows
+from knn_accel.core.sparse_rows import SparseRows
 from knn_accel.metrics import resolve_metric
 
 from .. import oracle
@@ -30,19 +30,21 @@ def numpy_bounds(rows, queries, name):
     metric = resolve_metric(name, 2)
     block = points(rows, metric)
     with np.errstate(all="ignore"):
-        return screen.Screen(block, Inverted(block, metric)).lower_bounds(points(queries, metric))
+        return screen.SparseScreen(block, Inverted(block, metric)).lower_bounds(
+            points(queries, metric)
+        )
 
 
 @pytest.mark.parametrize("metric", [*SPARSE_METRICS, "hamming"])
 @given(tables=awkward_sparse_tables())
 @settings(max_examples=25)
-def test_numpy_s_bound_is_never_above_the_rank(metric, tables):
+def test_numpy_s_bound_is_never_above_the_rdist(metric, tables):
     rows, queries = tables
     bounds, is_exact = numpy_bounds(rows, queries, metric)
-    ranks = oracle.ranks(queries[:, None], rows, metric)
+    rdists = oracle.rdists(queries[:, None], rows, metric)
     if metric == "hamming":
-        ranks = np.round(ranks * rows.shape[1])
-    assert (bounds == ranks).all() if is_exact else (bounds <= ranks).all()
+        rdists = np.round(rdists * rows.shape[1])
+    assert (bounds == rdists).all() if is_exact else (bounds <= rdists).all()
 
 
 @pytest.mark.parametrize(
@@ -52,22 +54,22 @@ def test_numpy_s_bound_is_never_above_the_rank(metric, tables):
 )
 def test_numpy_s_bound_needs_its_allowances(monkeypatch, metric, scale, constants):
     rows = texts(100) * scale
-    ranks = oracle.ranks(rows[:, None], rows, metric)
-    assert (numpy_bounds(rows, rows, metric)[0] <= ranks).all()
+    rdists = oracle.rdists(rows[:, None], rows, metric)
+    assert (numpy_bounds(rows, rows, metric)[0] <= rdists).all()
     for constant in constants:
         monkeypatch.setattr(screen, constant, 0.0)
-    assert (numpy_bounds(rows, rows, metric)[0] > ranks).any()
+    assert (numpy_bounds(rows, rows, metric)[0] > rdists).any()
 
 
 @pytest.mark.parametrize(("name", "p"), ALL_METRICS)
-def test_numpy_ranks_a_whole_block_by_the_formula(name, p):
+def test_numpy_measures_a_whole_block_by_the_formula(name, p):
     metric = resolve_metric(name, p).over(120)
     rows, queries = texts(60) * np.resize([1, -1, 1], 120), texts(8, seed=1)
     queries[0] = 0
     inverted = Inverted(points(rows, metric), metric)
-    ranks = np.array([inverted.ranks_from(points(query[None], metric)) for query in queries])
-    expected = oracle.root(oracle.ranks(queries[:, None], rows, name, p), name, p)
-    assert_same([metric.distances(np, ranks)], [expected])
+    rdists = np.array([inverted.rdists_from(points(query[None], metric)) for query in queries])
+    expected = oracle.root(oracle.rdists(queries[:, None], rows, name, p), name, p)
+    assert_same([metric.distances(np, rdists)], [expected])
 
 
 def answered(model):
@@ -77,7 +79,7 @@ def answered(model):
 def assert_nearest_survives(rows, queries, metric):
     """At a radius of just its distance, the nearest row is lost if its score is at all too high."""
     model = KNN(1, metric=metric, backend="numba").fit(csr(rows))
-    radii = oracle.root(oracle.ranks(queries[:, None], rows, metric).min(axis=1), metric, 2)
+    radii = oracle.root(oracle.rdists(queries[:, None], rows, metric).min(axis=1), metric, 2)
     counts = model.radius_neighbors(csr(queries), radius=radii, count_only=True)
     assert (counts >= 1).all()
     assert answered(model) == {SCREENED}
@@ -126,7 +128,7 @@ def test_numba_allows_for_the_rounding_of_a_ratio():
 )
 def test_a_later_row_wins_by_the_least_step(monkeypatch, metric, earlier, later):
     """Each row has so many of the query's 20 columns, and so many others."""
-    monkeypatch.setattr("knn_accel.backends.numba.sparse.index.MAX_BLOCK_ROWS", 1)
+    monkeypatch.setattr("knn_accel.backends.numba.sparse.inverted_index.MAX_BLOCK_ROWS", 1)
 
     def row(shared, others):
         return np.r_[np.arange(20) < shared, np.arange(40) < others]

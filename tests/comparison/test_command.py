@@ -10,7 +10,7 @@ from sklearn.neighbors import NearestNeighbors
 from knn_accel import KNN, available_backends
 from knn_accel.__main__ import main
 from knn_accel._comparison import command
-from knn_accel.engine.dispatch import load_backend
+from knn_accel.index.dispatch import load_backend
 from knn_accel.metrics import METRIC_NAMES
 
 from ..helpers import normal

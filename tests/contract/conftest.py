@@ -2,7 +2,7 @@ import pytest
 from scipy import sparse
 
 from knn_accel import KNN, estimator
-from knn_accel.inputs.sparse import SparseRows, takes_sparse_rows
+from knn_accel.core.sparse_rows import SparseRows, takes_sparse_rows
 
 from ..conftest import CPU_BACKENDS
 
@@ -34,6 +34,6 @@ def sparse_input(request, monkeypatch):
         return check(rows, metric, *arguments, **keywords)
 
     monkeypatch.setattr(estimator, "read_rows", read_as_sparse)
-    monkeypatch.setattr("knn_accel.knn.base.read_rows", read_as_sparse)
+    monkeypatch.setattr("knn_accel.knn.model.read_rows", read_as_sparse)
     monkeypatch.setattr(SparseRows, "check", check_or_skip)
     monkeypatch.setattr(KNN, "get_rows", lambda *arguments: get_rows(*arguments).toarray())

@@ -11,11 +11,12 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 from sklearn.utils.class_weight import compute_class_weight
 
 from knn_accel import KNN, KNNRegressor
-from knn_accel.backends.filtering import FilteringSearcher
-from knn_accel.backends.numba.narrowing import Narrowing, Way
+from knn_accel.backends.narrowing import ALL_ROWS
+from knn_accel.backends.numba.eligible_rows import SCANNED
 
 from .. import hard_inputs, oracle
 from ..backends.numba.forcing import FOR_ANY_QUERIES, force
+from ..backends.ways import take_way
 from ..helpers import METRICS, assert_same, searcher_of
 
 ROWS, QUERIES = hard_inputs.make("decimal_grid", 600, 20)
@@ -35,13 +36,6 @@ FILTERS = {
 }
 
 
-def spy(monkeypatch, owner, method):
-    """A list that grows whenever a method is called for some queries."""
-    calls, original = [], getattr(owner, method)
-    monkeypatch.setattr(owner, method, lambda *given: calls.append(1) or original(*given))
-    return calls
-
-
 def check_filter(knn, name):
     (only, allowed), model = FILTERS[name], knn(5).fit(ROWS, LABELS, GROUPS)
     expected = oracle.eligible_neighbors(ROWS, QUERIES, 5, allowed)
@@ -54,41 +48,27 @@ def check_filter(knn, name):
 
 
 @pytest.mark.parametrize("name", FILTERS)
-@pytest.mark.parametrize("way", ["all rows", "few rows"])
+@pytest.mark.parametrize("way", [ALL_ROWS, 0], ids=["all rows", "few rows"])
 def test_a_filter_gives_the_neighbours_and_votes_of_the_eligible_rows(
-    knn, backend, monkeypatch, way, name
+    request, knn, monkeypatch, way, name
 ):
     """By searching all the rows, and by searching the eligible ones alone."""
-    is_few = way == "few rows"
-    if backend == "numba":
-        take_way(monkeypatch, Way.LISTED if is_few else Way.USUAL)
-        calls = spy(monkeypatch, Narrowing, "_search_listed")
-    else:
-        monkeypatch.setattr(
-            FilteringSearcher, "_copying_is_cheaper", lambda *given: np.full(len(given[2]), is_few)
-        )
-        calls = spy(monkeypatch, FilteringSearcher, "_members")
+    taken = take_way(monkeypatch, way)
     check_filter(knn, name)
-    assert bool(calls) == is_few
-
-
-def take_way(monkeypatch, way):
-    monkeypatch.setattr("knn_accel.backends.numba.search.WIDE_SHARE", np.inf)
-    monkeypatch.setattr(Narrowing, "_ways", lambda self, pending: np.full(len(pending), way))
+    assert taken == (set() if "cuda-portable" in request.node.name else {way})
 
 
 @pytest.mark.parametrize("name", FILTERS)
 def test_a_scan_of_the_eligible_rows_gives_the_same(monkeypatch, always_screen, name):
-    take_way(monkeypatch, Way.SCANNED)
-    calls = spy(monkeypatch, Narrowing, "_scan")
+    taken = take_way(monkeypatch, SCANNED)
     check_filter(functools.partial(KNN, backend="numba"), name)
-    assert calls
+    assert taken == {SCANNED}
 
 
 @pytest.mark.parametrize("name", FILTERS)
 @pytest.mark.parametrize("method", FOR_ANY_QUERIES)
 def test_every_numba_method_tests_the_filter_itself(request, monkeypatch, method, name):
-    take_way(monkeypatch, Way.USUAL)
+    take_way(monkeypatch, ALL_ROWS)
     force(method, request)
     check_filter(functools.partial(KNN, backend="numba"), name)
 
@@ -149,7 +129,7 @@ def test_a_class_weight_multiplies_each_vote(knn, class_weight, weights):
         assert swept == model.score(queries, LABELS[:20], **only)
 
 
-@pytest.mark.forced(methods=["tree", "int8-heads", "folded"])
+@pytest.mark.forced(methods=["tree", "int8-projections", "folded"])
 @pytest.mark.slow
 def test_any_history_of_updates_answers_as_a_fresh_fit(knn, backend, tmp_path):
     seeds = st.integers(0, 2**32).map(np.random.default_rng)
@@ -196,7 +176,7 @@ def test_any_history_of_updates_answers_as_a_fresh_fit(knn, backend, tmp_path):
             mask, keys = rng.random(len(self.alive)) < 0.7, rng.integers(3, size=4)
             allowed = mask & self.alive & (keys[:, None] != self.groups)
             if allowed.sum(axis=1).min() < 2:
-                with pytest.raises(ValueError, match="eligible rows"):
+                with pytest.raises(ValueError, match=r"eligible rows|n_samples=[01]\b"):
                     self.model.kneighbors(self.rows[:4], where=mask, outside=keys)
             else:
                 actual = self.model.kneighbors(self.rows[:4], where=mask, outside=keys)

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from knn_accel.impute import KNNImputer, donors
+from knn_accel.impute import KNNImputer
+from knn_accel.reductions import imputation
 
 from .. import oracle
 from ..holes import awkward_holey_tables, holey
@@ -23,13 +24,13 @@ def imputer(backend):
 @pytest.fixture
 def searches(monkeypatch):
     """For each search that follows, whether it was of all the rows."""
-    record, search = [], donors.Filling._search
+    record, search = [], imputation.Filling._search
 
     def recorded(self, columns, width, row_filter):
         record.append(row_filter.is_open)
         search(self, columns, width, row_filter)
 
-    monkeypatch.setattr(donors.Filling, "_search", recorded)
+    monkeypatch.setattr(imputation.Filling, "_search", recorded)
     return record
 
 

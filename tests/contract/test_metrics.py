@@ -10,7 +10,7 @@ from sklearn import neighbors as theirs
 from knn_accel import KNN
 from knn_accel import neighbors as ours
 from knn_accel.backends.numba.screen import planes
-from knn_accel.engine import sphere
+from knn_accel.index import sphere
 
 from .. import oracle
 from ..helpers import assert_same
@@ -120,10 +120,10 @@ def test_a_chord_with_no_allowance_loses_rows_at_the_radius(monkeypatch):
 
 
 def test_a_count_of_shared_bits_with_no_allowance_would_lose_rows():
-    """The kernel's formula, for every pair of small sets at its own rank."""
+    """The kernel's formula, for every pair of small sets at its own rdist."""
     total, shared = np.array([(t, s) for t in range(2, 300) for s in range(1, t // 2 + 1)]).T
-    rank = (total - 2 * shared) / (total - shared)
-    needed = total * (1 - rank) / (2 - rank)
+    rdist = (total - 2 * shared) / (total - shared)
+    needed = total * (1 - rdist) / (2 - rdist)
     assert (needed > shared).any()
     assert (needed - planes.ALLOWANCE <= shared).all()
 

@@ -40,6 +40,7 @@ def test_any_table_gets_the_exact_answer(knn, always_screen, metric, p, tables, 
     assert_same(actual, oracle.kneighbors(rows, queries, k, metric, p))
 
 
+@pytest.mark.usefixtures("through_underflow")
 @pytest.mark.parametrize(("metric", "p"), METRICS)
 @given(tables=awkward_tables(), k=st.integers(1, 6))
 @settings(max_examples=15)
@@ -106,7 +107,7 @@ def test_any_k_up_to_all_rows(knn, k):
 
 @pytest.mark.parametrize("name", ["decimal_grid", "low_dimensional_grid", "far_clusters"])
 @pytest.mark.parametrize("count", [1, 7, 130])
-@pytest.mark.forced(methods=["tree", "int8-heads", "float32-heads", "folded"])
+@pytest.mark.forced(methods=["tree", "int8-projections", "float32-projections", "folded"])
 @pytest.mark.slow
 def test_threads_memory_and_batch_size_do_not_change_the_answer(knn, backend, name, count):
     size = 10_000 if backend == "cuda" else 40_000  # an emulated GPU is slow

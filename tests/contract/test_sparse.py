@@ -12,9 +12,11 @@ from scipy import sparse
 from knn_accel import KNN, KNNRegressor, neighbors
 
 from .. import oracle
-from ..engine.test_large_jobs import minimum, scratch_bytes
-from ..helpers import assert_same, index_of
+from ..helpers import assert_same, segments_of
+from ..index.test_large_jobs import minimum, scratch_bytes
 from ..sparse_inputs import ALL_METRICS, SPARSE_METRICS, awkward_sparse_tables, texts
+
+pytestmark = pytest.mark.cpu_only
 
 ROWS, QUERIES = texts(400), texts(25, seed=1)
 LABELS = np.arange(400) % 5
@@ -31,8 +33,8 @@ def hashed(table):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr("knn_accel.backends.sparse.search.MAX_BLOCK_ROWS", 90)
-    monkeypatch.setattr("knn_accel.backends.numba.sparse.index.MAX_BLOCK_ROWS", 90)
+    monkeypatch.setattr("knn_accel.backends.sparse.sparse_scan.MAX_BLOCK_ROWS", 90)
+    monkeypatch.setattr("knn_accel.backends.numba.sparse.inverted_index.MAX_BLOCK_ROWS", 90)
 
 
 @pytest.mark.usefixtures("through_underflow")
@@ -59,7 +61,7 @@ def test_one_side_may_be_dense(knn, metric, as_rows, as_queries):
 
 
 @pytest.mark.parametrize("metric", SPARSE_METRICS)
-def test_rows_that_share_no_column_rank_by_their_last_bits(knn, metric):
+def test_rows_that_share_no_column_are_ordered_by_their_last_bits(knn, metric):
     table = texts(2500, 60)
     table /= np.maximum(np.linalg.norm(table, axis=1, keepdims=True), 1e-9)
     rows = np.hstack([table, np.zeros((2500, 12))])
@@ -70,7 +72,7 @@ def test_rows_that_share_no_column_rank_by_their_last_bits(knn, metric):
     assert_same(actual, oracle.kneighbors(rows, queries, 5, metric))
 
 
-def test_zero_and_negative_products_rank_under_cosine(knn):
+def test_zero_and_negative_products_are_ordered_under_cosine(knn):
     found = knn(3, metric="cosine").fit(csr([[-1, 0], [0, 1], [1, 0]])).kneighbors(csr([[1, 0]]))
     assert_same(found, (np.array([[0.0, 1, 2]]), np.array([[2, 1, 0]])))
 
@@ -137,7 +139,7 @@ def test_updates_take_either_form_and_keep_the_first(knn, first):
     model.partial_fit(csr(ROWS[300:370])).partial_fit(ROWS[370:395])
     model.partial_fit(sparse.coo_matrix(ROWS[395:])).remove(range(0, 400, 9))
     living = np.flatnonzero(np.arange(400) % 9)
-    assert len(index_of(model).segments.parts) > 1
+    assert len(segments_of(model).parts) > 1
     for queries in (QUERIES, None):
         distances, places = oracle.kneighbors(ROWS[living], queries, 4, "cosine")
         actual = model.kneighbors(None if queries is None else csr(queries))
@@ -225,6 +227,6 @@ def test_the_drop_ins_search_sparse_rows_themselves(backend, metric):
 def test_cuda_refuses_sparse_rows_and_auto_stays_on_the_cpu(monkeypatch):
     with pytest.raises(ValueError, match="backend='cuda' does not search sparse rows"):
         KNN(backend="cuda").fit(csr(ROWS))
-    monkeypatch.setattr("knn_accel.engine.dispatch.CUDA_VALUES", 0)
-    monkeypatch.setattr("knn_accel.engine.dispatch._usable", lambda name: True)
+    monkeypatch.setattr("knn_accel.index.dispatch.CUDA_VALUES", 0)
+    monkeypatch.setattr("knn_accel.index.dispatch._usable", lambda name: True)
     assert KNN(5).fit(csr(ROWS)).backend_ == "numpy"

@@ -7,7 +7,7 @@ from sklearn.datasets import load_iris
 from sklearn.model_selection import train_test_split
 
 from knn_accel import KNN
-from knn_accel.answers.questions import FEW_CLASSES
+from knn_accel.backends.portable.vote import FEW_CLASSES
 
 from .. import hard_inputs, oracle
 from ..helpers import assert_same, normal

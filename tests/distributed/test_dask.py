@@ -19,7 +19,7 @@ from ..contract.test_metrics import table_for
 from ..helpers import assert_same, local_client, normal
 from ..holes import holey
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.cpu_only, pytest.mark.slow]
 
 ROWS, QUERIES = hard_inputs.make("binary", 900, 70)  # full of ties, across shards too
 LABELS = np.array(["a", "b", "c"])[np.arange(900) % 3]
@@ -48,7 +48,7 @@ def answers(model, queries):
 
 def log_preparations():
     """On a worker: record the (rows, threads) of each searcher that is built."""
-    from knn_accel.engine.dispatch import load_backend
+    from knn_accel.index.dispatch import load_backend
 
     backend, log = load_backend("numpy"), []
 
@@ -161,7 +161,7 @@ class TestOnACluster:
             assert_same(dask.compute(*ask(model, lazy)), ask(local, QUERIES))
         assert_same([model.get_rows([700, 2])], [ROWS[[700, 2]]])
         with pytest.raises(ValueError, match="only 0 eligible"):
-            model.kneighbors(lazy, within=11)
+            dask.compute(model.kneighbors(lazy, within=11))
 
     @pytest.mark.parametrize("metric", ["hamming", "bit_jaccard", "haversine"])
     def test_shards_take_bits_codes_and_places(self, client, metric):

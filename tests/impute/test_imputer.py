@@ -15,6 +15,8 @@ from knn_accel.impute import KNNImputer
 
 from ..holes import holey
 
+pytestmark = pytest.mark.cpu_only
+
 FIXTURE = Path(__file__).parent.parent / "fixtures" / "missing" / "imputer.pickle"
 # With so many columns, no two rows tie by sharing just one.
 ROWS, QUERIES = holey(150, 12), holey(40, 12, seed=7)

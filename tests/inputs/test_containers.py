@@ -13,7 +13,7 @@ from scipy import sparse
 from knn_accel import KNN
 from knn_accel.neighbors import KNeighborsClassifier, NearestNeighbors
 
-from ..helpers import assert_same, index_of, normal
+from ..helpers import assert_same, normal, segments_of
 
 pd, pl, pa = map(pytest.importorskip, ["pandas", "polars", "pyarrow"])
 X, Y = normal(80, 4), np.arange(80) % 3
@@ -62,7 +62,7 @@ def test_a_missing_or_uneven_vector_is_refused_with_its_row(name):
 def test_a_contiguous_column_can_be_borrowed():
     arrow = pa.FixedSizeListArray.from_arrays(pa.array(X.ravel()), 4)
     for column in (arrow, pa.table({"v": arrow}), pl.from_arrow(arrow)):
-        assert np.shares_memory(index_of(KNN(copy=False).fit(column)).rows.values, X)
+        assert np.shares_memory(segments_of(KNN(copy=False).fit(column)).rows.values, X)
 
 
 def test_a_handed_over_search_takes_a_column_too():

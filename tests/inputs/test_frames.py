@@ -13,6 +13,8 @@ from ..contract.test_voting import assert_predicts_its_own_labels
 from ..helpers import assert_same, normal
 from .test_inputs import assert_reads_as_an_array
 
+pytestmark = pytest.mark.cpu_only
+
 pd, pl = map(pytest.importorskip, ["pandas", "polars"])
 FRAMES = {
     "pandas": pd.DataFrame,

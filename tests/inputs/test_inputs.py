@@ -9,7 +9,7 @@ import scipy.sparse
 from knn_accel import KNN
 
 from .. import oracle
-from ..helpers import assert_same, index_of, normal
+from ..helpers import assert_same, normal, segments_of
 
 DTYPES = [*"?bBhHiIlLefdg", ">f2", ">f4", ">f8", ">i2", ">u8"]
 
@@ -44,7 +44,7 @@ def test_every_dtype_is_read_as_float64_and_never_widened(knn, dtype):
     rows, queries = table[:400], table[400:]
     model = knn().fit(rows)
     assert_same(model.kneighbors(queries), oracle.kneighbors(rows, queries, 10))
-    assert index_of(model).rows.dtype == dtype
+    assert segments_of(model).rows.dtype == dtype
 
 
 def assert_reads_as_an_array(knn, held, metric):
@@ -158,7 +158,7 @@ def test_bad_labels_are_refused(fitted, labels, message):
     [({"k": k}, "k must be a positive integer") for k in (0, -1, 2.0, "3", True, None)]
     + [({"metric": "l7"}, "Valid metrics: euclidean, manhattan")]
     + [({"p": p}, "p must be a positive number") for p in (0, np.nan, "2")]
-    + [({"weights": "rank"}, "Valid weights: uniform, distance, softmax")]
+    + [({"weights": "rdist"}, "Valid weights: uniform, distance, softmax")]
     + [({"weights": "distance", "metric": "inner_product"}, "no meaning")]
     + [({"temperature": 0}, "temperature must be"), ({"n_jobs": 0}, "n_jobs must be")]
     + [({"backend": "tpu"}, "Valid backends: auto, numpy, numba")]

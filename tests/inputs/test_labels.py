@@ -148,8 +148,8 @@ def test_a_sliding_window_uses_the_codes_of_ended_groups_again():
         model.partial_fit(X[:1], [-batch], groups=f"batch {batch}").remove([batch - 1])
     assert (members(model, "batch 299"), members(model, "batch 297")) == ([299], [])
     assert model.predict(X[:1]).tolist() == [-299]
-    assert model._fitted.groups.codes.max() == 1
-    assert model._fitted.targets.removed_prefix == 299
+    assert model._index.columns["groups"].codes.max() == 1
+    assert model._index.columns["classes"].removed_prefix == 299
 
 
 appends = st.lists(st.sampled_from("abcdef"), min_size=1, max_size=4)

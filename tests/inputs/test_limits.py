@@ -66,7 +66,7 @@ def test_neighbouring_floats_that_are_not_themselves_tiny_can_underflow():
 
 
 def test_underflow_in_one_of_many_batches_or_segments_is_refused(monkeypatch):
-    monkeypatch.setattr("knn_accel.engine.memory.max_queries", lambda *arguments: 1)
+    monkeypatch.setattr("knn_accel.index.memory.max_queries", lambda *arguments: 1)
     queries = np.zeros((40, 1))
     queries[7] = 1e-200
     model = KNN(1, backend="numpy").fit(np.arange(1.0, 20)[:, None]).partial_fit([[0.0]])

@@ -14,7 +14,7 @@ from sklearn.base import clone
 
 from knn_accel import KNN, neighbors
 from knn_accel.backends.portable import screen
-from knn_accel.inputs import magnitudes, places
+from knn_accel.core import magnitudes
 from knn_accel.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 
 from ..helpers import assert_same, normal
@@ -258,7 +258,7 @@ def test_degrees_near_the_equator_are_refused():
 @pytest.mark.parametrize("mmap", [False, True])
 def test_a_file_saved_with_unwrapped_longitudes_still_opens(tmp_path, monkeypatch, mmap):
     with monkeypatch.context() as patch:
-        patch.setattr(places, "FULL_TURN", np.inf)
+        patch.setattr("knn_accel.core.magnitudes.FULL_TURN", np.inf)
         KNN(1, metric="haversine").fit(TOWNS + np.array([0, 4 * np.pi])).save(tmp_path / "model")
     assert KNN.load(tmp_path / "model", mmap).kneighbors(TOWNS)[1].tolist() == [[0], [1], [2]]
 

@@ -11,7 +11,7 @@ from knn_accel import KNN, KNNRegressor, neighbors
 from knn_accel.impute import KNNImputer
 
 from .. import oracle
-from ..helpers import assert_same, index_of, normal
+from ..helpers import assert_same, normal, segments_of
 
 pd, pl, pa = map(pytest.importorskip, ["pandas", "polars", "pyarrow"])
 
@@ -58,7 +58,7 @@ def test_later_edits_change_no_answer_and_no_saved_file(knn, tmp_path, form):
 @pytest.mark.parametrize("metric", ["euclidean", "nan_euclidean"])
 def test_a_copy_made_on_several_threads_is_whole(dtype, metric):
     rows = np.asfortranarray(abs(normal(200_003, 8) * 9).astype(int).astype(dtype))
-    copy = index_of(KNN(metric=metric, n_jobs=3, backend="numpy").fit(rows)).rows.values
+    copy = segments_of(KNN(metric=metric, n_jobs=3, backend="numpy").fit(rows)).rows.values
     assert not np.shares_memory(copy, rows)
     assert_same([copy], [rows])
 
@@ -116,8 +116,8 @@ def test_a_scoring_function_cannot_change_the_targets():
 def test_copy_false_borrows_the_rows(make):
     rows = normal(50, 8)
     matrix = sparse.csr_array(rows)
-    assert index_of(make(copy=False).fit(rows)).rows.values is rows
-    assert np.shares_memory(index_of(make(copy=False).fit(matrix)).rows.data, matrix.data)
+    assert segments_of(make(copy=False).fit(rows)).rows.values is rows
+    assert np.shares_memory(segments_of(make(copy=False).fit(matrix)).rows.data, matrix.data)
     with pytest.raises(ValueError, match="copy must be True or False"):
         make(copy="no").fit(rows)
 
@@ -127,7 +127,7 @@ def test_only_a_read_only_map_is_used_in_place(tmp_path, mode, is_in_place):
     np.save(tmp_path / "rows.npy", normal(50, 8))
     mapped = np.load(tmp_path / "rows.npy", mmap_mode=mode)[5:]
     mapped.flags.writeable = False
-    assert np.shares_memory(index_of(KNN().fit(mapped)).rows.values, mapped) == is_in_place
+    assert np.shares_memory(segments_of(KNN().fit(mapped)).rows.values, mapped) == is_in_place
 
 
 @pytest.mark.parametrize(

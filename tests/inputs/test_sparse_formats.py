@@ -11,9 +11,11 @@ from scipy import sparse
 from knn_accel import KNN
 
 from .. import oracle
-from ..helpers import ROOT, assert_same, index_of
+from ..helpers import ROOT, assert_same, segments_of
 from ..sparse_inputs import texts
 from ..test_storage import rewrite
+
+pytestmark = pytest.mark.cpu_only
 
 ROWS, QUERIES = texts(40, 24), texts(6, 24, seed=1)
 FORMATS = ["csr", "csc", "coo", "bsr", "dia", "dok", "lil"]
@@ -31,7 +33,7 @@ def test_any_format_is_taken(name, kind):
 def test_a_frame_of_sparse_columns_is_taken_with_its_names():
     frame = pd.DataFrame(ROWS).add_prefix("x").astype(pd.SparseDtype(float, 0))
     model = KNN(5).fit(frame)
-    assert (index_of(model).segments.is_sparse, model.feature_names_in_[1]) == (True, "x1")
+    assert (segments_of(model).rows.form, model.feature_names_in_[1]) == ("sparse", "x1")
     assert_same(model.kneighbors(frame), oracle.kneighbors(ROWS, ROWS, 5))
 
 
@@ -137,7 +139,7 @@ def reopened(model, path, how):
 def test_a_stored_model_answers_the_same_and_takes_updates(knn, tmp_path, how):
     model = knn(metric="cosine").fit(csr(ROWS), np.arange(40) % 3, ids=np.arange(40) * 2)
     loaded = reopened(model.remove([4]), tmp_path / "model.knn", how)
-    assert index_of(loaded).segments.parts[0].store.rows.is_mapped == (how == "mapped")
+    assert segments_of(loaded).parts[0].store.rows.is_mapped == (how == "mapped")
     for each in (model, loaded):
         each.partial_fit(csr(QUERIES), [0] * 6, ids=np.arange(6) * 2 + 1)
     assert_same(loaded.kneighbors(), model.kneighbors())

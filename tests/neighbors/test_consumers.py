@@ -24,7 +24,10 @@ from .test_neighbors import assert_close, both
 
 X, Y = make_classification(150, 6, weights=[0.8], flip_y=0.1, random_state=0)
 
-pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.EfficiencyWarning")
+pytestmark = [
+    pytest.mark.cpu_only,
+    pytest.mark.filterwarnings("error::sklearn.exceptions.EfficiencyWarning"),
+]
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,8 @@ from .. import oracle
 from ..helpers import assert_same
 from .test_neighbors import LABELS, QUERIES, ROWS, assert_close, both, each_class
 
+pytestmark = pytest.mark.cpu_only
+
 
 def largest_gap(u, v):
     return abs(u - v).max()

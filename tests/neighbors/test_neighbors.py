@@ -19,6 +19,8 @@ from knn_accel import neighbors as ours
 from .. import hard_inputs, oracle
 from ..helpers import assert_same, normal
 
+pytestmark = pytest.mark.cpu_only
+
 ROWS, QUERIES = normal(90, 5).astype(float), normal(20, 5, seed=1).astype(float)
 LABELS = np.random.default_rng(0).integers(3, size=(90, 3))
 NAMES = ["KNeighborsClassifier", "KNeighborsRegressor", "KNeighborsTransformer", "NearestNeighbors"]

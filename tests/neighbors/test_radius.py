@@ -16,6 +16,8 @@ from knn_accel import neighbors as ours
 from ..helpers import ROOT
 from .test_neighbors import LABELS, QUERIES, ROWS, assert_close, both
 
+pytestmark = pytest.mark.cpu_only
+
 CLASSES = [
     *(f"RadiusNeighbors{kind}" for kind in ("Classifier", "Regressor", "Transformer")),
     "LocalOutlierFactor",

@@ -3,26 +3,27 @@
 The *portable* path is the numpy backend's code on CuPy arrays. The *fused* path (`fused`) runs the
 kernels in `kernels/`: a screen lists each query's candidates without storing a distance matrix
 (`screens`), and a second kernel rechecks and sorts them. It is used once it has passed a self-test
-on the card (`selftest`). `resident` chooses the path, and `search` fits it into device memory.
+on the card (`selftest`). `resident` chooses the path, and `searcher` fits it into device memory.
 """
 
-import functools
 import threading
 import warnings
 from typing import Any
 
 from knn_accel.arrays import Array, Namespace
+from knn_accel.core.devices import device_of, to_host
+from knn_accel.core.lists import Lists
+from knn_accel.core.numbering import Numbering
+from knn_accel.core.rows import Rows
 from knn_accel.errors import INSTALL_CUPY, cuda_unavailable
-from knn_accel.inputs.foreign import to_host
-from knn_accel.inputs.rows import Rows
 from knn_accel.metrics import Metric, resolve_metric
 
-from ..filtering import FilteringSearcher
+from ..host import HostBackend
 from ..portable.vote import elect, tally
 from ..protocol import Searcher
-from . import search, selftest
+from . import device_lists, searcher, selftest
 from .gpu import Gpu, first_line
-from .programs import Tile, tile_for
+from .programs import TensorTile, tile_for
 from .transfer import upload
 from .vote import fused_tally
 
@@ -36,7 +37,7 @@ class CudaBackend:
         self.xp: Namespace = self.gpu.xp
         self.device: int | None = device
         self.name = f"cuda:{device}" if device else "cuda"
-        self.tile: Tile = tile_for(self.gpu.architecture)
+        self.tile: TensorTile = tile_for(self.gpu.architecture)
         self.portable_because: str | None = None
         """Why the fused path is not in use, if it is not."""
         self._tested: set[Metric] = set()
@@ -92,6 +93,10 @@ class CudaBackend:
         with self.current():
             return upload(self.xp, array)
 
+    def resident(self, array: Array) -> Array:
+        with self.current():
+            return self.gpu.resident(array)
+
     def to_host(self, array: Array) -> Array:
         return to_host(array)
 
@@ -99,16 +104,37 @@ class CudaBackend:
         return self.gpu.free_memory()
 
     def least_memory(self, features: int, k: int) -> int:
-        return search.least_memory(features, k)
+        return searcher.least_memory(features, k)
 
     def prepare(self, rows: Rows, metric: Metric, memory: int, threads: int) -> Searcher:
         has_kernels = not metric.allows_nan
         tile = self.tile if has_kernels and self._fused(metric) else None
-        open_search = functools.partial(search.CudaSearch, self.gpu, self.device or 0, metric, tile)
-        return FilteringSearcher(open_search, self.least_memory, rows, memory)
+        return searcher.CudaSearcher(self.gpu, self.gpu.index, metric, tile, rows, memory, self)
+
+    @property
+    def _has_kernels(self) -> bool:
+        return bool(self._tested) and self.portable_because is None
+
+    def _holds(self, lists: Lists) -> bool:
+        return self._has_kernels and device_of(lists.indices) is not None
+
+    def renumbered(self, lists: Lists, numbering: Numbering) -> Lists:
+        if self._holds(lists):
+            device_lists.renumber(self.gpu, lists, numbering.indices)
+            return lists
+        return HostBackend().renumbered(lists.on_host(), numbering)
+
+    def merged(self, first: Lists, second: Lists) -> Lists:
+        if self._holds(first) and self._holds(second):
+            return device_lists.merged(self.gpu, first, second)
+        if first.counts is not None and first.is_listed and second.is_listed:
+            for one, other in ((first, second), (second, first)):
+                if not len(other.indices):
+                    return one
+        return first.on_host().merged(second.on_host())
 
     def vote(self, codes: Array, weights: Array | None, classes: int) -> Array:
-        if self._tested and self.portable_because is None:
+        if self._has_kernels:
             return fused_tally(self.gpu, codes, weights, classes)
         return tally(self.xp, codes, weights, classes)
 

@@ -1,19 +1,22 @@
 """The fused search of device rows: a quick attempt, and surer ones for the lists that overflow."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from knn_accel.arrays import Array, spans
+from knn_accel.core.lists import Lists
+from knn_accel.core.request import Request
 
 from ..download import Download
-from ..neighbours import Neighbours, Pairs, allocate
-from ..request import Request
+from ..narrowing import Costs, Way, narrow
 from . import screens
+from .device_lists import allocate_by_radius, copy_lists, described, joined
 from .passes import Passes, slots_for
-from .records import NO_ROW, OVERFLOWED, REPORT, Results
-from .screens import Screen
+from .records import OVERFLOWED, REPORT, Results
+from .restriction import Restriction
+from .screens import FusedScreen
 from .transfer import upload
 
 # Twice k slots of 12 bytes must fit the 48 kB of shared memory that needs no special request.
@@ -24,22 +27,25 @@ SAMPLE_SHARE = 16
 RETRY_GROWTH = 16
 # But a recheck costs about as much as the direct screen does for this many pairs.
 RECHECK_COST = 32
-CANDIDATE_BYTES = 8
+# A candidate; and by radius its two entries, as a line is padded to a power of two.
+CANDIDATE_BYTES, RADIUS_BYTES = 8, 40
 # A radius search has the lists of a search for this k, and a block of them at most so many entries.
 RADIUS_K, RADIUS_ENTRIES = 16, 2**23
+# A multiprocessor rechecks about this many queries' lists at a time.
+RESIDENT_BLOCKS = 8
 
 
 class Attempt(NamedTuple):
-    screen: Screen
+    screen: FusedScreen
     capacity: int
     share: int | None
     """The sample is one row in this many. None stands for the exact formula on every row."""
 
 
-class Outcome(NamedTuple):
+class Settled(NamedTuple):
     """The answers of a batch, and how they were reached."""
 
-    found: Neighbours
+    found: Lists
     reports: Array
     """A `REPORT` for each query, on the host."""
     retried: tuple[int, ...]
@@ -57,17 +63,33 @@ class FusedSearch:
     A query takes `query_bytes` beside its list.
     """
 
-    def __init__(self, screens: list[Screen], query_bytes: int, memory: int) -> None:
-        self.screens, self.xp = screens, screens[0].gpu.xp
+    def __init__(self, screens: list[FusedScreen], query_bytes: int, memory: int) -> None:
+        self.screens, self.gpu, self.xp = screens, screens[0].gpu, screens[0].gpu.xp
         self.query_bytes, self.memory = query_bytes, memory
 
-    def attempts(self, k: int) -> list[Attempt]:
+    def restricted(self, request: Request) -> Restriction:
+        """A request's filter, with the few rows that it leaves if those are the quicker way."""
+        first, count = self.screens[0], request.queries.count
+        if request.eligible.rows != first.rows.points:  # it is open, or these rows are one slab
+            return Restriction(self.gpu, request)
+        # In pairs of the first screen. A block takes a list, so a few leave most of the card idle.
+        idle = max(1, RESIDENT_BLOCKS * self.gpu.processors / count)
+        listing = Way(cohort=0, row=0, query=0, pair=first.recheck_cost * idle)
+        costs = Costs(first.rows.points * max(1, first.least_queries / count))
+        max_rows = self.memory // 4 // RADIUS_BYTES
+        return Restriction(self.gpu, request, narrow(request, costs, [listing], max_rows, True))
+
+    def attempts(self, k: int, restriction: Restriction | None = None) -> list[Attempt]:
         """Each mends a cause of overflow that the one before cannot.
 
         A sample of all rows finds a limit inside a mass of ties that only a few rows beat. The
         direct screen parts close rows far from the centre, and ties among whole numbers.
         """
         first, *others = self.screens
+        if restriction and (narrowed := restriction.narrowed):
+            return [
+                Attempt(self.screens[-1], max(1, int((narrowed.stops - narrowed.starts).max())), 1)
+            ]
         short, room = list_capacity(k), self.memory // 4 // CANDIDATE_BYTES
         long = max(short, min(RETRY_GROWTH * short, first.rows.points // RECHECK_COST, room))
         return [
@@ -82,24 +104,29 @@ class FusedSearch:
         return max(1, self.memory // (capacity * CANDIDATE_BYTES + self.query_bytes))
 
     def begin(
-        self, queries: Array, blocks: Iterable[slice], k: int, attempts: list[Attempt]
-    ) -> Callable[[], Outcome]:
+        self,
+        queries: Array,
+        blocks: Iterable[slice],
+        k: int,
+        attempts: list[Attempt],
+        restriction: Restriction,
+    ) -> Callable[[], Settled]:
         """Queue the first attempt, a block at a time. Call the result to wait and make the rest."""
-        found = allocate(self.xp, len(queries), k)
-        first = self._queue(attempts[0], queries, blocks, found, None)
+        found = Lists.allocate(self.xp, len(queries), k)
+        first = self._queue(attempts[0], queries, blocks, found, restriction)
 
-        def settle() -> Outcome:
+        def settle() -> Settled:
             reports, retried = first.result().view(REPORT)[:, 0].copy(), []
             for attempt in attempts[1:]:
                 if not len(chosen := np.flatnonzero(reports["index"] == OVERFLOWED)):
                     break
                 retried.append(len(chosen))
                 for some in (chosen[span] for span in spans(len(chosen), self._size(attempt))):
-                    places, rechecks = self.xp.asarray(some), reports["rechecks"][some]
-                    again = self._queue(attempt, queries[places], [slice(None)], found, places)
+                    rechecks = reports["rechecks"][some]
+                    again = self._queue(attempt, queries, [slice(None)], found, restriction, some)
                     reports[some] = again.result().view(REPORT)[:, 0]
                     reports["rechecks"][some] += rechecks
-            return Outcome(found, reports, tuple(retried))
+            return Settled(found, reports, tuple(retried))
 
         return settle
 
@@ -114,14 +141,18 @@ class FusedSearch:
         attempt: Attempt,
         queries: Array,
         blocks: Iterable[slice],
-        found: Neighbours,
-        places: Array | None,
+        found: Lists,
+        restriction: Restriction,
+        some: Array | None = None,
     ) -> Download:
-        """Write to `found`, at `places` if there is one block, and start to fetch the reports."""
-        k, reports = found.ranks.shape[1], self.xp.empty((len(queries), 2), np.uint64)
+        """Write to `found`, and start to fetch the reports. `some` of the queries are one block."""
+        places = None if some is None else self.xp.asarray(some)
+        queries = queries if places is None else queries[places]
+        k, reports = found.rdists.shape[1], self.xp.empty((len(queries), 2), np.uint64)
         for span in blocks:
-            passes = Passes(attempt.screen, queries[span], attempt.capacity, k)
-            lines = (found.ranks[span], found.indices[span])
+            chosen = span if some is None else some
+            passes = Passes(attempt.screen, queries[span], attempt.capacity, k, restriction, chosen)
+            lines = (found.rdists[span], found.indices[span])
             results = Results(*lines, places, reports[span], k, slots_for(k))
             if attempt.share is None:
                 passes.nearest_unscreened(results)
@@ -130,29 +161,44 @@ class FusedSearch:
             del passes  # before the next lists are allocated
         return Download(reports, aside=False)
 
-    def candidates(self, request: Request, settled: Array) -> Iterator[Pairs]:
-        """Host pairs that include all those within the radius, for queries marked as `settled`."""
-        # With no sample, some attempts are the same.
-        for attempt in dict.fromkeys(a._replace(share=1) for a in self.attempts(RADIUS_K)[:-1]):
-            chosen = np.flatnonzero(~settled)
-            # Each candidate comes back as a rank and an index.
-            size = min(self.block_size(3 * attempt.capacity), attempt.screen.prompt_queries)
-            for span in spans(len(chosen), min(size, RADIUS_ENTRIES // attempt.capacity)):
-                pairs, settled[chosen[span]] = self._listed(attempt, request.take(chosen[span]))
-                yield pairs._replace(owners=chosen[span][pairs.owners])
+    def by_radius(self, request: Request, max_entries: int) -> Lists:
+        """A `Find`'s result. The last attempt has lists for all the rows, and cannot overflow."""
+        queries, restriction = upload(self.xp, request.queries.values), self.restricted(request)
+        attempts = self.attempts(RADIUS_K, restriction)
+        if not restriction.narrowed:
+            attempts[-1] = Attempt(self.screens[-1], self.screens[-1].rows.points, 1)
+        counts = np.zeros(len(queries), np.int64)
+        pending, pieces = np.arange(len(queries)), []
+        for attempt in dict.fromkeys(each._replace(share=1) for each in attempts):  # none samples
+            capacity = min(attempt.capacity, attempt.screen.rows.points)
+            size = min(
+                self.block_size(capacity * RADIUS_BYTES // CANDIDATE_BYTES), self._size(attempt)
+            )
+            overflowed = [pending[:0]]
+            for span in spans(len(pending), max(1, min(size, RADIUS_ENTRIES // capacity))):
+                chosen, room = pending[span], max_entries - int(counts.sum())
+                piece, is_lost = self._list(attempt, queries, restriction, chosen, room)
+                counts[chosen] = piece.lengths
+                pieces.append((chosen, piece))
+                overflowed.append(chosen[is_lost])
+            pending = np.concatenate(overflowed)
+        if not 0 < counts.sum() <= max_entries:
+            return Lists.of_counts(counts)
+        return joined(self.gpu, counts, [each for each in pieces if len(each[1].indices)])
 
-    def _listed(self, attempt: Attempt, request: Request) -> tuple[Pairs, Array]:
-        """The candidates of the queries whose lists hold them all, and a mask of those queries."""
-        xp = self.xp
-        reports = np.zeros((request.queries.count, 1), REPORT)
-        reports["rank"][:, 0] = request.each_max_rank()
-        reports["index"] = NO_ROW
-        queries = upload(xp, request.queries.values)
-        passes = Passes(attempt.screen, queries, attempt.capacity, NO_ROW)
-        passes.restart(xp.asarray(reports.view(np.uint64)), limited=True)
-        passes.scan()
-        counts = xp.asnumpy(passes.lists.counts).astype(np.int64)
-        whole = counts <= passes.lists.capacity
-        offsets = np.concatenate([[0], np.cumsum(counts * whole)])
-        ranks, indices = map(xp.asnumpy, passes.ranked(xp.asarray(offsets), int(offsets[-1])))
-        return Pairs(np.repeat(np.arange(len(counts)), counts * whole), indices, ranks), whole
+    def _list(
+        self, attempt: Attempt, queries: Array, restriction: Restriction, chosen: Array, room: int
+    ) -> tuple[Lists, Array]:
+        """Some queries' lists if they fit in `room`, and a mask of those that overflowed."""
+        some = queries if len(chosen) == len(queries) else queries[self.xp.asarray(chosen)]
+        passes = Passes(attempt.screen, some, attempt.capacity, None, restriction, chosen)
+        reports = self.xp.empty((len(chosen), 2), np.uint64)
+        lines = passes.by_radius(reports, is_listing=room > 0)
+        reported = self.xp.asnumpy(reports).view(REPORT)[:, 0]["index"].astype(np.int64)
+        is_lost = reported == OVERFLOWED
+        counts = np.where(is_lost, 0, reported)
+        if lines is None or not 0 < counts.sum() <= room:
+            return Lists.of_counts(counts), is_lost
+        lists = allocate_by_radius(self.gpu, counts)
+        copy_lists(self.gpu, lines, described(self.gpu, lists), len(chosen))
+        return lists, is_lost

@@ -32,7 +32,7 @@ class Program(NamedTuple):
         return "\n".join(parts).encode("ascii", "ignore").decode()
 
 
-class Shape(NamedTuple):
+class BlockShape(NamedTuple):
     """What one block of a screen covers and needs."""
 
     queries: int
@@ -43,7 +43,7 @@ class Shape(NamedTuple):
     """The candidates that a block lists for each query in the sample pass."""
 
 
-class Tile(NamedTuple):
+class TensorTile(NamedTuple):
     """A variant of the tensor-core screen. screen.cu explains the fields."""
 
     query_warps: int
@@ -52,17 +52,18 @@ class Tile(NamedTuple):
     row_panels: int
     stages: int
 
-    @property
-    def program(self) -> Program:
+    def program(self, filtered: bool) -> Program:
         constants = [(name.upper(), value) for name, value in self._asdict().items()]
-        return Program(("screen.cu",), (*constants, ("STAGE_STEPS", STAGE_STEPS)))
+        return Program(
+            ("screen.cu",), (*constants, ("STAGE_STEPS", STAGE_STEPS), ("FILTERED", int(filtered)))
+        )
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> BlockShape:
         queries, rows = self.query_warps * self.query_panels, self.row_warps * self.row_panels
         threads = self.query_warps * self.row_warps * WARP
         ring_bytes = self.stages * (queries + rows) * STAGE_STEPS * FRAGMENT_BYTES
-        return Shape(
+        return BlockShape(
             queries=queries * PANEL,
             rows=rows * PANEL,
             threads=threads,
@@ -73,18 +74,18 @@ class Tile(NamedTuple):
 
 # 64 by 64 scores a warp are the most that fit its registers, and so read shared memory least. Four
 # stages keep queries of 128 features in place.
-WIDE_TILE = Tile(query_warps=2, row_warps=2, query_panels=4, row_panels=4, stages=4)
+WIDE_TILE = TensorTile(query_warps=2, row_warps=2, query_panels=4, row_panels=4, stages=4)
 # Two of these, with the 1 kB that the driver adds to each, fill a consumer card's 100 kB exactly.
 COMPACT_TILE = WIDE_TILE._replace(stages=3)
 # A few queries are bound by reading the rows, so they should not pay for 128.
-NARROW_TILE = Tile(query_warps=1, row_warps=4, query_panels=1, row_panels=2, stages=4)
+NARROW_TILE = TensorTile(query_warps=1, row_warps=4, query_panels=1, row_panels=2, stages=4)
 
 # As in direct.cu: 16 by 16 threads, and two slabs of 16 by 132 words and 128 indices.
-DIRECT_SHAPE = Shape(128, 128, threads=256, shared_bytes=2 * 4 * (16 * 132 + 128), groups=16)
-VOTE = Program(("vote.cu",))
+DIRECT_SHAPE = BlockShape(128, 128, threads=256, shared_bytes=2 * 4 * (16 * 132 + 128), groups=16)
+VOTE, LISTS = Program(("vote.cu",)), Program(("lists.cu",))
 
 
-def tile_for(architecture: int) -> Tile:
+def tile_for(architecture: int) -> TensorTile:
     """The tile for many queries. Only data-centre chips have shared memory for two wide ones."""
     return WIDE_TILE if architecture in (80, 87) or 90 <= architecture < 120 else COMPACT_TILE
 
@@ -104,5 +105,7 @@ def metric_program(metric: Metric) -> Program:
     return Program(("formula.cuh", *before, *after), _constants(metric))
 
 
-def direct_program(metric: Metric) -> Program:
-    return Program(("formula.cuh", "direct.cu"), _constants(metric))
+def direct_program(metric: Metric, has_terms: bool) -> Program:
+    """Testing a filter's terms takes registers, which a plain search keeps for itself."""
+    constants = (*_constants(metric), ("HAS_TERMS", int(has_terms)))
+    return Program(("formula.cuh", "direct.cu"), constants)

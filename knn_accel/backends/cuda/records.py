@@ -14,11 +14,11 @@ KINDS |= {"u8": 9, "i8": 10, "b1": KINDS["u1"]}
 # Multiples of this fraction are the most evenly spread at every length.
 GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
 # `struct Report`, which a device array holds as two uint64.
-REPORT = np.dtype([("rank", np.float64), ("index", np.int32), ("rechecks", np.uint32)])
-OVERFLOWED, NO_ROW = -2, 2**31 - 1
+REPORT = np.dtype([("rdist", np.float64), ("index", np.int32), ("rechecks", np.uint32)])
+OVERFLOWED, NO_POSITION = -2, 2**31 - 1
 
 
-class Table(NamedTuple):
+class DeviceTable(NamedTuple):
     values: Array
     units: Array | None
     repeats: Array | None
@@ -39,6 +39,24 @@ class Geometry(NamedTuple):
     underflow: float = 0.0
 
 
+class Filter(NamedTuple):
+    barred: Array | None = None
+    places: Array | None = None
+    spans: Array | None = None
+    terms: int = 0
+    segment_rows: int = 0
+    stride: int = 0
+    max_rdists: Array | None = None
+
+
+class DeviceLists(NamedTuple):
+    rdists: Array
+    indices: Array
+    starts: Array | None = None
+    stops: Array | None = None
+    width: int = 0
+
+
 class Packed(NamedTuple):
     fragments: Array | None = None
     terms: Array | None = None
@@ -53,11 +71,11 @@ class Shortlists(NamedTuple):
     limits: Array
     queries: int
     capacity: int
-    k: int
+    copies: int
 
 
 class Results(NamedTuple):
-    ranks: Array
+    rdists: Array
     indices: Array
     places: Array | None
     reports: Array
@@ -65,7 +83,7 @@ class Results(NamedTuple):
     slots: int
 
 
-def table_of(values: Array, *, shuffled: bool) -> Table:
+def table_of(values: Array, *, shuffled: bool) -> DeviceTable:
     """Describe a device array, to be visited in a scattered order or in its own."""
     points, features = values.shape
     shuffle = max(1, round(points * GOLDEN_SECTION)) if shuffled else 1
@@ -73,7 +91,9 @@ def table_of(values: Array, *, shuffled: bool) -> Table:
         shuffle += 1
     kind = KINDS[f"{values.dtype.kind}{values.dtype.itemsize}"]
     point_bytes, feature_bytes = values.strides
-    return Table(values, None, None, kind, points, features, point_bytes, feature_bytes, shuffle)
+    return DeviceTable(
+        values, None, None, kind, points, features, point_bytes, feature_bytes, shuffle
+    )
 
 
 @functools.cache

@@ -1,23 +1,23 @@
 """Training rows that are all on the card, and the choice of path for each search."""
 
 import functools
-from collections.abc import Callable, Iterator
-from typing import cast
+from collections.abc import Callable
 
 import numpy as np
 
-from knn_accel.arrays import Array, spans
+from knn_accel.arrays import Array
+from knn_accel.core.lists import Lists
+from knn_accel.core.request import Request
 from knn_accel.metrics import Metric, Primitive
 
-from ..neighbours import Found, Neighbours, Pairs
-from ..portable import screen
-from ..portable.search import Device, PortableSearch, frame_of
-from ..request import Request
+from ..batches import collect
+from ..portable import scanning, screen
+from ..portable.dense_scan import DenseScan, Device, frame_of
 from . import screens
-from .fused import LARGEST_K, FusedSearch
+from .fused import LARGEST_K, RADIUS_BYTES, FusedSearch
 from .gpu import Gpu
-from .programs import Tile
-from .screens import DirectScreen, Screen, TensorScreen, can_screen, packed_bytes
+from .programs import TensorTile
+from .screens import DirectScreen, FusedScreen, TensorScreen, can_screen, packed_bytes
 from .survey import row_table
 from .transfer import arriving, upload, upload_widened
 
@@ -47,7 +47,7 @@ class ResidentRows:
     """
 
     def __init__(
-        self, gpu: Gpu, rows: Array, metric: Metric, scratch: int, tile: Tile | None
+        self, gpu: Gpu, rows: Array, metric: Metric, scratch: int, tile: TensorTile | None
     ) -> None:
         self.gpu, self.rows, self.metric, self.scratch = gpu, upload(gpu.xp, rows), metric, scratch
         self.fused: FusedSearch | None = None
@@ -56,7 +56,7 @@ class ResidentRows:
             return
         table = row_table(gpu, self.rows, metric)
         frame = None if primitive.counts else frame_of(rows, metric, scratch)
-        chosen: list[Screen] = []
+        chosen: list[FusedScreen] = []
         if frame and primitive.has_product_form:
             chosen.append(TensorScreen(gpu, table, metric, frame, tile))
         if primitive is not Primitive.PRODUCTS:
@@ -66,8 +66,8 @@ class ResidentRows:
         self.fused = FusedSearch(chosen, query_bytes, scratch // 2)
 
     @functools.cached_property
-    def portable(self) -> PortableSearch:
-        return PortableSearch(portable_device(self.gpu), self.rows, self.metric, self.scratch)
+    def portable(self) -> DenseScan:
+        return DenseScan(portable_device(self.gpu), self.rows, self.metric, self.scratch)
 
     def prompt_queries(self) -> int:
         """The most queries to queue before waiting for the card."""
@@ -75,31 +75,23 @@ class ResidentRows:
             return max(LEAST_BATCH, screens.FLOAT32_TERMS // self.rows.size)
         return max(LEAST_BATCH, self.fused.screens[0].prompt_queries)
 
-    def begin(self, queries: Array, k: int) -> Callable[[], Found]:
-        """Queue what needs no waiting, for queries on the host or the device. Call for the rest."""
-        everyone = slice(0, len(queries))
+    def begin(self, request: Request) -> Callable[[], Lists]:
+        """Queue what needs no waiting, of a search for k. Call the result for the rest."""
+        k, queries = request.k, request.queries.values
+        assert k
         if self.fused is None or k > LARGEST_K:
-            return lambda: Found(everyone, self.portable.nearest(queries, k))
-        attempts = self.fused.attempts(k)
+            return lambda: scanning.nearest(self.portable, request)
+        restriction = self.fused.restricted(request)
+        attempts = self.fused.attempts(k, restriction)
         size = self.fused.block_size(attempts[0].capacity)
         if isinstance(queries, np.ndarray):
             size = min(size, HOST_BLOCK_QUERIES)
-        settle = self.fused.begin(*arriving(self.gpu.xp, queries, size), k, attempts)
-        return lambda: Found(everyone, settle().found)
+        settle = self.fused.begin(*arriving(self.gpu.xp, queries, size), k, attempts, restriction)
+        return lambda: settle().found
 
-    def nearest(self, queries: Array, k: int) -> Neighbours:
-        return cast(Neighbours, self.begin(queries, k)().lists)
-
-    def candidates(self, request: Request) -> Iterator[Pairs]:
-        """Host pairs that include all those within the radius.
-
-        Queries with too many rows for a list take the portable path, which suits them.
-        """
-        settled = np.zeros(request.queries.count, bool)
-        if self.fused:
-            yield from self.fused.candidates(request, settled)
-        left = np.flatnonzero(~settled)
-        for span in spans(len(left), max(1, self.scratch // 64 // self.rows.shape[1])):
-            some = request.take(left[span])
-            for pairs in self.portable.candidates(some.queries.values, some.each_max_rank()):
-                yield pairs._replace(owners=left[span][pairs.owners])
+    def find(self, request: Request, max_entries: int) -> Lists:
+        if request.k is not None:
+            return self.begin(request)()
+        if self.fused and len(self.rows) * RADIUS_BYTES <= self.fused.memory:
+            return self.fused.by_radius(request, max_entries)
+        return collect(request, max_entries, scanning.radius_candidates(self.portable, request))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_accel.arrays import Array
+from knn_accel.arrays import Array, round_up
 from knn_accel.metrics import PARTIAL_SUMS, Metric, Primitive
 
 from ..frame import Frame
@@ -16,13 +16,14 @@ from .programs import (
     PANEL,
     STAGE_STEPS,
     WARP,
+    BlockShape,
     Program,
-    Shape,
-    Tile,
+    TensorTile,
     direct_program,
     metric_program,
 )
-from .records import Geometry, Packed, Shortlists, Table
+from .records import DeviceTable, Filter, Geometry, Packed, Shortlists
+from .restriction import Restriction
 from .survey import query_table
 from .transfer import upload
 
@@ -37,8 +38,8 @@ POINT_BYTES = 48
 TENSOR_TERMS, FLOAT32_TERMS, FLOAT64_TERMS = 2**43, 2**39, 2**34
 
 
-def round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
+def padded_features(features: int) -> int:
+    return round_up(features, STAGE_STEPS * PANEL)
 
 
 def can_screen(metric: Metric, features: int) -> bool:
@@ -49,48 +50,60 @@ def can_screen(metric: Metric, features: int) -> bool:
 
 def packed_bytes(metric: Metric, features: int) -> int:
     """What the screens keep for each point."""
-    padded = round_up(features, STAGE_STEPS * PANEL)
-    return POINT_BYTES + 2 * padded * metric.primitive.has_product_form
+    return POINT_BYTES + 2 * padded_features(features) * metric.primitive.has_product_form
 
 
-class Block(NamedTuple):
+class QueryBlock(NamedTuple):
     """Queries made ready for a screen, and the kernel that suits their number."""
 
-    table: Table
+    table: DeviceTable
     packed: Packed
     program: Program
-    shape: Shape
+    shape: BlockShape
+    operands: tuple[tuple, ...]
+    """What the kernel takes before the lists."""
 
 
-class Screen(abc.ABC):
+class FusedScreen(abc.ABC):
     """Lists the candidates among `rows` for a block of queries."""
 
-    def __init__(self, gpu: Gpu, rows: Table, metric: Metric, terms: int) -> None:
+    recheck_cost: int
+    """An estimate of the pairs that it screens in the time of one recheck."""
+    least_queries: int
+    """And of the queries that take it as long as one does."""
+
+    def __init__(self, gpu: Gpu, rows: DeviceTable, metric: Metric, terms: int) -> None:
         self.gpu, self.rows, self.metric, self.program = gpu, rows, metric, metric_program(metric)
         self.geometry = Geometry(metric.p, metric.whole_power)
-        self.prompt_queries = max(1, terms // (rows.points * rows.features))
+        self.prompt_queries = max(1, terms // (rows.points * padded_features(rows.features)))
         """The most queries to queue before waiting for the card."""
 
     @abc.abstractmethod
-    def block(self, queries: Array) -> Block: ...
+    def block(
+        self, queries: Array, restriction: Restriction, block_filter: Filter
+    ) -> QueryBlock: ...
 
-    @abc.abstractmethod
-    def _operands(self, block: Block) -> tuple[tuple, ...]: ...
+    def rows_under(self, restriction: Restriction) -> DeviceTable:
+        return self.rows if restriction.eligible.is_open else self.rows._replace(repeats=None)
 
-    def run(self, kernel: str, block: Block, lists: Shortlists, count: int, splits: int) -> None:
+    def run(
+        self, kernel: str, block: QueryBlock, lists: Shortlists, count: int, splits: int
+    ) -> None:
         """Screen the first `count` positions, shared among `splits` thread blocks a query."""
         shape = block.shape
         grid = (-(-lists.queries // shape.queries), splits)
-        arguments = (*self._operands(block), lists, count)
+        arguments = (*block.operands, lists, count)
         self.gpu.launch(
             block.program, kernel, grid, shape.threads, *arguments, shared_bytes=shape.shared_bytes
         )
 
 
-class DirectScreen(Screen):
+class DirectScreen(FusedScreen):
     """Launches direct.cu on the rows as they are. A metric that counts has no frame."""
 
-    def __init__(self, gpu: Gpu, rows: Table, metric: Metric, frame: Frame | None) -> None:
+    recheck_cost, least_queries = 32, 8
+
+    def __init__(self, gpu: Gpu, rows: DeviceTable, metric: Metric, frame: Frame | None) -> None:
         super().__init__(gpu, rows, metric, FLOAT32_TERMS)
         if frame is None:
             return
@@ -100,23 +113,26 @@ class DirectScreen(Screen):
             centre = np.rint(frame.centre) if rows.whole else frame.centre
             self.geometry = self.geometry._replace(centre=upload(gpu.xp, centre))
 
-    def block(self, queries: Array) -> Block:
+    def block(self, queries: Array, restriction: Restriction, block_filter: Filter) -> QueryBlock:
         table = query_table(self.gpu, queries, self.metric)
         sizes = self.gpu.xp.empty((table.points, 2), np.float64)
         if not self.metric.primitive.counts:
             arguments = (self.geometry, table, self.rows, sizes)
             threads = table.points * PARTIAL_SUMS
             self.gpu.launch_threads(self.program, "measure_gaps", threads, *arguments)
-        return Block(table, Packed(sizes=sizes), direct_program(self.metric), DIRECT_SHAPE)
+        operands = self.geometry, table, self.rows_under(restriction), block_filter
+        program = direct_program(self.metric, block_filter.terms > 0)
+        return QueryBlock(table, Packed(sizes=sizes), program, DIRECT_SHAPE, operands)
 
-    def _operands(self, block: Block) -> tuple[tuple, ...]:
-        return self.geometry, block.table, self.rows
 
-
-class TensorScreen(Screen):
+class TensorScreen(FusedScreen):
     """Launches screen.cu on an fp16 copy of the rows."""
 
-    def __init__(self, gpu: Gpu, rows: Table, metric: Metric, frame: Frame, tile: Tile) -> None:
+    recheck_cost, least_queries = 256, 128
+
+    def __init__(
+        self, gpu: Gpu, rows: DeviceTable, metric: Metric, frame: Frame, tile: TensorTile
+    ) -> None:
         super().__init__(gpu, rows, metric, TENSOR_TERMS)
         self.tile = tile
         self.geometry = self.geometry._replace(
@@ -125,18 +141,20 @@ class TensorScreen(Screen):
         padding = int(np.lcm(tile.shape.rows, NARROW_TILE.shape.rows))
         self.packed = self._pack(self.rows, padding, queries=False)
 
-    def block(self, queries: Array) -> Block:
+    def block(self, queries: Array, restriction: Restriction, block_filter: Filter) -> QueryBlock:
         tile = NARROW_TILE if len(queries) <= 2 * NARROW_TILE.shape.queries else self.tile
         table = query_table(self.gpu, queries, self.metric)
         packed = self._pack(table, tile.shape.queries, queries=True)
-        return Block(table, packed, tile.program, tile.shape)
+        is_filtered = not restriction.eligible.is_open
+        if is_filtered:
+            positions = self.packed.points
+            block_filter = restriction.shuffled(block_filter, self.program, self.rows, positions)
+        operands = packed, self.packed, block_filter
+        return QueryBlock(table, packed, tile.program(is_filtered), tile.shape, operands)
 
-    def _operands(self, block: Block) -> tuple[tuple, ...]:
-        return block.packed, self.packed
-
-    def _pack(self, table: Table, padding: int, *, queries: bool) -> Packed:
+    def _pack(self, table: DeviceTable, padding: int, *, queries: bool) -> Packed:
         xp, points = self.gpu.xp, round_up(table.points, padding)
-        steps = round_up(table.features, STAGE_STEPS * PANEL) // PANEL
+        steps = padded_features(table.features) // PANEL
         packed = Packed(
             fragments=xp.empty((points // PANEL, steps, WARP, 4), np.uint32),
             terms=xp.empty((points, 1 if queries else 2), np.float32),

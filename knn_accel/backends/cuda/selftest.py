@@ -5,23 +5,26 @@ from dataclasses import replace
 import numpy as np
 
 from knn_accel.arrays import Array, spans
-from knn_accel.inputs.rows import Rows
+from knn_accel.core.filters import Eligibility, SortedColumn
+from knn_accel.core.lists import Lists
+from knn_accel.core.request import Request
+from knn_accel.core.rows import Rows
 from knn_accel.metrics import Metric
 
-from ..batches import collect
-from ..neighbours import Neighbours
+from ..portable.dense_scan import by_sorting
 from ..portable.distance import as_points
-from ..portable.search import by_sorting
 from ..portable.vote import tally
-from ..request import Request
+from .device_lists import merged
+from .fused import Attempt
 from .gpu import Gpu
-from .programs import LARGEST_POWER, Tile
+from .programs import LARGEST_POWER, TensorTile
 from .records import OVERFLOWED
 from .resident import ResidentRows
+from .restriction import Restriction
 from .transfer import upload
 from .vote import fused_tally
 
-# Ragged in every direction, with enough rows for a sample pass, enough features to go round the
+# Lists in every direction, with enough rows for a sample pass, enough features to go round the
 # ring of stages, and batches for both the wide and the narrow tile.
 ROWS, FEATURES, K = 900, 70, 5
 BATCHES = (70, 3)
@@ -48,34 +51,52 @@ def _problem(metric: Metric) -> tuple[Metric, Array]:
     return metric, table.astype(np.uint8 if metric.primitive.counts else np.float32)
 
 
-def check_search(gpu: Gpu, metric: Metric, tile: Tile) -> None:
+def check_search(gpu: Gpu, metric: Metric, tile: TensorTile) -> None:
     """Raise unless the kernels for this metric compile and answer as the host does."""
     xp, (metric, table) = gpu.xp, _problem(metric)
     slab = ResidentRows(gpu, table[:ROWS], metric, SCRATCH, tile)
     queries, points = upload(xp, table[ROWS:]), as_points(np, table, metric)
-    ranks, indices = by_sorting(np, metric, points[ROWS:], points[:ROWS], ROWS)
+    expected = by_sorting(np, metric, points[ROWS:], points[:ROWS], ROWS)
 
-    def compare(found: Neighbours, count: int) -> None:
-        if not np.array_equal(found.indices, indices[:count, :K]):
+    def compare(found: Lists, truth: Lists) -> None:
+        found = found.on_host().padded(K)
+        truth = truth.part(slice(len(found.indices))).padded(K)
+        if not np.array_equal(found.indices, truth.indices):
             raise SelfTestError("its neighbours differ from the host's")
         tolerance = 0 if metric.whole_power else POW_TOLERANCE
-        if not np.allclose(found.ranks, ranks[:count, :K], rtol=tolerance, atol=0):
+        if not np.allclose(found.rdists, truth.rdists, rtol=tolerance, atol=0):
             raise SelfTestError("its distances differ from the host's")
 
-    assert slab.fused is not None
-    first, _, *others = slab.fused.attempts(K)
-    trials = [(first, count) for count in BATCHES] + [(each, min(BATCHES)) for each in others]
-    for attempt, count in trials:
-        found, reports, _ = slab.fused.begin(queries[:count], spans(count, count), K, [attempt])()
+    def search(attempt: Attempt, count: int, restriction: Restriction) -> Lists:
+        assert slab.fused
+        begun = slab.fused.begin(queries[:count], spans(count, count), K, [attempt], restriction)
+        found, reports, _ = begun()
         if (reports["index"] == OVERFLOWED).any():
             raise SelfTestError("the screen let too many rows through")
-        compare(Neighbours(*map(xp.asnumpy, found)), count)
-    count = min(BATCHES)
-    request = Request(Rows(queries[:count]), None, ranks[:count, 4 * K])
-    within = collect(request, count * ROWS, slab.candidates(request))
-    if (within.counts < K).any():
-        raise SelfTestError("its radius search misses rows")
-    compare(within.padded(K), count)
+        return found
+
+    assert slab.fused
+    request, few = Request(Rows(queries), K), min(BATCHES)
+    first, _, *others = slab.fused.attempts(K)
+    for attempt, count in [(first, count) for count in BATCHES] + [(each, few) for each in others]:
+        compare(search(attempt, count, Restriction(gpu, request)), expected)
+
+    halves = [_half_of_the_rows(number, len(queries)) for number in range(2)]
+    restrictions = (Restriction(gpu, request._replace(eligible=half)) for half in halves)
+    even, odd = (search(first, len(queries), each) for each in restrictions)
+    compare(merged(gpu, even, odd), expected)
+
+    radii = expected.rdists[:few, 4 * K]
+    compare(slab.find(Request(Rows(queries[:few]), None, radii), few * ROWS), expected)
+
+
+def _half_of_the_rows(number: int, queries: int) -> Eligibility:
+    """The odd rows, by a mask. Or the even rows, by a term."""
+    parities = np.arange(ROWS) % 2
+    if number:
+        return Eligibility(ROWS, ROWS // 2, np.packbits(parities == 0, bitorder="little"))
+    spans = np.tile(np.array([0, ROWS // 2], np.int32), (queries, 1, 1))
+    return Eligibility(ROWS, ROWS, places=SortedColumn.of(parities).places[None], spans=spans)
 
 
 def check_vote(gpu: Gpu) -> None:

@@ -1,4 +1,4 @@
-"""The launchers of survey.cu, which make a device array into a `Table` for a metric."""
+"""The launchers of survey.cu, which make a device array into a `DeviceTable` for a metric."""
 
 import numpy as np
 
@@ -7,10 +7,10 @@ from knn_accel.metrics import PARTIAL_SUMS, Metric
 
 from .gpu import Gpu
 from .programs import metric_program
-from .records import Table, table_of
+from .records import DeviceTable, table_of
 
 
-def query_table(gpu: Gpu, queries: Array, metric: Metric, *, shuffled: bool = False) -> Table:
+def query_table(gpu: Gpu, queries: Array, metric: Metric, *, shuffled: bool = False) -> DeviceTable:
     table = table_of(queries, shuffled=shuffled)
     if not metric.unit_rows:
         return table
@@ -19,7 +19,7 @@ def query_table(gpu: Gpu, queries: Array, metric: Metric, *, shuffled: bool = Fa
     return table._replace(units=units)
 
 
-def row_table(gpu: Gpu, rows: Array, metric: Metric) -> Table:
+def row_table(gpu: Gpu, rows: Array, metric: Metric) -> DeviceTable:
     """This waits for the card."""
     xp, program, threads = gpu.xp, metric_program(metric), len(rows) * PARTIAL_SUMS
     table, findings = query_table(gpu, rows, metric, shuffled=True), xp.zeros(3, np.uint32)

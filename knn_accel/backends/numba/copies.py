@@ -14,7 +14,8 @@ from knn_accel.arrays import Array, spans
 from .exact import topk
 from .exact.reading import Table, read
 from .jit import caller, kernel, routine
-from .jit.arrays import Float64_2D, Int64_1D, Out
+from .jit.array_types import Float64_2D, Int64_1D
+from .jit.signatures import Out
 from .jit.simd import F64, I64, Code, Value, Variable
 
 # The peak while folding, and what is kept, for each row.
@@ -60,7 +61,7 @@ def has_copies(table: Table, memory: int) -> bool:
 
 
 def hash_point(code: Code, variant: None, point: Value, width: Value, keys: Value) -> Value:
-    """Routine: replace −0 with 0, which no rank tells apart, and hash the bits."""
+    """Routine: replace −0 with 0, which no rdist tells apart, and hash the bits."""
     total = Variable(code.constant(0, I64, LANES))
     with code.loop(width, LANES) as j:
         values = (point.pointer(F64) + j).load(LANES) + 0.0

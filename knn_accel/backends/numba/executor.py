@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knn_accel.arrays import Array, ceil_div, round_up, spans
+from knn_accel.core.lists import Lists, merge_nearest
 from knn_accel.threads import NEVER_CANCELLED, run_tasks
 
-from ..neighbours import Neighbours, allocate, merge_nearest
 from . import costs
 from .exact import topk
 from .exact.reading import Table, padded_width
@@ -77,9 +77,9 @@ class Executor(abc.ABC):
 
     k: int
 
-    def __init__(self, queries: Table, max_ranks: Array, workers: Workers) -> None:
+    def __init__(self, queries: Table, max_rdists: Array, workers: Workers) -> None:
         self.queries = queries
-        self.max_ranks = max_ranks
+        self.max_rdists = max_rdists
         self.workers = workers
         self.statistics: list[Statistics] = []
 
@@ -92,6 +92,9 @@ class Executor(abc.ABC):
     @abc.abstractmethod
     def _keep(self, block: Array, found: Sequence[Any], given_up: Array) -> None:
         """Store what a block found in each of the shares."""
+
+    @abc.abstractmethod
+    def result(self) -> Lists: ...
 
     def _admit(self, method: Method, pending: Array) -> Array:
         return method.admit(self.queries, pending, self.workers.threads)
@@ -164,23 +167,26 @@ class Executor(abc.ABC):
 class NearestExecutor(Executor):
     """The k nearest rows."""
 
-    def __init__(self, queries: Table, max_ranks: Array, workers: Workers, k: int) -> None:
-        super().__init__(queries, max_ranks, workers)
+    def __init__(self, queries: Table, max_rdists: Array, workers: Workers, k: int) -> None:
+        super().__init__(queries, max_rdists, workers)
         self.k = k
-        self.lists = allocate(np, queries.rows, k)
+        self.lists = Lists.allocate(np, queries.rows, k)
 
     def _search(
         self, method: Method, selector: Selector, block: Array, share: slice, cancelled: Event
-    ) -> tuple[Neighbours, Outcome]:
-        heaps = topk.empty_heaps(self.queries, block, self.max_ranks, self.k, selector)
+    ) -> tuple[Lists, Outcome]:
+        heaps = topk.empty_heaps(self.queries, block, self.max_rdists, self.k, selector)
         outcome = method.search(heaps, share, cancelled)
-        return Neighbours(heaps.ranks, heaps.indices), outcome
+        return Lists(heaps.rdists, heaps.indices), outcome
 
-    def _keep(self, block: Array, found: Sequence[Neighbours], given_up: Array) -> None:
+    def _keep(self, block: Array, found: Sequence[Lists], given_up: Array) -> None:
         if len(found) == 1:
-            topk.sort_into(*found[0], block, *self.lists)
+            topk.sort_into(*found[0].arrays, block, *self.lists.arrays)
             return
-        parts = [allocate(np, len(block), self.k) for _ in found]
+        parts = [Lists.allocate(np, len(block), self.k) for _ in found]
         for heaps, part in zip(found, parts, strict=True):
-            topk.sort_into(*heaps, np.arange(len(block)), *part)
+            topk.sort_into(*heaps.arrays, np.arange(len(block)), *part.arrays)
         self.lists.put(block, merge_nearest(np, self.k, parts))
+
+    def result(self) -> Lists:
+        return self.lists

@@ -5,16 +5,16 @@ from threading import Event
 import numpy as np
 
 from knn_accel.arrays import Array, spans
+from knn_accel.core.lists import NO_ROW, Lists
 from knn_accel.metrics import Metric
 
-from ..neighbours import NO_ROW, Neighbours, allocate
 from . import costs
 from .exact import topk
 from .exact.distance import measure
 from .exact.reading import Table, read
 from .exact.selector import Selector
 from .jit import caller, helper, kernel
-from .jit.arrays import Int64_1D, Int64_2D
+from .jit.array_types import Int64_1D, Int64_2D
 from .method import CALL_COST, Blocking, Outcome
 
 # The most queries in a block that searches listed rows.
@@ -35,10 +35,10 @@ def _measure_all(
             chosen[c] = start + c
         count = read(rows, chosen[:known], points)
         for i in range(len(sink.points)):
-            point, ranks = sink.points[i], sink.ranks[i]
+            point, rdists = sink.points[i], sink.rdists[i]
             _call_measure(rows.measure, (point, points, count, rows.width, found))
             for c in range(count):
-                if found[c] <= ranks[0]:
+                if found[c] <= rdists[0]:
                     sink.offer(i, found[c], start + c)
         start += count
 
@@ -71,29 +71,31 @@ class Exhaustive:
 
 
 @kernel
-def _rank_directly(rows: Table, queries: Table, heaps: topk.Nearest, scratch: topk.Scratch) -> None:
+def _measure_directly(
+    rows: Table, queries: Table, heaps: topk.Nearest, scratch: topk.Scratch
+) -> None:
     chosen = scratch.indices
     for i in range(queries.rows):
         chosen[0] = i
         read(queries, chosen[:1], heaps.points[i : i + 1])
-        for place in range(heaps.ranks.shape[1]):
-            heaps.ranks[i, place], heaps.indices[i, place] = heaps.ranks[i, 0], NO_ROW
+        for place in range(heaps.rdists.shape[1]):
+            heaps.rdists[i, place], heaps.indices[i, place] = heaps.rdists[i, 0], NO_ROW
     _offer_all(rows, 0, rows.rows, heaps, scratch)
     for i in range(queries.rows):
-        topk.sort_heap(heaps.ranks[i], heaps.indices[i])
-        for place in range(heaps.ranks.shape[1]):
+        topk.sort_heap(heaps.rdists[i], heaps.indices[i])
+        for place in range(heaps.rdists.shape[1]):
             if heaps.indices[i, place] == NO_ROW:
-                heaps.ranks[i, place] = np.inf
+                heaps.rdists[i, place] = np.inf
 
 
-def rank_directly(
-    rows: Table, queries: Table, k: int, max_ranks: Array | None, selector: Selector
-) -> Neighbours:
+def measure_directly(
+    rows: Table, queries: Table, k: int, max_rdists: Array | None, selector: Selector
+) -> Lists:
     """A whole search in one call, for so few pairs that setting up any method would take longer."""
-    lists = allocate(np, queries.rows, k)
-    lists.ranks[:, 0] = np.inf if max_ranks is None else max_ranks
-    heaps = topk.Nearest(np.empty((queries.rows, rows.width)), *lists, selector)
-    _rank_directly(rows, queries, heaps, topk.new_scratch(rows.width))
+    lists = Lists.allocate(np, queries.rows, k)
+    lists.rdists[:, 0] = np.inf if max_rdists is None else max_rdists
+    heaps = topk.Nearest(np.empty((queries.rows, rows.width)), *lists.arrays, selector)
+    _measure_directly(rows, queries, heaps, topk.new_scratch(rows.width))
     return lists
 
 
@@ -118,7 +120,7 @@ def _measure_listed(
             for i in range(first, last):
                 _call_measure(rows.measure, (sink.points[i], points, count, rows.width, found))
                 for c in range(count):
-                    if found[c] <= sink.ranks[i, 0]:
+                    if found[c] <= sink.rdists[i, 0]:
                         sink.offer(i, found[c], positions[start + c])
             start += count
         first = last
@@ -128,17 +130,15 @@ def _measure_listed(
 class Listed:
     """The method for queries that each have a few rows of their own, and may find no others.
 
-    A query's key in its sink's selector is its line of `ranges`, which delimits its `positions`.
+    A query's line of `ranges` in its sink's selector delimits its `positions`.
     """
 
     name, order = "listed rows", None
 
-    def __init__(self, rows: Table, metric: Metric, positions: Array, ranges: Array) -> None:
+    def __init__(self, rows: Table, metric: Metric, positions: Array, longest: int) -> None:
         self.rows = rows
         self.positions = positions
-        self.ranges = ranges
         self.pair_cost = costs.exact_pair(metric, rows.width)
-        longest = int((ranges[:, 1] - ranges[:, 0]).max())
         self.cost = 1 + longest * self.pair_cost
         self.blocking = Blocking(0, max(1, min(LISTED_QUERIES, int(CALL_COST / self.cost))))
 
@@ -146,6 +146,6 @@ class Listed:
         return pending
 
     def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
-        ranges, scratch = self.ranges[sink.selector.keys], topk.new_scratch(self.rows.width)
+        ranges, scratch = sink.selector.ranges, topk.new_scratch(self.rows.width)
         pairs = _measure_listed(self.rows, self.positions, ranges, sink, scratch)
         return Outcome(np.zeros(len(ranges), bool), pairs, pairs * self.pair_cost)

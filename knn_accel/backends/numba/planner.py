@@ -15,9 +15,9 @@ from .exact.reading import Table
 from .exact.topk import points_of
 from .exhaustive import Exhaustive
 from .method import Method, Statistics
-from .missing.scan import SharedScan
+from .missing.shared_scan import SharedScan
 from .prune import packets
-from .prune.evidence import Evidence, Offer, Trial
+from .prune.estimates import Estimates, Proposal, Trial
 from .screen import planes
 from .screen.bounds import MOST_FEATURES
 from .screen.screened import Screened, screen_tiles
@@ -29,7 +29,7 @@ TRIAL_QUERIES = 24
 WORTHWHILE = 0.85
 # What looking and building cost in Python's own overhead, however few the rows.
 FIXED_COST = 5e6
-# Evidence is gathered when the work asked is this many times its price, and at each doubling.
+# Estimates is gathered when the work asked is this many times its price, and at each doubling.
 LOOK_RATIO = 8
 # Until it is measured, packets of many queries are taken to screen this share of the cells.
 HOPED_SHARE = 0.5
@@ -61,7 +61,7 @@ class Planner:
         )
         sample = points_of(rows, spread(rows.rows, sampled))
         self.frame = choose_frame(sample[:, : rows.features], metric)
-        self.evidence = Evidence(cpu, rows, dtype, metric, self.frame)
+        self.estimates = Estimates(cpu, rows, dtype, metric, self.frame)
         self._last = Exhaustive(rows, metric)
         tiles = screen_tiles(cpu, metric) if rows.features <= MOST_FEATURES else []
         dearest = WORTHWHILE * self._last.cost / rows.rows
@@ -79,7 +79,7 @@ class Planner:
         self.stages = self._scans
         self._kind, self._query_cost, self._asked, self._looked = "", first.cost, 0, 0
         self._building = threading.Lock()
-        self._look_cost = self.evidence.look_cost(TRIAL_QUERIES)
+        self._look_cost = self.estimates.look_cost(TRIAL_QUERIES)
         self._may_use_packets = packets.is_possible(rows, metric, memory - self._packed_bytes)
         self._packets: Stage | None = None
         self._packet_savings = 0.0
@@ -138,7 +138,7 @@ class Planner:
         fits = self.kept_bytes + packets.peak_bytes(self.rows) <= self.memory
         if is_due and fits and self._building.acquire(blocking=False):
             try:
-                stored = self.evidence.stored
+                stored = self.estimates.stored
                 method = packets.build(self.rows, self.metric, self.frame, stored, self._tile)
                 self._packets = Stage(method) if method else None
                 self._may_use_packets = method is not None
@@ -163,33 +163,37 @@ class Planner:
         spent = self._asked * self._query_cost
         due = self._asked >= 2 * self._looked and spent > LOOK_RATIO * price + FIXED_COST
         # Other threads go on with the methods in hand.
-        if due and self.evidence.might_help(self.memory) and self._building.acquire(blocking=False):
+        if (
+            due
+            and self.estimates.might_help(self.memory)
+            and self._building.acquire(blocking=False)
+        ):
             try:
-                if offer := self._best_offer(trial := try_queries(), threads):
-                    self.adopt(offer, max(trial.cost, self._scans[0].method.cost), threads)
+                if proposal := self._best_proposal(trial := try_queries(), threads):
+                    self.adopt(proposal, max(trial.cost, self._scans[0].method.cost), threads)
                 self._looked = self._asked
             finally:
                 self._building.release()
 
-    def _best_offer(self, trial: Trial, threads: int) -> Offer | None:
+    def _best_proposal(self, trial: Trial, threads: int) -> Proposal | None:
         room, budget = self.memory - self.kept_bytes, self._asked * trial.cost
-        offers = [
-            offer
-            for offer in self.evidence.offers(trial, budget, room, self._kind, threads)
-            if offer.peak_bytes <= self.memory
-            and offer.query_cost < WORTHWHILE * trial.cost
-            and self._asked * (trial.cost - offer.query_cost) > offer.build_cost + FIXED_COST
+        proposals = [
+            proposal
+            for proposal in self.estimates.proposals(trial, budget, room, self._kind, threads)
+            if proposal.peak_bytes <= self.memory
+            and proposal.query_cost < WORTHWHILE * trial.cost
+            and self._asked * (trial.cost - proposal.query_cost) > proposal.build_cost + FIXED_COST
         ]
         # Queries may well go on, so their cost weighs more than the build's.
         return min(
-            offers, key=lambda o: 4 * self._asked * o.query_cost + o.build_cost, default=None
+            proposals, key=lambda o: 4 * self._asked * o.query_cost + o.build_cost, default=None
         )
 
-    def adopt(self, offer: Offer, rival_cost: float, threads: int) -> None:
+    def adopt(self, proposal: Proposal, rival_cost: float, threads: int) -> None:
         """Put a new method first, in place of any built before, and of packed rows if need be."""
-        if self._packed_bytes + offer.peak_bytes > self.memory:
+        if self._packed_bytes + proposal.peak_bytes > self.memory:
             self._scans, self._packed_bytes = self._new_scans(self._last), 0
         self.stages, self._kind, self._built_bytes = self._scans, "", 0
-        self.stages = [Stage(offer.build(rival_cost, threads), rival_cost), *self._scans]
-        self._kind, self._built_bytes = offer.kind, offer.peak_bytes
-        self._query_cost = offer.query_cost
+        self.stages = [Stage(proposal.build(rival_cost, threads), rival_cost), *self._scans]
+        self._kind, self._built_bytes = proposal.kind, proposal.peak_bytes
+        self._query_cost = proposal.query_cost

@@ -4,17 +4,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..neighbours import Lists, Neighbours, Ragged
-from ..request import Budget, Request
+from knn_accel.core.lists import Lists
+from knn_accel.core.request import Budget, Request
+
 from .executor import NearestExecutor, workers_within
 from .method import Statistics
-from .radius import RadiusExecutor, SymmetricExecutor
+from .radius_log import RadiusExecutor, SymmetricExecutor
 from .screen import pairs
 from .screen.screened import Screened
 from .stages import spread
 
 if TYPE_CHECKING:
-    from .search import NumbaSearcher
+    from .searcher import NumbaSearcher
 
 # The scan must answer this share of a trial's queries.
 MIN_ANSWERED_SHARE = 0.8
@@ -33,16 +34,16 @@ def search(
 ) -> tuple[Lists, list[Statistics]] | None:
     """Every row's list and what each method did, unless batches would be quicker or must do."""
     if request.k is not None:
-        return _nearest(searcher, request, budget) if request.max_ranks is None else None
-    assert request.max_ranks is not None
-    if request.count_only or request.max_ranks.ndim or searcher.copies:
+        return _nearest(searcher, request, budget) if request.max_rdists is None else None
+    assert request.max_rdists is not None
+    if request.count_only or request.max_rdists.ndim or searcher.copies:
         return None
-    return _within(searcher, request, budget)
+    return _by_radius(searcher, request, budget)
 
 
 def _nearest(
     searcher: "NumbaSearcher", request: Request, budget: Budget
-) -> tuple[Neighbours, list[Statistics]] | None:
+) -> tuple[Lists, list[Statistics]] | None:
     assert request.k
     k, threads, rows = request.k, budget.threads, searcher.rows
     method = searcher.planner.stages[0].method
@@ -61,7 +62,7 @@ def _nearest(
         return None
 
     workers = workers_within(searcher.cpu, rows.features, k, threads, thread_memory)
-    executor = NearestExecutor(rows, request.each_max_rank(), workers, k)
+    executor = NearestExecutor(rows, request.each_max_rdist(), workers, k)
     block = max(1, workers.max_queries * SCRATCH_LENGTH // (SCRATCH_LENGTH + length))
     search = pairs.PairSearch(method, searcher.selector, executor.lists, length, block)
     unproven, statistics = search.run(workers.threads, budget.advance)
@@ -70,21 +71,21 @@ def _nearest(
     return lists, [statistics, *executor.statistics]
 
 
-def _within(
+def _by_radius(
     searcher: "NumbaSearcher", request: Request, budget: Budget
-) -> tuple[Ragged, list[Statistics]] | None:
+) -> tuple[Lists, list[Statistics]] | None:
     rows, first = searcher.rows, searcher.planner.stages[0]
     if first.losing or first.method.order is None or budget.max_entries < rows.rows:
         return None
-    max_ranks, workers = request.each_max_rank(), searcher.workers(1, budget.threads)
+    max_rdists, workers = request.each_max_rdist(), searcher.workers(1, budget.threads)
     max_entries = budget.max_entries // 2  # as each is mirrored
     if rows.rows**2 > max_entries:
         sample = spread(rows.rows, SAMPLE_ROWS)
-        counting = RadiusExecutor(rows.only(sample), max_ranks, workers, max_entries=0)
+        counting = RadiusExecutor(rows.only(sample), max_rdists, workers, max_entries=0)
         searcher.run(counting, searcher.selector, np.arange(len(sample)))
         if rows.rows * counting.counts.mean() >= max_entries:
             return None
-    executor = SymmetricExecutor(first.method, max_ranks, workers, max_entries, budget.advance)
+    executor = SymmetricExecutor(first.method, max_rdists, workers, max_entries, budget.advance)
     searcher.run(executor, searcher.selector, np.arange(rows.rows))
     lists = executor.result()
     return (lists, executor.statistics) if lists.is_listed else None

@@ -1,7 +1,7 @@
 """The methods that a query tries in turn, and the record of which of them have been giving up."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -64,10 +64,10 @@ class Stage:
 
 
 def run_stages(
-    stages: Sequence[Stage], executor: Executor, selector: Selector, pending: Array
+    stages: Iterable[Stage], executor: Executor, selector: Selector, pending: Array
 ) -> None:
     """Answer the `pending` queries. The last stage gives up on none."""
-    for stage in stages:
+    for stage in stages if len(pending) else ():
+        pending = stage.run(executor, selector, pending)
         if not len(pending):
             return
-        pending = stage.run(executor, selector, pending)

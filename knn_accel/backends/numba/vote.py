@@ -5,7 +5,8 @@ import numpy as np
 from knn_accel.arrays import Array
 
 from .jit import inlined, kernel
-from .jit.arrays import Float64_1D, Float64_2D, Int64_1D, Int64_2D, Out
+from .jit.array_types import Float64_1D, Float64_2D, Int64_1D, Int64_2D
+from .jit.signatures import Out
 
 _UNIFORM = np.empty((0, 0))
 

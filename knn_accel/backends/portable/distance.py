@@ -10,6 +10,7 @@ from typing import Any, assert_never
 import numpy as np
 
 from knn_accel.arrays import Array, Namespace, spans
+from knn_accel.core.rows import Rows
 from knn_accel.metrics import (
     MOST_BITS,
     NEARLY_ORTHOGONAL,
@@ -91,7 +92,7 @@ def as_points(xp: Namespace, rows: Array, metric: Metric) -> Array:
     return points
 
 
-def _shared_ranks(xp: Namespace, queries: Array, rows: Array) -> Array:
+def _shared_rdists(xp: Namespace, queries: Array, rows: Array) -> Array:
     """SHARED_SQUARES. A column that either side lacks adds 0 to its partial sum."""
     features = len(queries)
     shared: Any = features
@@ -108,23 +109,23 @@ def _shared_ranks(xp: Namespace, queries: Array, rows: Array) -> Array:
         return xp.where(shared == 0, UNRELATED, total * (features / xp.maximum(shared, 1)))
 
 
-def _cosine_ranks(xp: Namespace, totals: Array, queries: Array, rows: Array) -> Array:
+def _cosine_rdists(xp: Namespace, totals: Array, queries: Array, rows: Array) -> Array:
     """From the sums of squared gaps, which are NaN for a zero vector."""
-    ranks = xp.where(xp.isnan(totals), 1.0, xp.minimum(totals * 0.5, 2.0))
+    rdists = xp.where(xp.isnan(totals), 1.0, xp.minimum(totals * 0.5, 2.0))
     # Asking a GPU whether any pair is that near to 1 would make it wait.
-    if xp is np and not (abs(ranks - 1) <= NEARLY_ORTHOGONAL).any():
-        return ranks
-    shares_a_column = xp.zeros(ranks.shape, bool)
+    if xp is np and not (abs(rdists - 1) <= NEARLY_ORTHOGONAL).any():
+        return rdists
+    shares_a_column = xp.zeros(rdists.shape, bool)
     for block in spans(len(queries), SHARING_FEATURES):
         shares_a_column |= ((queries[block] != 0) & (rows[block] != 0)).any(axis=0)
-    return xp.where(shares_a_column, ranks, 1.0)
+    return xp.where(shares_a_column, rdists, 1.0)
 
 
-def exact_ranks(xp: Namespace, metric: Metric, queries: Array, rows: Array) -> Array:
-    """Ranks between points whose first axis is the features and whose other axes broadcast."""
+def exact_rdists(xp: Namespace, metric: Metric, queries: Array, rows: Array) -> Array:
+    """Rdists between points whose first axis is the features and whose other axes broadcast."""
     primitive = metric.primitive
     if primitive is Primitive.SHARED_SQUARES:
-        return _shared_ranks(xp, queries, rows)
+        return _shared_rdists(xp, queries, rows)
 
     def terms(block: slice) -> Array:
         if primitive is Primitive.PRODUCTS:
@@ -147,7 +148,13 @@ def exact_ranks(xp: Namespace, metric: Metric, queries: Array, rows: Array) -> A
     with np.errstate(under="ignore"):
         total = _reduce(terms, len(queries), combine)
         if metric.unit_rows:
-            return _cosine_ranks(xp, total, queries, rows)
+            return _cosine_rdists(xp, total, queries, rows)
     if primitive is Primitive.SETS:
         return total % MOST_BITS / xp.maximum(total // MOST_BITS, 1.0)
     return 0.0 - total if primitive is Primitive.PRODUCTS else total
+
+
+def own_rdists(metric: Metric, rows: Rows) -> Array:
+    """Each row's rdist from itself."""
+    points = as_points(np, rows.to_array(), metric).T
+    return exact_rdists(np, metric, points, points)

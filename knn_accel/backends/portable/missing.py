@@ -1,8 +1,8 @@
-"""The matrix products that bound ranks between rows with missing values.
+"""The matrix products that bound rdists between rows with missing values.
 
 The names are those of `screen`. A pair's level is the mean of (a−b)² over the c columns that both
-have, which is rank · scale² / d. Let m and n mark the values that a and b have, with zeros in their
-holes, and let A and B be the sums of a² and b² over the shared columns. Then
+have, which is rdist · scale² / d. Let m and n mark the values that a and b have, with zeros in
+their holes, and let A and B be the sums of a² and b² over the shared columns. Then
 
     [m, (1−ε)a², −2a, 1] · [(1−ε)b², n, b, floor]  =  c · level − ε(A + B) + floor,    m · n = c.
 
@@ -93,8 +93,8 @@ class SharedScreen(Screen):
         scores /= self._block(queries.matrix, 0) @ self._block(rows.matrix, 1).T
         return scores
 
-    def levels(self, ranks: Array) -> Array:
-        return self.xp.where(ranks < UNRELATED, super().levels(ranks) / self.features, np.inf)
+    def levels(self, rdists: Array) -> Array:
+        return self.xp.where(rdists < UNRELATED, super().levels(rdists) / self.features, np.inf)
 
     def offsets(self, queries: Operand) -> Array:
         return self.xp.where(queries.wild, -np.inf, -self.floor)

@@ -1,8 +1,8 @@
-"""A matrix product that bounds ranks from both sides.
+"""A matrix product that bounds rdists from both sides.
 
 Let a and b be a framed query and row, A = ‖a‖², B = ‖b‖², d the number of features, u the relative
-error in an operand of the product and v that of one addition in it. "Level" is a rank in the
-frame's units: rank · scale², doubled for cosine.
+error in an operand of the product and v that of one addition in it. "Level" is an rdist in the
+frame's units: rdist · scale², doubled for cosine.
 
 Squared distances. The product [−2a, 1] · [b, (1−ε)B] gives `score`. Against the level,
 A + score + εB errs by at most
@@ -19,10 +19,10 @@ Inner products. The same terms add up to less than ε‖a‖‖b‖, and [−a, 
 
     lower = score − floor  ≤  level  ≤  lower + 2ε‖a‖‖b‖ + 2·floor = upper.
 
-Cosine. A zero vector stands for a unit vector along an axis of its own, which is at rank 1 from
+Cosine. A zero vector stands for a unit vector along an axis of its own, which is at rdist 1 from
 every row, another zero vector included. That axis adds scale² to its A or B and nothing to any
 product, so the terms above hold as they are. A computed unit vector's squared norm is within
-(d + 4) · 2⁻⁵³ of 1, which moves such a level by that share of scale² ≤ A + B. Setting the rank
+(d + 4) · 2⁻⁵³ of 1, which moves such a level by that share of scale² ≤ A + B. Setting the rdist
 of rows that share no column to 1 moves a level by no more. The formula's clamp
 at 2 lowers a level by as small a share of itself, and a level is at most 2(A + B). ε has d · 2⁻⁵²
 + 2⁻⁴⁸ to spare beyond the float64 line above, and the unused part of its 3v a feature, for both.
@@ -113,8 +113,8 @@ class Screen:
     def scores(self, queries: Operand, rows: Operand) -> Array:
         return queries.matrix @ rows.matrix.T
 
-    def levels(self, ranks: Array) -> Array:
-        return ranks * self.frame.scale**2 * (2 if self.metric.unit_rows else 1)
+    def levels(self, rdists: Array) -> Array:
+        return rdists * self.frame.scale**2 * (2 if self.metric.unit_rows else 1)
 
     def offsets(self, queries: Operand) -> Array:
         """For each query, what turns its scores into lower bounds."""

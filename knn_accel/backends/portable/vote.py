@@ -9,7 +9,7 @@ from knn_accel.arrays import Array, Namespace
 # Up to this many classes, tallying them all is quicker than finding those that have a vote.
 FEW_CLASSES = 128
 
-Vote = Callable[[Array, Array | None, int], Array]
+Tally = Callable[[Array, Array | None, int], Array]
 
 
 def tally(xp: Namespace, codes: Array, weights: Array | None, classes: int) -> Array:
@@ -28,7 +28,7 @@ def tally(xp: Namespace, codes: Array, weights: Array | None, classes: int) -> A
     return tallies.reshape(queries, classes)
 
 
-def elect(xp: Namespace, vote: Vote, codes: Array, weights: Array | None, classes: int) -> Array:
+def elect(xp: Namespace, vote: Tally, codes: Array, weights: Array | None, classes: int) -> Array:
     """`Backend.elect`, by a backend's own `vote`."""
     queries, k = codes.shape
     if classes <= max(k, FEW_CLASSES):

@@ -11,22 +11,22 @@ class Sized(Protocol):
     def nbytes(self) -> int: ...
 
 
-Index = TypeVar("Index", bound=Sized)
+Built = TypeVar("Built", bound=Sized)
 
 
-class Blocks(Generic[Index]):
+class Blocks(Generic[Built]):
     """Indexes are kept while there is room. The others are built again each time."""
 
-    def __init__(self, spans: Sequence[slice], build: Callable[[slice], Index], room: int) -> None:
+    def __init__(self, spans: Sequence[slice], build: Callable[[slice], Built], room: int) -> None:
         self.spans = spans
         self.is_full = False
         self._build = build
         self._room = room
-        self._kept: dict[int, Index] = {}
+        self._kept: dict[int, Built] = {}
         # One lock for each process: a fork may copy a lock that another thread holds.
         self._locks: dict[int, threading.Lock] = {}
 
-    def index(self, number: int) -> Index:
+    def index(self, number: int) -> Built:
         if number in self._kept:
             return self._kept[number]
         index = self._build(self.spans[number])

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from knn_accel.arrays import Array
-from knn_accel.inputs.compressed import owners_of
-from knn_accel.inputs.sparse import SparseRows
+from knn_accel.core.compressed import owners_of
+from knn_accel.core.rows import Rows
+from knn_accel.core.sparse_rows import SparseRows
 from knn_accel.metrics import PARTIAL_SUMS, RESCALE, SAFE_SQUARED_NORM, Metric, Primitive
 
-from ..portable.distance import exact_ranks
+from ..portable.distance import exact_rdists
 
 
 def combiner(metric: Metric) -> np.ufunc:
@@ -22,9 +23,9 @@ def combiner(metric: Metric) -> np.ufunc:
 
 
 def terms_of(metric: Metric, queries: Array, rows: Array) -> Array:
-    """What each pair of values adds: the rank between them, as rows of one feature."""
+    """What each pair of values adds: the rdist between them, as rows of one feature."""
     plain = dataclasses.replace(metric, unit_rows=False)
-    return exact_ranks(np, plain, queries[None], rows[None])
+    return exact_rdists(np, plain, queries[None], rows[None])
 
 
 def partial_sums(combine: np.ufunc, terms: Array, columns: Array, offsets: Array) -> Array:
@@ -46,14 +47,14 @@ def fold(combine: np.ufunc, partial: Any) -> Array:
 def finish(
     metric: Metric, totals: Array, query_lengths: Any, row_lengths: Array, sharing: Array
 ) -> Array:
-    """Ranks, from their terms' totals and the rows' lengths.
+    """Rdists, from their terms' totals and the rows' lengths.
 
     `sharing` lists the pairs that share a column, with any repeats. Only cosine needs them.
     """
     if metric.unit_rows:
-        ranks = np.ones(len(totals))
-        ranks[sharing] = np.minimum(totals[sharing] * 0.5, 2.0)
-        return ranks
+        rdists = np.ones(len(totals))
+        rdists[sharing] = np.minimum(totals[sharing] * 0.5, 2.0)
+        return rdists
     if metric.primitive is Primitive.SETS:  # the totals count the columns in just one row
         either = (query_lengths + row_lengths + totals) / 2
         return totals / np.maximum(either, 1.0)
@@ -81,8 +82,8 @@ def as_points(rows: SparseRows, metric: Metric) -> SparseRows:
     return rows.with_data(values)
 
 
-def paired_ranks(metric: Metric, queries: SparseRows, rows: SparseRows) -> Array:
-    """The rank between each of some points and the one in the same place among others."""
+def paired_rdists(metric: Metric, queries: SparseRows, rows: SparseRows) -> Array:
+    """The rdist between each of some points and the one in the same place among others."""
     # As the two parts of complex numbers, both sides keep their values through SciPy's merge.
     merged = queries.values + rows.with_data(rows.data * 1j).values
     terms = terms_of(metric, merged.data.real, merged.data.imag)
@@ -92,3 +93,9 @@ def paired_ranks(metric: Metric, queries: SparseRows, rows: SparseRows) -> Array
     if metric.unit_rows:
         sharing = owners_of(merged.indptr)[(merged.data.real != 0) & (merged.data.imag != 0)]
     return finish(metric, totals, queries.lengths, rows.lengths, sharing)
+
+
+def own_rdists(metric: Metric, rows: Rows) -> Array:
+    """Each row's rdist from itself."""
+    points = as_points(SparseRows.of(rows), metric)
+    return paired_rdists(metric, points, points)

@@ -1,10 +1,10 @@
-"""A block's points by column, and the exact ranks from one query to all of them."""
+"""A block's points by column, and the exact rdists from one query to all of them."""
 
 import numpy as np
 
 from knn_accel.arrays import Array
-from knn_accel.inputs.compressed import owners_of
-from knn_accel.inputs.sparse import SparseRows
+from knn_accel.core.compressed import owners_of
+from knn_accel.core.sparse_rows import SparseRows
 from knn_accel.metrics import PARTIAL_SUMS, Metric
 
 from . import distance
@@ -37,7 +37,7 @@ class Inverted:
 
     @property
     def nbytes(self) -> int:
-        """With what `ranks_from` may add."""
+        """With what `rdists_from` may add."""
         postings = self.postings
         by_row = (1 + PARTIAL_SUMS) * self.lengths.nbytes
         return 3 * postings.data.nbytes + 2 * postings.offsets.nbytes + by_row
@@ -66,7 +66,7 @@ class Inverted:
             self._terms = terms, partial
         return self._terms
 
-    def ranks_from(self, query: SparseRows) -> Array:
+    def rdists_from(self, query: SparseRows) -> Array:
         """Only the partial sums in which the query has a column are added again."""
         metric, postings = self.metric, self.postings
         combine = distance.combiner(metric)

@@ -1,8 +1,8 @@
-"""Lower bounds on the ranks between sparse points, from the columns that they share.
+"""Lower bounds on the rdists between sparse points, from the columns that they share.
 
 With a row's *size* A, and a sum S over the shared columns, in exact arithmetic:
 
-| Primitive | A          | S                             | Rank                            |
+| Primitive | A          | S                             | Rdist                            |
 | --------- | ---------- | ----------------------------- | ------------------------------- |
 | SQUARES   | Σ x²       | Σ q·x                         | Aq + Ax − 2S, halved for cosine |
 | ABSOLUTES | Σ abs(x)   | Σ of the lesser, if same sign | Aq + Ax − 2S                    |
@@ -15,11 +15,11 @@ is given size 1.
 
 Let n be the two rows' lengths together, u = 2⁻⁵³, and M = Aq + Ax, or √(Aq·Ax) for PRODUCTS. The
 terms of 2S have magnitudes that add up to at most M (those of S, for PRODUCTS). In any order, then,
-the sizes and S err by at most n·u·M each. The contract's rank is at most 2M, and errs by at most
+the sizes and S err by at most n·u·M each. The contract's rdist is at most 2M, and errs by at most
 (n + 3)·u of that. With a few steps to combine them, (4n + 16)·u·M covers all. Underflow costs each
-term under 2⁻¹⁰⁷⁴, for which `UNDERFLOW` is taken off the rank, and added to a size below a root.
+term under 2⁻¹⁰⁷⁴, for which `UNDERFLOW` is taken off the rdist, and added to a size below a root.
 
-Sums of whole numbers below 2⁵³ do not err at all, and then the bound is the rank itself.
+Sums of whole numbers below 2⁵³ do not err at all, and then the bound is the rdist itself.
 """
 
 from collections.abc import Callable
@@ -27,8 +27,8 @@ from collections.abc import Callable
 import numpy as np
 
 from knn_accel.arrays import Array, spans
-from knn_accel.inputs.compressed import owners_of
-from knn_accel.inputs.sparse import SparseRows
+from knn_accel.core.compressed import owners_of
+from knn_accel.core.sparse_rows import SparseRows
 from knn_accel.metrics import Metric, Primitive
 
 from .inverted import Inverted
@@ -59,7 +59,7 @@ def sizes_of(metric: Metric, points: SparseRows) -> Array:
 
 
 def is_whole(metric: Metric, values: Array) -> bool:
-    """Whether ranks between such values are whole numbers, or for SETS their ratios."""
+    """Whether rdists between such values are whole numbers, or for SETS their ratios."""
     return metric.primitive.counts or (not metric.unit_rows and bool((values % 1 == 0).all()))
 
 
@@ -68,7 +68,7 @@ def _overlaps(queries: Array, rows: Array) -> Array:
     return np.clip(rows * np.sign(queries), 0, abs(queries))
 
 
-class Screen:
+class SparseScreen:
     """The bounds for one block."""
 
     def __init__(self, points: SparseRows, inverted: Inverted) -> None:
@@ -132,7 +132,7 @@ class Screen:
             np.add.at(sums.ravel(), cells, added)
 
     def lower_bounds(self, queries: SparseRows) -> tuple[Array, bool]:
-        """The bounds, as (queries, rows), and whether they are the ranks themselves."""
+        """The bounds, as (queries, rows), and whether they are the rdists themselves."""
         metric, primitive = self.metric, self.metric.primitive
         sizes = sizes_of(metric, queries)[:, None]
         largest = max(sizes.max(), self.sizes.max())

@@ -20,11 +20,13 @@ TILES = {
     "narrow": programs.NARROW_TILE,
 }
 PROGRAMS = (
-    {name: tile.program for name, tile in TILES.items()}
-    | {"vote": programs.VOTE}
+    {name: tile.program(filtered=False) for name, tile in TILES.items()}
+    | {f"filtered {name}": tile.program(filtered=True) for name, tile in TILES.items()}
+    | {"with terms": programs.direct_program(METRICS["manhattan"], has_terms=True)}
+    | {"vote": programs.VOTE, "lists": programs.LISTS}
     | {name: programs.metric_program(metric) for name, metric in METRICS.items()}
     | {
-        f"direct {name}": programs.direct_program(metric)
+        f"direct {name}": programs.direct_program(metric, has_terms=False)
         for name, metric in METRICS.items()
         if metric.primitive is not Primitive.PRODUCTS
     }

@@ -18,6 +18,7 @@ GUARD_BYTES = 256
 POISON = 0xFF
 # The operators that also have reflected and in-place forms.
 ARITHMETIC = ("add", "sub", "mul", "truediv", "and", "or")
+COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
 
 class OutOfMemoryError(MemoryError):
@@ -259,7 +260,7 @@ for _name in ("dtype", "flags", "nbytes", "ndim", "shape", "size", "strides"):
     setattr(ndarray, _name, property(operator.attrgetter(f"_values.{_name}")))
 for _name in ("any", "argmax", "max", "min"):
     setattr(ndarray, _name, _reduction(_name))
-for _name in (*ARITHMETIC, "floordiv", "mod", "neg", "invert", "lt", "le", "gt", "ge", "eq", "ne"):
+for _name in (*ARITHMETIC, *COMPARISONS, "floordiv", "mod", "neg", "invert", "rshift"):
     _define_operator(_name, getattr(operator, f"__{_name}__"))
 _define_operator("matmul", _matmul)
 ndarray.sum = _sum

@@ -23,6 +23,8 @@ ELEMENTS = {
     "double": np.float64,
     "float": np.float32,
     "long long": np.int64,
+    "int": np.int32,
+    "unsigned char": np.uint8,
     "unsigned": np.uint32,
     "uint4": np.uint32,
     "Candidate": np.uint64,

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from knn_accel.backends.cuda import selftest
-from knn_accel.engine import dispatch
+from knn_accel.index import dispatch
 
 from . import stand_in
 

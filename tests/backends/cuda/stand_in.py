@@ -11,7 +11,7 @@ import types
 
 import numpy as np
 
-from knn_accel.engine import dispatch
+from knn_accel.index import dispatch
 
 from . import emulator
 from .device_array import Device, allocate, arithmetic, flushed, machine, ndarray, unwrap, wrap

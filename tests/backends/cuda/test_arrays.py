@@ -9,9 +9,9 @@ import pytest
 from knn_accel import KNN
 from knn_accel.backends.cuda import resident, screens
 from knn_accel.backends.cuda.records import REPORT
-from knn_accel.engine import dispatch
+from knn_accel.index import dispatch
 from tests import hard_inputs, oracle
-from tests.helpers import assert_same, index_of, normal, run_python
+from tests.helpers import assert_same, normal, run_python, segments_of
 
 from . import fake_torch
 
@@ -154,7 +154,9 @@ def test_cpu_tensors_in_give_cpu_tensors_out(request, torch, name, dtype):
 
 
 def test_a_cpu_tensor_can_be_borrowed_and_unusable_ones_are_refused(torch):
-    assert np.shares_memory(index_of(KNN(copy=False).fit(torch.from_numpy(ROWS))).rows.values, ROWS)
+    assert np.shares_memory(
+        segments_of(KNN(copy=False).fit(torch.from_numpy(ROWS))).rows.values, ROWS
+    )
     with pytest.raises(TypeError, match="to_dense"):
         KNN().fit(torch.eye(3).to_sparse())
     with pytest.raises(TypeError, match="'meta' are not supported"):
@@ -218,8 +220,8 @@ def test_score_sweep_and_save_take_device_arrays(cuda, tmp_path):
 
 def test_rows_on_the_device_are_copied_there_unless_they_are_borrowed(cuda):
     rows = cuda.xp.asarray(ROWS)
-    assert index_of(KNN(backend="cuda", copy=False).fit(rows)).rows.values is rows
+    assert segments_of(KNN(backend="cuda", copy=False).fit(rows)).rows.values is rows
     model = KNN(backend="cuda").fit(rows)
     rows[...] = 0
-    assert index_of(model).rows.device == 0
+    assert segments_of(model).rows.device == 0
     assert_same(model.kneighbors(QUERIES), oracle.kneighbors(ROWS, QUERIES, 10))

@@ -22,7 +22,7 @@ def test_a_rehearsal_writes_a_report(emulated, tmp_path):
     assert "| knn_accel portable |" in text
     assert "| (2, 4, 4, 4, 4) | 128 x 256 |" in text
     assert sorted(np.load(tmp_path / "mma-emulator.npz")) == ["a", "b", "c", "d"]
-    assert ("## memcheck: NOT RUN" in text, code) == (True, 1)  # missing evidence is no success
+    assert ("## memcheck: NOT RUN" in text, code) == (True, 1)  # missing estimates is no success
 
 
 def test_without_a_device_it_stops_at_once_with_the_reason(tmp_path, monkeypatch, capsys):

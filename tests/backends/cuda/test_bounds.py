@@ -6,11 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from knn_accel.backends.cuda.passes import Passes
-from knn_accel.backends.cuda.records import NO_ROW, REPORT
+from knn_accel.backends.cuda.records import REPORT
 from knn_accel.backends.cuda.resident import portable_device
+from knn_accel.backends.cuda.restriction import Restriction
 from knn_accel.backends.portable import screen as portable
+from knn_accel.backends.portable.dense_scan import DenseScan
 from knn_accel.backends.portable.distance import as_points
-from knn_accel.backends.portable.search import PortableSearch
+from knn_accel.core.request import Request
+from knn_accel.core.rows import Rows
 from knn_accel.metrics import resolve_metric
 from tests import oracle
 from tests.helpers import METRICS, awkward_tables, normal
@@ -29,7 +32,9 @@ def excluded(cuda, rows, queries, metric, p=2, screen=0):
         resident_rows(cuda, rows, metric, p).fused.screens[screen],
         cuda.to_device(queries),
         len(rows),
-        NO_ROW,
+        None,
+        Restriction(cuda.gpu, Request(Rows(queries), 1)),
+        slice(None),
     )
     lists, reports = passes.lists, np.zeros((len(queries), 1), REPORT)
     passes.restart(cuda.to_device(reports.view(np.uint64)), limited=False)
@@ -40,16 +45,16 @@ def excluded(cuda, rows, queries, metric, p=2, screen=0):
         indices = indices * np.uint64(passes.screen.rows.shuffle) % np.uint64(len(rows))
     assert (np.sort(indices) == np.arange(len(rows))).all()
     with np.errstate(over="ignore", under="ignore"):
-        ranks = oracle.ranks(queries[:, None], rows[indices], metric, p)
-    ranks = np.rint(ranks * rows.shape[1]) if metric == "hamming" else ranks
-    order = np.lexsort((indices, ranks))
-    candidates, ranks, indices = (
+        rdists = oracle.rdists(queries[:, None], rows[indices], metric, p)
+    rdists = np.rint(rdists * rows.shape[1]) if metric == "hamming" else rdists
+    order = np.lexsort((indices, rdists))
+    candidates, rdists, indices = (
         np.take_along_axis(each, order, 1)
-        for each in (keys << np.uint64(32) | indices, ranks, indices)
+        for each in (keys << np.uint64(32) | indices, rdists, indices)
     )
     failures = 0
     for place, worst in enumerate(np.maximum.accumulate(candidates, axis=1).T):
-        reports["rank"][:, 0], reports["index"][:, 0] = ranks[:, place], indices[:, place]
+        reports["rdist"][:, 0], reports["index"][:, 0] = rdists[:, place], indices[:, place]
         passes.restart(cuda.to_device(reports.view(np.uint64)), limited=True)
         failures += (worst > cuda.to_host(lists.limits)).sum()
     return failures
@@ -88,14 +93,14 @@ def portable_bounds(cuda, rows, queries, name, precision):
     """Lower bounds, true levels and upper bounds of the portable screen."""
     xp, metric = cuda.xp, resolve_metric(name, 2)
     device = portable_device(cuda.gpu)._replace(precisions=(precision,))
-    (screen,) = PortableSearch(device, rows, metric, 2**24).screens
+    (screen,) = DenseScan(device, rows, metric, 2**24).screens
     left = screen.queries(as_points(xp, device.upload(queries), metric))
     right = screen.rows(as_points(xp, device.upload(rows), metric))
     scores = screen.scores(left, right)
     lowers = xp.where(right.wild, -np.inf, scores + screen.offsets(left)[:, None])
     uppers = screen.uppers(left, right, scores, xp.arange(len(rows))[None])
     with np.errstate(over="ignore"):
-        levels = screen.levels(oracle.ranks(queries[:, None], rows, name))
+        levels = screen.levels(oracle.rdists(queries[:, None], rows, name))
     return cuda.to_host(lowers), levels, cuda.to_host(uppers)
 
 

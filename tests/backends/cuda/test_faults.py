@@ -6,7 +6,7 @@ import pytest
 from knn_accel import KNN
 from knn_accel.backends.cuda import programs
 from knn_accel.backends.portable import screen as portable
-from knn_accel.engine import dispatch
+from knn_accel.index import dispatch
 from tests import oracle
 from tests.helpers import assert_same, normal
 

@@ -5,7 +5,7 @@ import pytest
 
 from knn_accel import KNN
 from knn_accel.backends.cuda import fused, screens
-from knn_accel.engine import dispatch
+from knn_accel.index import dispatch
 from tests import hard_inputs, oracle
 from tests.helpers import METRICS, assert_same, normal
 
@@ -79,7 +79,7 @@ def test_a_list_that_overflows_is_retried(cuda, monkeypatch, metric):
 
 
 @pytest.mark.parametrize(("metric", "attempts"), [("euclidean", 3), ("manhattan", 2)])
-def test_only_queries_that_always_overflow_rank_every_row(cuda, monkeypatch, metric, attempts):
+def test_only_queries_that_always_overflow_measure_every_row(cuda, monkeypatch, metric, attempts):
     monkeypatch.setattr(screens, "FLOAT64_TERMS", 0)  # so that they go one at a time
     rows, queries = normal(3000, 12) + 9, normal(6, 12, seed=1) + 9
     rows[::2], queries[[1, 4]] = on_a_sphere(1500), 0
@@ -87,7 +87,7 @@ def test_only_queries_that_always_overflow_rank_every_row(cuda, monkeypatch, met
 
 
 @pytest.mark.parametrize(("rows", "k"), [(1, 1), (130, 130), (2100, 1), (2100, 300)])
-def test_ranking_every_row_keeps_the_tie_order(cuda, rows, k):
+def test_measuring_every_row_keeps_the_tie_order(cuda, rows, k):
     table = normal(rows + 2, 3).round(1)
     assert_fused_is_exact(cuda, table[2:], table[:2], k, only=slice(-1, None))
 

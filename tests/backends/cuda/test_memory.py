@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from knn_accel.backends.cuda import search
+from knn_accel.backends.cuda import searcher
 from tests import hard_inputs, oracle
 from tests.helpers import assert_same, normal
 
@@ -32,7 +32,7 @@ def test_rows_larger_than_the_limit_stream_in_slabs(knn, metric):
 
 
 def test_slabs_may_be_shorter_than_k(knn, monkeypatch):
-    monkeypatch.setattr(search, "MOST_SLAB_ROWS", 7)
+    monkeypatch.setattr(searcher, "MOST_SLAB_ROWS", 7)
     rows, _ = hard_inputs.make("binary", 30, 0)
     assert_same(knn(20).fit(rows).kneighbors(), oracle.kneighbors(rows, None, 20))
 

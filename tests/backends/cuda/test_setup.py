@@ -9,8 +9,8 @@ import pytest
 
 from knn_accel import KNN, available_backends
 from knn_accel import __main__ as self_check
-from knn_accel.engine import dispatch
-from knn_accel.inputs.rows import Rows
+from knn_accel.core.rows import Rows
+from knn_accel.index import dispatch
 from knn_accel.metrics import resolve_metric
 from tests.contract.test_metrics import COUNTING
 from tests.helpers import METRICS, ROOT, normal, run_python
@@ -40,7 +40,7 @@ def test_the_self_test_passes(request, metric, p):
     backend = dispatch.load_backend("cuda")
     with warnings.catch_warnings(action="error"):
         rows = Rows(np.eye(9, dtype=np.uint8))
-    assert backend.prepare(rows, resolve_metric(metric, p), 2**22, 1).plain.tile
+    assert backend.prepare(rows, resolve_metric(metric, p), 2**22, 1).tile
 
 
 def test_the_self_check_shows_the_path(emulated, capsys):

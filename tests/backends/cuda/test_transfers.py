@@ -9,7 +9,7 @@ from knn_accel import KNN
 from knn_accel.backends.cuda import resident, screens, transfer
 from knn_accel.backends.cuda.fused import FusedSearch
 from knn_accel.backends.download import Download
-from knn_accel.engine import dispatch
+from knn_accel.index import dispatch
 from tests import oracle
 from tests.helpers import assert_same, normal, searcher_of
 
@@ -126,4 +126,4 @@ def test_a_failed_allocation_in_any_batch_leaves_the_rows_on_the_card(
 
     monkeypatch.setattr(FusedSearch, "begin", flaky)
     assert_same(model.kneighbors(queries), oracle.kneighbors(rows, queries, 10))
-    assert searcher_of(model).plain._plan.resident
+    assert searcher_of(model)._plan.resident

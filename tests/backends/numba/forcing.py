@@ -1,42 +1,47 @@
-"""Turning on each method of the numba backend, whatever the evidence says."""
+"""Turning on each method of the numba backend, whatever the estimates says."""
 
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from knn_accel.backends.numba import copies, planner, search
+from knn_accel.backends.numba import copies, planner
+from knn_accel.backends.numba import searcher as search
 from knn_accel.backends.numba.prune import packets, projection, tree
-from knn_accel.backends.numba.prune.evidence import Offer
+from knn_accel.backends.numba.prune.estimates import Proposal
 from knn_accel.backends.numba.screen import pairs, screened
-from knn_accel.backends.numba.sparse.search import SparseSearcher
-from knn_accel.inputs.sparse import SparseRows, takes_sparse_rows
+from knn_accel.backends.numba.sparse.sparse_planner import SparseSearcher
+from knn_accel.core.sparse_rows import SparseRows, takes_sparse_rows
 from knn_accel.metrics import Primitive, resolve_metric
 
 NEVER = 1e15
 """A cost for the next method at which no query gives up."""
 
 
-def tree_offer(evidence):
+def tree_proposal(estimates):
     def build(next_cost, threads):
-        return tree.Walked(evidence.rows, evidence.metric, evidence.stored, 1, next_cost, threads)
+        return tree.TreeSearch(
+            estimates.rows, estimates.metric, estimates.stored, 1, next_cost, threads
+        )
 
-    return evidence.metric.primitive.of_gaps and Offer("tree", 1, 0, 0, build)
+    return estimates.metric.primitive.of_gaps and Proposal("tree", 1, 0, 0, build)
 
 
-def heads_offer(evidence, tile):
-    rows = evidence.rows
-    if evidence.metric.primitive is not Primitive.SQUARES or rows.features > 1000:
+def projection_proposal(estimates, tile):
+    rows = estimates.rows
+    if estimates.metric.primitive is not Primitive.SQUARES or rows.features > 1000:
         return None
-    sample = evidence._framed_sample(0, min(rows.rows, 200), 1)
+    sample = estimates._framed_sample(0, min(rows.rows, 200), 1)
     directions = projection.principal_directions(sample, rows.features * 2 // 3 + 1, 1)
-    return Offer("heads", 1, 0, 0, lambda *rest: evidence._cells(directions, tile, 1, *rest))
+    return Proposal(
+        "projections", 1, 0, 0, lambda *rest: estimates._cells(directions, tile, 1, *rest)
+    )
 
 
 def _building(make_offer):
     def force(monkeypatch):
         def expect(self, count, try_queries, threads):
-            if self.stages is self._scans and (offer := make_offer(self.evidence)):
-                self.adopt(offer, NEVER, threads)
+            if self.stages is self._scans and (proposal := make_offer(self.estimates)):
+                self.adopt(proposal, NEVER, threads)
 
         monkeypatch.setattr(planner.Planner, "expect", expect)
 
@@ -97,14 +102,18 @@ def _is_of_squares(primitive):
 
 
 def _heads(choose_tile):
-    turn_on = _building(lambda evidence: heads_offer(evidence, choose_tile(evidence.cpu)))
-    return Forced(turn_on, _answered("heads"), _is_of_squares)
+    turn_on = _building(
+        lambda estimates: projection_proposal(estimates, choose_tile(estimates.cpu))
+    )
+    return Forced(turn_on, _answered("projections"), _is_of_squares)
 
 
 FORCED = {
-    "tree": Forced(_building(tree_offer), _answered("tree"), lambda primitive: primitive.of_gaps),
-    "int8-heads": _heads(lambda cpu: cpu.codes or cpu.floats),
-    "float32-heads": _heads(lambda cpu: cpu.floats.of_gaps("squares")),
+    "tree": Forced(
+        _building(tree_proposal), _answered("tree"), lambda primitive: primitive.of_gaps
+    ),
+    "int8-projections": _heads(lambda cpu: cpu.codes or cpu.floats),
+    "float32-projections": _heads(lambda cpu: cpu.floats.of_gaps("squares")),
     # They screen every query that they are given, but have to pass on all if float32 is too coarse.
     "packets": Forced(
         _packing, lambda searcher: "packets" in searcher.answered, _is_of_squares, ("outliers",)

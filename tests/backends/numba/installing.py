@@ -3,13 +3,13 @@
 import os
 import shutil
 
-from knn_accel.backends.numba.jit import store
+from knn_accel.backends.numba.jit import code_files
 from tests.helpers import ROOT
 
 
 def copy_checkout(folder, compiled):
     """What a wheel is built from, with or without the object code that a build leaves there."""
-    ignored = ["__pycache__"] if compiled else ["__pycache__", store.SHIPPED_FOLDER]
+    ignored = ["__pycache__"] if compiled else ["__pycache__", code_files.SHIPPED_FOLDER]
     shutil.copytree(
         ROOT / "knn_accel", folder / "knn_accel", ignore=shutil.ignore_patterns(*ignored)
     )

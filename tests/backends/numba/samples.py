@@ -7,8 +7,9 @@ import numpy as np
 
 from knn_accel.backends.numba.exact import distance
 from knn_accel.backends.numba.jit import caller, helper, implements
-from knn_accel.backends.numba.jit.arrays import Float64_1D, Float_2D, Int64_1D, Out
+from knn_accel.backends.numba.jit.array_types import Float64_1D, Float_2D, Int64_1D
 from knn_accel.backends.numba.jit.library import Library
+from knn_accel.backends.numba.jit.signatures import Out
 
 STEP = 1
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_accel.backends.numba.jit import helper
-from knn_accel.backends.numba.jit.arrays import Float64_2D, Out
+from knn_accel.backends.numba.jit.array_types import Float64_2D
+from knn_accel.backends.numba.jit.signatures import Out
 from knn_accel.backends.numba.screen import bounds, packing, scan
 
 from .samples import library_of
@@ -25,14 +26,14 @@ class Everything(NamedTuple):
         pass
 
 
-def _to_levels(constants: bounds.Bounds, ranks: Out[Float64_2D]) -> None:
-    for line in ranks:
-        for c, rank in enumerate(line):
-            line[c] = bounds.level(constants, rank)
+def _to_levels(constants: bounds.Bounds, rdists: Out[Float64_2D]) -> None:
+    for line in rdists:
+        for c, rdist in enumerate(line):
+            line[c] = bounds.level(constants, rdist)
 
 
 def _publish_and_scan(
-    screen: packing.Screen,
+    screen: packing.CompiledScreen,
     panels: packing.Panels,
     groups: packing.Groups,
     hits: scan.Hits,

@@ -38,10 +38,10 @@ def tile_bounds(name, tile, rows, queries, tamper=lambda bounds: bounds):
     points = topk.points_of(reading.open_table(queries, metric), np.arange(len(queries)))
     groups = packing.pack_queries(screen, points, method.centre)
     with np.errstate(over="ignore"):
-        ranks = oracle.ranks(queries[:, None], rows, name, metric.p)
-    if not np.isfinite(ranks).all():  # such tables are refused
+        rdists = oracle.rdists(queries[:, None], rows, name, metric.p)
+    if not np.isfinite(rdists).all():  # such tables are refused
         reject()
-    levels = ranks.copy(order="C")
+    levels = rdists.copy(order="C")
     to_levels(screen.bounds, levels)
     return listed_bounds(screen, method.panels, groups, levels)
 

@@ -9,13 +9,13 @@ import pytest
 from knn_accel import KNN
 from knn_accel.backends.numba.prune import tree
 from knn_accel.backends.numba.screen import pairs
-from knn_accel.backends.request import Budget, Request
-from knn_accel.inputs.rows import Rows
+from knn_accel.core.request import Budget, Request
+from knn_accel.core.rows import Rows
 from tests import oracle
 from tests.helpers import assert_same, normal, searcher_of
 
 from .forcing import force
-from .searches import answered_by, new_searcher, trace, traced
+from .searches import answered_by, new_searcher, trace, traced, with_statistics
 
 
 def plane(count, features=8, seed=0):
@@ -32,8 +32,8 @@ def walks(count, seed=0):
         (plane, "euclidean", "tree"),
         (plane, "cosine", "tree"),
         (lambda count, seed: plane(count, 40, seed), "manhattan", "tree"),
-        (walks, "euclidean", "heads"),
-        (walks, "cosine", "heads"),
+        (walks, "euclidean", "projections"),
+        (walks, "cosine", "projections"),
         (lambda count, seed: normal(count, 16, seed=seed), "euclidean", "int8 scan"),
         (lambda count, seed: normal(count, 128, seed=seed), "cosine", "int8 scan"),
     ],
@@ -110,7 +110,7 @@ def test_copies_are_rechecked_once_for_all(rows):
 @pytest.mark.parametrize("metric", ["cosine", "inner_product"])
 def test_zero_queries_are_answered_without_a_search(metric):
     searcher = new_searcher(normal(5000, 30), metric)
-    (_, indices), statistics = searcher.nearest(Request(Rows(np.zeros((50, 30))), 4), 2)
+    (_, indices, _), statistics = with_statistics(searcher, Request(Rows(np.zeros((50, 30))), 4))
     assert (indices.tolist(), statistics) == ([[0, 1, 2, 3]] * 50, [])
 
 
@@ -135,7 +135,7 @@ def test_a_self_search_screens_each_pair_once(request, monkeypatch, metric, leng
     (found,) = searcher.search(Request(Rows(rows), 6), Budget(2, 4000, 0, advances.append))
     assert sum(advances) == 4000
     assert searcher.answered[pairs.NAME] > (3800 if length is None else 100)
-    assert_same(found.lists, searcher.nearest(Request(Rows(rows), 6), 2)[0])
+    assert_same(found.lists.arrays, searcher.find(Request(Rows(rows), 6), 0, 2).arrays)
 
 
 @pytest.mark.parametrize("step", ["guess", "recheck"])
@@ -155,7 +155,7 @@ def test_a_costly_step_of_a_self_search_takes_few_rows_at_a_time(request, monkey
     (found,) = searcher.search(Request(Rows(rows), 6), Budget(2, 4000, 0, lambda done: None))
     assert sum(sizes) == 4000
     assert max(sizes) == searcher.planner.stages[0].method.tile.height
-    assert_same(found.lists, searcher.nearest(Request(Rows(rows), 6), 2)[0])
+    assert_same(found.lists.arrays, searcher.find(Request(Rows(rows), 6), 0, 2).arrays)
 
 
 def test_pairs_are_chosen_for_many_wide_rows_and_not_for_few():

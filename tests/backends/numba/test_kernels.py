@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from llvmlite import ir
 
-from knn_accel.backends.numba.jit import KERNELS, machine, routine, simd, store
+from knn_accel.backends.numba.jit import KERNELS, code_files, machine, routine, simd
 from knn_accel.errors import BackendUnavailableError
 
 from . import samples
@@ -160,11 +160,11 @@ def test_a_damaged_file_is_compiled_again_and_replaced(compilations, cache, dama
 def test_a_sound_file_under_the_wrong_name_is_refused(compilations, cache, other):
     compilations()
     (file,) = cache.rglob("*.bin")
-    key = store.Key(library_of(samples.successor)[0].fingerprint, machine.host().level)
-    code = store.read_cached(key)
-    store.write(file, key, code)
+    key = code_files.Key(library_of(samples.successor)[0].fingerprint, machine.host().level)
+    code = code_files.read_cached(key)
+    code_files.write(file, key, code)
     assert compilations() == 0
-    store.write(file, key._replace(**other), code)
+    code_files.write(file, key._replace(**other), code)
     assert compilations() == 1
 
 

@@ -10,30 +10,31 @@ from knn_accel import KNN
 from knn_accel.backends.numba.exact import topk
 from knn_accel.backends.numba.exact.reading import open_table
 from knn_accel.backends.numba.exact.selector import EVERY_ROW
-from knn_accel.backends.numba.missing import scan
-from knn_accel.backends.request import Request
-from knn_accel.engine.dispatch import load_backend
-from knn_accel.inputs.rows import Rows
+from knn_accel.backends.numba.missing import shared_scan
+from knn_accel.core.request import Request
+from knn_accel.core.rows import Rows
+from knn_accel.index.dispatch import load_backend
 from knn_accel.metrics import UNRELATED, resolve_metric
 
 from ... import oracle
 from ...helpers import assert_same, searcher_of
 from ...holes import awkward_holey_tables, holey, with_holes
+from .searches import with_statistics
 
 METRIC = "nan_euclidean"
 
 
 def lost_pairs(rows, queries, lanes=8, **changes):
-    """How many pairs the screen passes over, if each query's limit is from that pair's rank."""
+    """How many pairs the screen passes over, if each query's limit is from that pair's rdist."""
     load_backend("numba")
     metric = resolve_metric(METRIC, 2).over(rows.shape[1])
-    method = scan.SharedScan(open_table(rows, metric), lanes, metric, next_cost=1e15)
+    method = shared_scan.SharedScan(open_table(rows, metric), lanes, metric, next_cost=1e15)
     method.layout = method.layout._replace(bound=method.layout.bound._replace(**changes))
-    ranks = np.minimum(oracle.ranks(queries[:, None], rows, METRIC), UNRELATED)
-    owners, wanted = np.indices(ranks.shape).reshape(2, -1)
+    rdists = np.minimum(oracle.rdists(queries[:, None], rows, METRIC), UNRELATED)
+    owners, wanted = np.indices(rdists.shape).reshape(2, -1)
     asked = queries[owners]
     table, block = open_table(asked, metric), np.arange(len(asked))
-    heaps = topk.empty_heaps(table, block, ranks.ravel(), len(rows), EVERY_ROW)
+    heaps = topk.empty_heaps(table, block, rdists.ravel(), len(rows), EVERY_ROW)
     method.search(heaps, slice(0, len(rows)), Event())
     return np.count_nonzero(~(heaps.indices == wanted[:, None]).any(axis=1))
 
@@ -81,9 +82,9 @@ def test_few_rows_are_rechecked(kind):
     queries = rows[~np.isnan(rows[:, 0])][-50:]
     model = KNN(5, metric=METRIC, backend="numba", n_jobs=1).fit(rows)
     request = Request(Rows(queries), 5)
-    lists, (statistics,) = searcher_of(model).nearest(request, 1)
+    lists, (statistics,) = with_statistics(searcher_of(model), request, 1)
     np.testing.assert_array_equal(lists.indices, oracle.kneighbors(rows, queries, 5, METRIC)[1])
-    assert (statistics.method, statistics.answered) == (scan.SharedScan.name, 50)
+    assert (statistics.method, statistics.answered) == (shared_scan.SharedScan.name, 50)
     assert statistics.rechecks < 50 * 400
 
 
@@ -92,11 +93,11 @@ def test_queries_that_float32_cannot_serve_go_on_to_the_exact_formula():
     rows[::3] = holey(1334, 6, seed=2) * 1e10
     model = KNN(5, metric=METRIC, backend="numba").fit(rows)
     assert_same(model.kneighbors(rows[:30]), oracle.kneighbors(rows, rows[:30], 5, METRIC))
-    assert set(+searcher_of(model).answered) == {scan.SharedScan.name, "exhaustive"}
+    assert set(+searcher_of(model).answered) == {shared_scan.SharedScan.name, "exhaustive"}
 
 
 def test_threads_may_divide_the_rows():
     rows = holey(30_001, 16)
     model = KNN(5, metric=METRIC, backend="numba", n_jobs=3).fit(rows)
     assert_same(model.kneighbors(rows[-24:]), oracle.kneighbors(rows, rows[-24:], 5, METRIC))
-    assert searcher_of(model).answered[scan.SharedScan.name] == 24
+    assert searcher_of(model).answered[shared_scan.SharedScan.name] == 24

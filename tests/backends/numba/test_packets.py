@@ -15,7 +15,7 @@ from knn_accel.backends.numba.prune.packet_screen import (
     SCORE_SHARE,
 )
 from knn_accel.backends.portable.screen import Precision
-from knn_accel.engine.dispatch import load_backend
+from knn_accel.index.dispatch import load_backend
 from knn_accel.metrics import resolve_metric
 from tests import hard_inputs, oracle
 from tests.contract.test_search import hard_case
@@ -59,7 +59,7 @@ def overstated(name, rows, queries, share=SCORE_SHARE, tamper=lambda layout: lay
     points = topk.points_of(reading.open_table(queries, metric), np.arange(len(queries)))
     lists, norms = screened(layout, points, length=3)
     with np.errstate(over="ignore"):
-        levels = oracle.ranks(queries[:, None], rows[layout.ids[: len(rows)]], name)
+        levels = oracle.rdists(queries[:, None], rows[layout.ids[: len(rows)]], name)
         levels *= layout.level_factor
     count = 0
     for scores, norm, true in zip(lists.T, norms, levels, strict=True):

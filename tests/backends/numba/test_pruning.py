@@ -1,4 +1,4 @@
-"""The bounds by which rows are skipped: heads, leads, and the floors of boxes."""
+"""The bounds by which rows are skipped: projections, leads, and the floors of boxes."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ from knn_accel import KNN
 from knn_accel.backends.frame import choose_frame
 from knn_accel.backends.numba.exact import reading, topk
 from knn_accel.backends.numba.prune import cells, order, projection
-from knn_accel.engine.dispatch import load_backend
+from knn_accel.index.dispatch import load_backend
 from knn_accel.metrics import resolve_metric
 from tests import hard_inputs, oracle
 from tests.contract.test_search import hard_case
@@ -21,7 +21,7 @@ from .tiles import CPUS, DISTINCT_CPUS
 
 
 def excess(name, rows, queries, share=1.0, skew=0.0, tamper=lambda basis: basis):
-    """The most by which a distance between heads, or between leads, passes the query's reach."""
+    """The most by which a distance between projections or leads passes the query's reach."""
     metric = resolve_metric(name, 2)
     points, others = (
         topk.points_of(reading.open_table(table, metric), np.arange(len(table)))
@@ -33,8 +33,8 @@ def excess(name, rows, queries, share=1.0, skew=0.0, tamper=lambda basis: basis)
     directions += skew * directions[:, :1]
     basis = tamper(projection.new_projection(directions, frame, CPUS["native"].floats, 2))
     *own, norms = projection.project(basis, points)
-    ranks = oracle.ranks(queries[:, None], rows, name)
-    levels = np.sqrt(ranks * (2 if metric.unit_rows else 1)) * frame.scale
+    rdists = oracle.rdists(queries[:, None], rows, name)
+    levels = np.sqrt(rdists * (2 if metric.unit_rows else 1)) * frame.scale
     reach = (1 + basis.error) * levels + basis.extra_reach(norms)[:, None]
     return max(
         (np.linalg.norm(a[:, None].astype(float) - b, axis=2) - reach).max()
@@ -44,7 +44,7 @@ def excess(name, rows, queries, share=1.0, skew=0.0, tamper=lambda basis: basis)
 
 @pytest.mark.parametrize("name", ["euclidean", "cosine"])
 @given(tables=awkward_tables(40), share=st.sampled_from([0.3, 1]), skew=st.sampled_from([0, 0.5]))
-def test_heads_and_leads_are_no_farther_apart_than_the_reach(name, tables, share, skew):
+def test_projections_and_leads_are_no_farther_apart_than_the_reach(name, tables, share, skew):
     assert excess(name, *tables, share, skew) <= 0
 
 
@@ -61,10 +61,11 @@ def test_a_reach_without_one_of_its_allowances_is_caught(monkeypatch):
     assert excess("euclidean", plain[3:], plain[:3], skew=0.5) > 0
 
 
+@pytest.mark.usefixtures("through_underflow")
 @pytest.mark.parametrize("cpu", DISTINCT_CPUS)
-@pytest.mark.parametrize("method", ["int8-heads", "float32-heads"])
+@pytest.mark.parametrize("method", ["int8-projections", "float32-projections"])
 @pytest.mark.slow
-def test_every_cpus_tiles_screen_heads_exactly(request, monkeypatch, cpu, method):
+def test_every_cpus_tiles_screen_projections_exactly(request, monkeypatch, cpu, method):
     monkeypatch.setattr(load_backend("numba"), "cpu", CPUS[cpu])
     force(method, request)
     for name in hard_inputs.MAKERS:
@@ -86,7 +87,7 @@ def test_a_box_at_exactly_the_limit_is_near():
 
 @pytest.mark.parametrize("p", [0.4, 1.5, 9.5])
 def test_rough_floors_keep_rows_that_are_all_but_tied(request, p):
-    """The rows' ranks differ by far less than a rough power's error."""
+    """The rows' rdists differ by far less than a rough power's error."""
     force("tree", request)
     rows = normal(3000, 3).astype(float)
     rows /= (abs(rows) ** p).sum(axis=1, keepdims=True) ** (1 / p)

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from knn_accel import KNN
-from knn_accel.backends.numba import search
+from knn_accel.backends.numba import searcher
 from knn_accel.backends.numba.jit import machine, routines
 from knn_accel.backends.numba.screen import microkernel, screened, shortlist, tiles
-from knn_accel.engine.dispatch import load_backend
+from knn_accel.index.dispatch import load_backend
 from tests import hard_inputs, oracle
 from tests.contract.test_search import hard_case
 from tests.helpers import SCREENED_METRICS, assert_same, normal, run_python
@@ -22,11 +22,14 @@ from .forcing import force
 from .searches import answered_by, traced
 from .tiles import CPUS, DISTINCT_CPUS, FEATURES
 
+pytestmark = pytest.mark.cpu_only
+
 x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs x86")
 AVX2 = "+avx,+avx2,+fma"
 AVX512 = f"{AVX2},+avx512f,+avx512vl,+avx512bw"
 
 
+@pytest.mark.usefixtures("through_underflow")
 @pytest.mark.parametrize("metric", SCREENED_METRICS)
 @pytest.mark.parametrize("cpu", DISTINCT_CPUS)
 @pytest.mark.slow
@@ -40,7 +43,7 @@ def test_every_cpus_tiles_get_the_exact_answer(monkeypatch, cpu, metric):
 AGREES_WITH_NUMPY = """
     import numpy as np
     from knn_accel import KNN
-    from knn_accel.engine.dispatch import load_backend
+    from knn_accel.index.dispatch import load_backend
     for dtype, metric in [("f4", "euclidean"), ("f2", "cosine"), ("u1", "manhattan")]:
         table = np.random.default_rng(0).uniform(0, 255, (3100, 150)).astype(dtype)
         ours, theirs = (
@@ -162,7 +165,7 @@ def test_an_early_guess_is_made_once_and_verified_when_rows_come_in_slabs(monkey
     rows, queries = normal(12_000, 40), 3 + normal(20, 40, seed=1) / 100
     rows[0], rows[1] = 50, 1.5  # the first misleads the guess, which then drops the second
     monkeypatch.setattr(load_backend("numba"), "cpu", CPUS["avx-vnni"])
-    monkeypatch.setattr(search, "_widest_packed", lambda rows: 0)
+    monkeypatch.setattr(searcher, "_widest_packed", lambda rows: 0)
     actual = KNN(1, metric="manhattan", backend="numba", n_jobs=1).fit(rows).kneighbors(queries)
     assert_same(actual, oracle.kneighbors(rows, queries, 1, "manhattan"))
 

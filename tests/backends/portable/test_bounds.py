@@ -19,7 +19,7 @@ def assert_enclosed(name, precision, tables):
     with np.errstate(all="ignore"):
         rows, queries = screen.rows(row_points), screen.queries(query_points)
         scores = screen.scores(queries, rows)
-        true = screen.levels(oracle.ranks(tables[1][:, None], tables[0], name))
+        true = screen.levels(oracle.rdists(tables[1][:, None], tables[0], name))
         lower = np.where(rows.wild, -np.inf, scores + screen.offsets(queries)[:, None])
         upper = screen.uppers(queries, rows, scores, np.indices(scores.shape)[1])
         assert (lower <= true).all()

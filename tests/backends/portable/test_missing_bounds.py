@@ -18,8 +18,8 @@ def broken_bounds(rows, queries, precision):
         bounds = SharedScreen(np, metric, frame_with_holes(rows), precision)
         left, right = bounds.queries(queries), bounds.rows(rows)
         scores = bounds.scores(left, right)
-        ranks = np.minimum(oracle.ranks(queries[:, None], rows, "nan_euclidean"), UNRELATED)
-        levels = bounds.levels(ranks)
+        rdists = np.minimum(oracle.rdists(queries[:, None], rows, "nan_euclidean"), UNRELATED)
+        levels = bounds.levels(rdists)
         columns = np.broadcast_to(np.arange(len(rows)), scores.shape)
         is_too_high = scores + bounds.offsets(left)[:, None] > levels
         is_too_low = bounds.uppers(left, right, scores, columns) < levels

@@ -7,45 +7,46 @@ constexpr int DIGITS = 1 << DIGIT_BITS;
 
 // What the host needs to know of a query. As in records.py.
 struct Report {
-  double rank;  // of its k-th neighbour
+  double rdist;  // of its k-th neighbour
   int index;    // the same, or OVERFLOWED
   unsigned rechecks;  // how many of its pairs took the exact formula
 };
 constexpr int OVERFLOWED = -2;
 
 struct Results {
-  double* ranks;
+  double* rdists;
   long long* indices;
-  const long long* places;  // each query's line of `ranks` and `indices`, if it is not its own
+  const long long* places;  // each query's line of `rdists` and `indices`, if it is not its own
   Report* reports;
   long long k;
   long long slots;  // a power of two, at least k + FINISH_THREADS
 };
 
-// In shared memory, followed by `slots` ranks and `slots` indices.
+// In shared memory, followed by `slots` rdists and `slots` indices.
 struct alignas(16) Counters {
   unsigned histogram[DIGITS];
   unsigned digit, passed, filled;
 };
 
-// A bitonic sort of the first `count` pairs.
-__device__ inline void sort_pairs(double* ranks, int* indices, int count) {
+// A bitonic sort of the first `count` pairs, which have room up to the next power of two.
+template <typename Index>
+__device__ inline void sort_pairs(double* rdists, Index* indices, int count) {
   int size = 1;
   while (size < count) size *= 2;
   for (int i = count + threadIdx.x; i < size; i += FINISH_THREADS) {
-    ranks[i] = infinity(), indices[i] = NO_ROW;
+    rdists[i] = infinity(), indices[i] = NO_POSITION;
   }
   __syncthreads();
   for (int run = 2; run <= size; run *= 2) {
     for (int gap = run / 2; gap > 0; gap /= 2) {
       for (int pair = threadIdx.x; pair < size / 2; pair += FINISH_THREADS) {
         const int low = 2 * pair - (pair & (gap - 1)), high = low + gap;
-        const double rank = ranks[low];
-        const int index = indices[low];
-        const bool falling = rank > ranks[high] || (rank == ranks[high] && index > indices[high]);
+        const double rdist = rdists[low];
+        const Index index = indices[low];
+        const bool falling = rdist > rdists[high] || (rdist == rdists[high] && index > indices[high]);
         if (falling == ((low & run) == 0)) {
-          ranks[low] = ranks[high], indices[low] = indices[high];
-          ranks[high] = rank, indices[high] = index;
+          rdists[low] = rdists[high], indices[low] = indices[high];
+          rdists[high] = rdist, indices[high] = index;
         }
       }
       __syncthreads();  // this round's exchanges are done
@@ -53,19 +54,19 @@ __device__ inline void sort_pairs(double* ranks, int* indices, int count) {
   }
 }
 
-// The first `kept` slots are sorted by (rank, index). Threads add to those after them as they like.
-// The whole block must call the methods but `claim`.
+// The first `kept` slots are sorted by (rdist, index). Threads add to those after them as they
+// like. The whole block must call the methods but `claim`.
 struct Best {
   Counters& counters;
-  double* const ranks;
+  double* const rdists;
   int* const indices;
   const int k, slots;
   int kept = 0;
 
   __device__ explicit Best(const Results& results)
       : counters(*reinterpret_cast<Counters*>(shared_memory())),
-        ranks(reinterpret_cast<double*>(&counters + 1)),
-        indices(reinterpret_cast<int*>(ranks + results.slots)),
+        rdists(reinterpret_cast<double*>(&counters + 1)),
+        indices(reinterpret_cast<int*>(rdists + results.slots)),
         k(static_cast<int>(results.k)),
         slots(static_cast<int>(results.slots)) {
     if (threadIdx.x == 0) counters.filled = 0;
@@ -86,7 +87,7 @@ struct Best {
 
   // Sort the `count` filled slots, and keep the first k.
   __device__ void cut(int count) {
-    sort_pairs(ranks, indices, count);
+    sort_pairs(rdists, indices, count);
     kept = min(count, k);
     if (threadIdx.x == 0) counters.filled = kept;
     __syncthreads();

@@ -19,7 +19,7 @@ __device__ inline unsigned word_of(float framed) {
   return __float_as_uint(fminf(fmaxf(framed, -LARGEST_VALUE), LARGEST_VALUE));
 }
 
-__device__ inline unsigned word_of_bits(const Table& table, int point, long long first) {
+__device__ inline unsigned word_of_bits(const DeviceTable& table, int point, long long first) {
   unsigned word = 0;
 #pragma unroll 4
   for (int j = 0; j < WORD_FEATURES; ++j) {
@@ -43,7 +43,7 @@ __device__ inline void fill_with(Slab& slab, bool real, Read read) {
 }
 
 // The common dtypes have loops of their own, whose loads overlap. Two of them need no float64.
-__device__ inline void fill(Slab& slab, const Geometry& geometry, const Table& table, int first) {
+__device__ inline void fill(Slab& slab, const Geometry& geometry, const DeviceTable& table, int first) {
   const int feature = (first + threadIdx.x % SIDE) * WORD_FEATURES;
   const bool real = feature < table.features;
   if (OF_BITS) {
@@ -103,8 +103,8 @@ __device__ inline unsigned key_of_total(unsigned total) {
   return key_of_sum(total ? static_cast<float>(total & 0xFFFF) / (total >> 16) : 0);
 }
 
-// A thread's queries are consecutive, so that a few queries leave most warps nothing to do. Its rows
-// are two runs of four, so that a line reads consecutive words.
+// A thread's queries are consecutive, so that a few queries leave most warps nothing to do. Its
+// rows are two runs of four, so that a line reads consecutive words.
 __device__ inline int query_place(int i) { return threadIdx.x / SIDE * REACH + i; }
 __device__ inline int row_place(int j) { return j / 4 * (SPAN / 2) + threadIdx.x % SIDE * 4 + j % 4; }
 
@@ -115,8 +115,8 @@ __device__ inline void read_four(unsigned* words, const unsigned* source) {
 
 // The two passes are those of screen.cu, but rows are listed by their indices.
 template <bool SAMPLING>
-__device__ inline void screen(const Geometry& geometry, const Table& queries, const Table& rows,
-                              const Shortlists& lists, int count) {
+__device__ inline void screen(const Geometry& geometry, const DeviceTable& queries, const DeviceTable& rows,
+                              const Filter& filter, const Shortlists& lists, int count) {
   Slab &left = *reinterpret_cast<Slab*>(shared_memory()), &right = (&left)[1];
   const int first_query = blockIdx.x * SPAN;
   const int words = static_cast<int>((rows.features + WORD_FEATURES - 1) / WORD_FEATURES);
@@ -136,7 +136,9 @@ __device__ inline void screen(const Geometry& geometry, const Table& queries, co
     __syncthreads();  // the last tile's rows have been listed
     if (const int position = first_row + threadIdx.x; threadIdx.x < SPAN) {
       const int row = position < count ? index_at(rows, position) : -1;
-      right.points[threadIdx.x] = row < 0 || (!SAMPLING && is_surplus(rows, row, lists.k)) ? -1 : row;
+      const bool unwanted =
+          row < 0 || is_barred(filter, row) || (!SAMPLING && is_surplus(rows, row, lists.copies));
+      right.points[threadIdx.x] = unwanted ? -1 : row;
     }
     unsigned totals[REACH][REACH] = {};
     for (int first = 0; first < words; first += DEPTH) {
@@ -168,13 +170,16 @@ __device__ inline void screen(const Geometry& geometry, const Table& queries, co
       unsigned keys[REACH], least = ~0u;
 #pragma unroll
       for (int j = 0; j < REACH; ++j) least = min(least, keys[j] = key_of_total(totals[i][j]));
-      if (least > key_of(limits[i])) continue;
+      if (least > key_of(limits[i]) || first_query + query_place(i) >= queries.points) continue;
 #pragma unroll 1
       for (int j = 0; j < REACH; ++j) {
         const Candidate candidate = candidate_of(keys[0], right.points[row_place(j)]);
 #pragma unroll
         for (int next = 1; next < REACH; ++next) keys[next - 1] = keys[next];
         if (candidate > limits[i] || row_of(candidate) < 0) continue;
+        if (HAS_TERMS && !is_eligible(filter, first_query + query_place(i), row_of(candidate))) {
+          continue;
+        }
         if (SAMPLING) {
           limits[i] = candidate;
         } else if (!append(lists, first_query + query_place(i), candidate)) {
@@ -187,18 +192,22 @@ __device__ inline void screen(const Geometry& geometry, const Table& queries, co
 #pragma unroll
   for (int i = 0; i < REACH; ++i) {
     const int query = first_query + query_place(i);
-    if (SAMPLING && query < queries.points) append(lists, query, limits[i]);
+    if (SAMPLING && query < queries.points && limits[i] != NO_LIMIT) append(lists, query, limits[i]);
   }
 }
 
-// Two blocks on a multiprocessor, so that one computes while the other fills its slabs. A sample
-// of packed sets would then spill registers.
-extern "C" __global__ void __launch_bounds__(SIDE * SIDE, PRIMITIVE == SETS && PACKED ? 1 : 2)
-sample_pass(Geometry geometry, Table queries, Table rows, Shortlists lists, long long count) {
-  screen<true>(geometry, queries, rows, lists, static_cast<int>(count));
+// Two blocks on a multiprocessor, so that one computes while the other fills its slabs, unless
+// registers would then spill.
+constexpr int BLOCKS = HAS_TERMS ? 1 : 2;
+
+extern "C" __global__ void __launch_bounds__(SIDE * SIDE, PRIMITIVE == SETS && PACKED ? 1 : BLOCKS)
+sample_pass(Geometry geometry, DeviceTable queries, DeviceTable rows, Filter filter,
+            Shortlists lists, long long count) {
+  screen<true>(geometry, queries, rows, filter, lists, static_cast<int>(count));
 }
 
-extern "C" __global__ void __launch_bounds__(SIDE * SIDE, 2)
-full_pass(Geometry geometry, Table queries, Table rows, Shortlists lists, long long count) {
-  screen<false>(geometry, queries, rows, lists, static_cast<int>(count));
+extern "C" __global__ void __launch_bounds__(SIDE * SIDE, BLOCKS)
+full_pass(Geometry geometry, DeviceTable queries, DeviceTable rows, Filter filter,
+            Shortlists lists, long long count) {
+  screen<false>(geometry, queries, rows, filter, lists, static_cast<int>(count));
 }

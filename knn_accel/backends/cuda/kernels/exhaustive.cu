@@ -1,20 +1,22 @@
-// The last resort, which cannot overflow. A block ranks a share of the rows (blockIdx.y) for one
+// The last resort, which cannot overflow. A block measures a share of the rows (blockIdx.y) for one
 // query (blockIdx.x) by the exact formula, and lists its k best. A list must hold those of all.
 extern "C" __global__ void __launch_bounds__(FINISH_THREADS, 1)
-rank_all(Geometry geometry, Table queries, Table rows, Shortlists lists, Results results) {
+measure_all(Geometry geometry, DeviceTable queries, DeviceTable rows, Filter filter,
+            Shortlists lists, Results results) {
   const int query = blockIdx.x, stride = gridDim.y * FINISH_THREADS;
   Best best(results);
   unsigned rechecks = 0;
   for (int start = blockIdx.y * FINISH_THREADS; start < rows.points; start += stride) {
     for (int first = start; first < start + FINISH_THREADS; first += PAIRS_AT_ONCE) {
       int row = first + threadIdx.x / PARTIAL_SUMS;
-      if (row >= rows.points || is_surplus(rows, row, best.k)) row = -1;
-      const double rank = exact_rank(geometry, queries, query, rows, row);
+      const bool wanted = row < rows.points && is_eligible(filter, query, row);
+      if (!wanted || is_surplus(rows, row, best.k)) row = -1;
+      const double rdist = exact_rdist(geometry, queries, query, rows, row);
       if (row < 0 || threadIdx.x % PARTIAL_SUMS) continue;
       ++rechecks;
-      if (best.kept < best.k || rank < best.ranks[best.k - 1]) {  // a tie goes to the earlier row
+      if (best.kept < best.k || rdist < best.rdists[best.k - 1]) {  // a tie goes to the earlier row
         const int slot = best.claim();
-        best.ranks[slot] = rank, best.indices[slot] = row;
+        best.rdists[slot] = rdist, best.indices[slot] = row;
       }
     }
     const int filled = best.filled();
@@ -24,4 +26,29 @@ rank_all(Geometry geometry, Table queries, Table rows, Shortlists lists, Results
     append(lists, query, candidate_of(UNSCREENED_KEY, best.indices[i]));
   }
   if (rechecks) atomicAdd(&results.reports[query].rechecks, rechecks);
+}
+
+// In place of a screen, under a filter that leaves few rows: a block lists the eligible ones among
+// a query's range of `positions`. A list must have room for them all.
+extern "C" __global__ void list_rows(Filter filter, Shortlists lists, const long long* positions,
+                                     const long long* ranges) {
+  const int query = blockIdx.x;
+  for (long long i = ranges[2 * query] + threadIdx.x; i < ranges[2 * query + 1]; i += blockDim.x) {
+    const int row = static_cast<int>(positions[i]);
+    if (is_eligible(filter, query, row)) append(lists, query, candidate_of(UNSCREENED_KEY, row));
+  }
+}
+
+// A filter's places in the tensor-core screen's order, as `lines` of `positions` each. There is at
+// least one line, and the first has -1 for a barred row.
+extern "C" __global__ void shuffle_filter(DeviceTable rows, Filter filter, int* lines,
+                                          long long positions) {
+  const long long position = 1LL * blockIdx.x * blockDim.x + threadIdx.x;
+  if (position >= positions) return;
+  const int row = index_at(rows, position);
+  lines[position] = 0;
+  for (long long term = 0; term < filter.terms; ++term) {
+    lines[term * positions + position] = filter.places[term * filter.stride + row];
+  }
+  if (position >= rows.points || is_barred(filter, row)) lines[position] = -1;
 }

@@ -31,11 +31,11 @@ __device__ inline Value load(const char* address) {
   return *reinterpret_cast<const Value*>(address);
 }
 
-__device__ inline const char* address_of(const Table& table, long long point, long long feature) {
+__device__ inline const char* address_of(const DeviceTable& table, long long point, long long feature) {
   return table.values + point * table.point_bytes + feature * table.feature_bytes;
 }
 
-__device__ inline double stored_value(const Table& table, long long point, long long feature) {
+__device__ inline double stored_value(const DeviceTable& table, long long point, long long feature) {
   const char* address = address_of(table, point, feature);
   if (table.kind == F32) return widen(load<float>(address));
   switch (table.kind) {
@@ -53,7 +53,7 @@ __device__ inline double stored_value(const Table& table, long long point, long 
 }
 
 // The value that the formula sees. Under cosine, a zero vector's values are NaN.
-__device__ inline double value(const Table& table, long long point, long long feature) {
+__device__ inline double value(const DeviceTable& table, long long point, long long feature) {
   const double stored = stored_value(table, point, feature);
   if (PRIMITIVE == SETS && !PACKED) return stored != 0;
   if (PRIMITIVE != SQUARES || !table.units) return stored;
@@ -101,9 +101,10 @@ __device__ inline double combine_lanes(double partial) {
   return partial;
 }
 
-// Eight adjacent lanes rank one pair, or idle if `row` is negative. The whole warp must call this.
-__device__ inline double exact_rank(const Geometry& geometry, const Table& queries, int query,
-                                    const Table& rows, int row) {
+// Eight adjacent lanes measure one pair, or idle if `row` is negative. The whole warp must call
+// this.
+__device__ inline double exact_rdist(const Geometry& geometry, const DeviceTable& queries, int query,
+                                    const DeviceTable& rows, int row) {
   const long long features = row < 0 ? 0 : rows.features;
   double partial = 0, shared = 0;
   for (long long j = threadIdx.x % PARTIAL_SUMS; j < features; j += PARTIAL_SUMS) {

@@ -1,26 +1,29 @@
 // The bound that makes the direct screen safe. As in pack.cu, only one side needs proof.
 //
-// The screen adds the POWER-th powers of the gaps between framed points (the p-th if POWER is 0), or
-// takes the largest gap if BY_MAXIMUM. Let N be that result, after its root if the power is above 1.
-// N obeys the triangle inequality, and the largest gap is at most the p-th root of a sum of powers.
+// The screen adds the POWER-th powers of the gaps between framed points (the p-th if POWER is 0),
+// or takes the largest gap if BY_MAXIMUM. Let N be that result, after its root if the power is
+// above 1. N obeys the triangle inequality, and the largest gap is at most the p-th root of a sum
+// of powers.
 //
-// With u = 2⁻²⁴, a framed value v becomes a float32 within (u + 2⁻⁵³)|v| + 2⁻⁶⁶ of it. The first part
-// vanishes for a narrow dtype that is not centred, and the second covers a subnormal that is flushed
-// and then scaled by up to 2⁶⁰. Clamping widens no gap. For a query's value a and a row's value b,
+// With u = 2⁻²⁴, a framed value v becomes a float32 within (u + 2⁻⁵³)|v| + 2⁻⁶⁶ of it. The first
+// part vanishes for a narrow dtype that is not centred, and the second covers a subnormal that is
+// flushed and then scaled by up to 2⁶⁰. Clamping widens no gap. For a query's value a and a row's
+// value b,
 // |b| ≤ |a| + g, where g is their true gap. So the computed gap is at most
 //
 //     (1 + 3u)g + s,   where s = 3u|a| + 2⁻⁶⁰.
 //
-// Hence N(computed gaps) ≤ (1 + 3u)N(g) + N(s). N(s) is the query's *slack*: it needs nothing of the
-// row, so an outlier loosens no bound but its own. A power up to 16 and a sum of d terms round under
-// d + 16 times, each by u at most, and underflow only lowers them. Powers by logarithm have
+// Hence N(computed gaps) ≤ (1 + 3u)N(g) + N(s). N(s) is the query's *slack*: it needs nothing of
+// the row, so an outlier loosens no bound but its own. A power up to 16 and a sum of d terms round
+// under d + 16 times, each by u at most, and underflow only lowers them. Powers by logarithm have
 // |log₂| ≤ 128, so their exponents err by under p · 2⁻¹⁵ + 2⁻¹⁷.
 //
-// Ties. If a pair that ranks below r is certain to have a key below that of r, a limit can name the
-// last index that may tie, and a mass of ties costs nothing. That is so for a count, which the screen
-// never overstates. It is so for whole numbers while they and their sum stay below 2²⁴, as nothing
-// is then rounded. And it is so for a quotient of counts up to 2¹², as two of those differ by more
-// than float32's spacing below 1. No other quotient of counts below 2¹⁶ rounds to 0 or to 1.
+// Ties. If a pair whose rdist is below r is certain to have a key below that of r, a limit can name
+// the last index that may tie, and a mass of ties costs nothing. That is so for a count, which the
+// screen never overstates. It is so for whole numbers while they and their sum stay below 2²⁴, as
+// nothing is then rounded. And it is so for a quotient of counts up to 2¹², as two of those differ
+// by more than float32's spacing below 1. No other quotient of counts below 2¹⁶ rounds to 0 or to
+// 1.
 
 constexpr double GAP_ERROR = 3 * 0x1p-24;
 constexpr double LEAST_SLACK = 0x1p-60;
@@ -38,12 +41,12 @@ __device__ inline double root(const Geometry& geometry, double sum) {
   return PRIMITIVE == POWERS && geometry.p > 1 ? power(sum, 1 / geometry.p, 0) : sum;
 }
 
-__device__ inline bool is_narrow(const Geometry& geometry, const Table& table) {
+__device__ inline bool is_narrow(const Geometry& geometry, const DeviceTable& table) {
   return !geometry.centre && !table.units && table.kind != F64 && table.kind <= I16;
 }
 
 // A query's sizes are its slack, and its largest centred value or infinity if any is not whole.
-extern "C" __global__ void measure_gaps(Geometry geometry, Table queries, Table rows,
+extern "C" __global__ void measure_gaps(Geometry geometry, DeviceTable queries, DeviceTable rows,
                                         double* sizes) {
   if (COUNTS || PRIMITIVE == PRODUCTS) return;
   const long long query = point_of_lanes(), features = query < queries.points ? queries.features : 0;
@@ -66,15 +69,15 @@ extern "C" __global__ void measure_gaps(Geometry geometry, Table queries, Table 
   }
 }
 
-__device__ inline Candidate direct_limit(const Geometry& geometry, const Table& rows,
-                                         const Packed& queries, int query, double rank, int index) {
+__device__ inline Candidate direct_limit(const Geometry& geometry, const DeviceTable& rows,
+                                         const Packed& queries, int query, double rdist, int index) {
   if (COUNTS) {
     const bool few = rows.features * (PACKED ? 8 : 1) <= MOST_TIED_BITS;
-    const bool strict = PRIMITIVE != SETS || few || rank == 0 || rank == 1;
-    return candidate_of(key_of_sum(static_cast<float>(rank)), strict ? index : NO_ROW);
+    const bool strict = PRIMITIVE != SETS || few || rdist == 0 || rdist == 1;
+    return candidate_of(key_of_sum(static_cast<float>(rdist)), strict ? index : NO_POSITION);
   }
   const double slack = queries.sizes[2 * query], peak = queries.sizes[2 * query + 1];
-  const double total = rank * (rows.units ? 2 : 1), unit = screen_power(geometry, geometry.scale);
+  const double total = rdist * (rows.units ? 2 : 1), unit = screen_power(geometry, geometry.scale);
   const bool own_terms = POWER && BY_MAXIMUM == (PRIMITIVE == MAXIMUM);
   if (own_terms && rows.whole && peak + total < EXACT_BELOW && 0x1p-100 < unit && unit < 0x1p100) {
     return candidate_of(key_of_sum(static_cast<float>(total * unit)), index);
@@ -88,5 +91,5 @@ __device__ inline Candidate direct_limit(const Geometry& geometry, const Table& 
   if (!BY_MAXIMUM) sum *= 1 + (rows.features + 16) * SUM_ERROR;
   if (!POWER) sum *= 1 + (geometry.p + 1) * LOGARITHM_ERROR;
   // Rounding is monotonic, even to infinity, so a sum within this is also within its rounding.
-  return candidate_of(key_of_sum(static_cast<float>(sum)), NO_ROW);
+  return candidate_of(key_of_sum(static_cast<float>(sum)), NO_POSITION);
 }

@@ -1,10 +1,10 @@
 // Rounding points to fp16, and the bound that makes the tensor-core screen safe.
 //
-// Only one side needs proof: a pair's score must reach the cutoff of its own rank. Limits on the
-// k-th rank come from exact rechecks, never from scores.
+// Only one side needs proof: a pair's score must reach the cutoff of its own rdist. Limits on the
+// k-th rdist come from exact rechecks, never from scores.
 //
 // Let a and b be a framed query and row, â and b̂ their roundings, A = ‖â‖², B = ‖b̂‖², and r_a and
-// r_b upper bounds on ‖a − â‖ and ‖b − b̂‖. The level L is the exact formula's rank in the frame's
+// r_b upper bounds on ‖a − â‖ and ‖b − b̂‖. The level L is the exact formula's rdist in the frame's
 // units. Tensor cores multiply exactly, but align each group of eight or more products and the
 // running sum to the largest, keep at least 24 fraction bits of each, and truncate the total to 23.
 // Eight features thus lose under 11 · 2⁻²⁴ of the magnitudes involved. With γ = 2⁻²² a feature,
@@ -48,11 +48,11 @@ __device__ inline double accumulation_error(const Packed& packed) {
   return packed.steps * PANEL * ERROR_PER_FEATURE;
 }
 
-__device__ inline Candidate tensor_limit(const Geometry& geometry, const Table& rows,
-                                         const Packed& queries, int query, double rank) {
+__device__ inline Candidate tensor_limit(const Geometry& geometry, const DeviceTable& rows,
+                                         const Packed& queries, int query, double rdist) {
   const Size size = {queries.sizes[2 * query], queries.sizes[2 * query + 1]};
   const double level =
-      rank * (geometry.scale * geometry.scale) * (rows.units ? 2 : 1) + 2 * geometry.underflow;
+      rdist * (geometry.scale * geometry.scale) * (rows.units ? 2 : 1) + 2 * geometry.underflow;
   double cutoff = -level;
   if (PRIMITIVE == SQUARES) {
     const double reach = sqrt(level) * (1 + FLOAT64_SLACK) + size.residual;
@@ -61,7 +61,7 @@ __device__ inline Candidate tensor_limit(const Geometry& geometry, const Table& 
   }
   if (size.residual == infinity()) cutoff = -infinity();
   // Rounding is monotonic, so a score that reaches the cutoff also reaches its rounding.
-  return candidate_of(key_of_score(fminf(static_cast<float>(cutoff - FLOOR), TAME_SCORE)), NO_ROW);
+  return candidate_of(key_of_score(fminf(static_cast<float>(cutoff - FLOOR), TAME_SCORE)), NO_POSITION);
 }
 
 __device__ inline double sum_over_quad(double part) {
@@ -70,7 +70,7 @@ __device__ inline double sum_over_quad(double part) {
 }
 
 // One warp rounds one panel, padded with zeros. Each lane learns the sizes of its two points.
-__device__ inline void pack_panel(const Geometry& geometry, const Table& table,
+__device__ inline void pack_panel(const Geometry& geometry, const DeviceTable& table,
                                   const Packed& packed, long long panel, Size (&sizes)[2]) {
   const int lane = threadIdx.x % WARP;
   int points[2];
@@ -114,7 +114,7 @@ __device__ inline void pack_panel(const Geometry& geometry, const Table& table,
   }
 }
 
-__device__ inline void set_row_terms(const Table& table, const Packed& rows, long long position,
+__device__ inline void set_row_terms(const DeviceTable& table, const Packed& rows, long long position,
                                      Size size) {
   double base = 0, spread = 0;
   if (size.residual == infinity()) {
@@ -145,7 +145,7 @@ __device__ inline void set_query_terms(const Packed& queries, long long position
 }
 
 // A warp for each panel of `packed`, which holds queries if it has sizes and rows if not.
-extern "C" __global__ void pack(Geometry geometry, Table table, Packed packed) {
+extern "C" __global__ void pack(Geometry geometry, DeviceTable table, Packed packed) {
   const long long panel = (1LL * blockIdx.x * blockDim.x + threadIdx.x) / WARP;
   if (!HAS_PRODUCT_FORM || panel * PANEL >= packed.points) return;
   Size sizes[2];

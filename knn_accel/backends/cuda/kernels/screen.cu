@@ -1,8 +1,9 @@
 // The tensor-core screen. Scores live and die in registers; pack.cu proves what they mean.
 //
-// A block takes BLOCK_PANELS panels of queries (blockIdx.x) through every gridDim.y-th tile of rows.
-// Its warps form a QUERY_WARPS by ROW_WARPS grid, and each multiplies QUERY_PANELS by ROW_PANELS
-// panels. Fragments pass through a ring of STAGES buffers that runs on from tile to tile.
+// A block takes BLOCK_PANELS panels of queries (blockIdx.x) through every gridDim.y-th tile of
+// rows. Its warps form a QUERY_WARPS by ROW_WARPS grid, and each multiplies QUERY_PANELS by
+// ROW_PANELS panels. Fragments pass through a ring of STAGES buffers that runs on from tile to
+// tile.
 
 constexpr int THREADS = QUERY_WARPS * ROW_WARPS * WARP;
 constexpr int BLOCK_PANELS = QUERY_WARPS * QUERY_PANELS;
@@ -101,11 +102,38 @@ __device__ inline bool has_overflowed(const Shortlists& lists, int query) {
   return query < lists.queries && counts[query] > lists.capacity;
 }
 
+// Give the pairs that a filter rules out a score that no limit admits. Its `places` are by
+// position, with -1 in their first line for a barred row (see `shuffle_filter`).
+__device__ inline void apply_filter(Scores& scores, const Filter& filter, int first_query,
+                                    int queries, int first_row) {
+#pragma unroll
+  for (int j = 0; j < LANE_ROWS; ++j) {
+    const bool barred = filter.places[first_row + row_offset(j)] < 0;
+#pragma unroll
+    for (int i = 0; i < LANE_QUERIES; ++i) scores.at(i, j) = barred ? -WILD_SCORE : scores.at(i, j);
+  }
+#pragma unroll 1
+  for (int term = 0; term < filter.terms; ++term) {
+    const int* const places = filter.places + term * filter.stride + first_row;
+#pragma unroll
+    for (int i = 0; i < LANE_QUERIES; ++i) {
+      const int query = min(first_query + query_offset(i), queries - 1);
+      const int* const span = filter.spans + 2 * (query * filter.terms + term);
+      const int first = span[0], length = span[1];
+#pragma unroll
+      for (int j = 0; j < LANE_ROWS; ++j) {
+        const bool meets = is_in_span(places[row_offset(j)], first, length, filter.segment_rows);
+        scores.at(i, j) = meets ? scores.at(i, j) : -WILD_SCORE;
+      }
+    }
+  }
+}
+
 // When SAMPLING, each lane lists the best row that it met for each query, and all of the `count`
 // positions must be in whole tiles. Otherwise every pair within its query's limit is listed.
 template <bool SAMPLING>
-__device__ inline void screen(const Packed& queries, const Packed& rows, const Shortlists& lists,
-                              int count) {
+__device__ inline void screen(const Packed& queries, const Packed& rows, const Filter& filter,
+                              const Shortlists& lists, int count) {
   uint4* const ring = reinterpret_cast<uint4*>(shared_memory());
   const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
   const int query_panel = warp / ROW_WARPS * QUERY_PANELS, row_panel = warp % ROW_WARPS * ROW_PANELS;
@@ -113,7 +141,7 @@ __device__ inline void screen(const Packed& queries, const Packed& rows, const S
   const int first_query = warp_query + lane / QUAD;
   const int tiles = (count + TILE_PANELS * PANEL - 1) / (TILE_PANELS * PANEL);
   const int steps = static_cast<int>(rows.steps);
-  const unsigned copies = static_cast<unsigned>(lists.k);
+  const unsigned copies = static_cast<unsigned>(lists.copies);
 
   Hits hits = {reinterpret_cast<Candidate*>(ring + STAGES * STAGE_WORDS) + warp * WARP, 0};
   float slopes[LANE_QUERIES], cutoffs[LANE_QUERIES];
@@ -122,9 +150,11 @@ __device__ inline void screen(const Packed& queries, const Packed& rows, const S
   for (int i = 0; i < LANE_QUERIES; ++i) {
     const int query = first_query + query_offset(i);
     slopes[i] = queries.terms[query];
-    cutoffs[i] = SAMPLING                ? -2 * WILD_SCORE
-                 : query < lists.queries ? score_of_key(key_of(lists.limits[query]))
-                                         : 2 * WILD_SCORE;
+    // An unwanted row scores below -TAME_SCORE, and no other does.
+    cutoffs[i] = SAMPLING ? -TAME_SCORE
+                 : query < lists.queries
+                     ? fmaxf(score_of_key(key_of(lists.limits[query])), -TAME_SCORE)
+                     : 2 * WILD_SCORE;
     best[i] = 0;
   }
 
@@ -164,6 +194,9 @@ __device__ inline void screen(const Packed& queries, const Packed& rows, const S
       const float base = unwanted ? -WILD_SCORE : terms.x;
 #pragma unroll
       for (int i = 0; i < LANE_QUERIES; ++i) scores.at(i, j) = fmaf(slopes[i], terms.y, base);
+    }
+    if (FILTERED) {
+      apply_filter(scores, filter, first_query, static_cast<int>(lists.queries), first_row);
     }
 
     for (int step = 0; step < steps; step += STAGE_STEPS) {
@@ -220,18 +253,18 @@ __device__ inline void screen(const Packed& queries, const Packed& rows, const S
 #pragma unroll
   for (int i = 0; i < LANE_QUERIES; ++i) {
     const int query = first_query + query_offset(i);
-    if (SAMPLING && query < lists.queries) {
+    if (SAMPLING && query < lists.queries && cutoffs[i] > -TAME_SCORE) {
       append(lists, query, candidate_of(key_of_score(cutoffs[i]), best[i]));
     }
   }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-sample_pass(Packed queries, Packed rows, Shortlists lists, long long count) {
-  screen<true>(queries, rows, lists, static_cast<int>(count));
+sample_pass(Packed queries, Packed rows, Filter filter, Shortlists lists, long long count) {
+  screen<true>(queries, rows, filter, lists, static_cast<int>(count));
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-full_pass(Packed queries, Packed rows, Shortlists lists, long long count) {
-  screen<false>(queries, rows, lists, static_cast<int>(count));
+full_pass(Packed queries, Packed rows, Filter filter, Shortlists lists, long long count) {
+  screen<false>(queries, rows, filter, lists, static_cast<int>(count));
 }

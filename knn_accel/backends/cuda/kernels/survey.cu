@@ -10,7 +10,7 @@ __device__ inline long long point_of_lanes() {
   return (1LL * blockIdx.x * blockDim.x + threadIdx.x) / PARTIAL_SUMS;
 }
 
-__device__ inline double squared_norm(const Table& table, long long point, double factor) {
+__device__ inline double squared_norm(const DeviceTable& table, long long point, double factor) {
   const long long features = point < table.points ? table.features : 0;
   double partial = 0;
   for (long long j = threadIdx.x % PARTIAL_SUMS; j < features; j += PARTIAL_SUMS) {
@@ -21,7 +21,7 @@ __device__ inline double squared_norm(const Table& table, long long point, doubl
 }
 
 // Finds what `value` needs to normalise each point.
-extern "C" __global__ void measure_units(Table table, double* units) {
+extern "C" __global__ void measure_units(DeviceTable table, double* units) {
   if (PRIMITIVE != SQUARES) return;
   const long long point = point_of_lanes();
   const double plain = squared_norm(table, point, 1);
@@ -34,7 +34,7 @@ extern "C" __global__ void measure_units(Table table, double* units) {
   }
 }
 
-// Equal for values that no rank tells apart, such as 0 and −0, or those of two zero vectors.
+// Equal for values that no rdist tells apart, such as 0 and −0, or those of two zero vectors.
 __device__ inline unsigned long long identity(double number) {
   return number == 0 ? 0 : number != number ? ~0ull : __double_as_longlong(number);
 }
@@ -45,7 +45,7 @@ __device__ inline unsigned long long mixed(unsigned long long bits) {
   return bits ^ bits >> 32;
 }
 
-extern "C" __global__ void hash_rows(Table rows, long long* hashes, unsigned* findings) {
+extern "C" __global__ void hash_rows(DeviceTable rows, long long* hashes, unsigned* findings) {
   const long long row = point_of_lanes(), features = row < rows.points ? rows.features : 0;
   unsigned long long hash = threadIdx.x % PARTIAL_SUMS;
   bool whole = true;
@@ -67,7 +67,7 @@ extern "C" __global__ void hash_rows(Table rows, long long* hashes, unsigned* fi
 
 // `order` sorts the rows by hash and then by index, so a row's repeats are its place in its run.
 // They hold only if no two different rows share a hash, which is checked.
-extern "C" __global__ void count_repeats(Table rows, const long long* hashes,
+extern "C" __global__ void count_repeats(DeviceTable rows, const long long* hashes,
                                          const long long* order, unsigned* repeats,
                                          unsigned* findings) {
   const long long place = point_of_lanes();

@@ -63,7 +63,7 @@ def combine(metric: Metric) -> Callable[[Value, Value], Value]:
 
 
 def finish(metric: Metric, total: Value) -> Value:
-    """The rank, from the combined terms."""
+    """The rdist, from the combined terms."""
     if metric.unit_rows:
         return (total * 0.5).min(2.0).where(total.equals(total), 1.0)  # NaN: a zero vector
     if metric.primitive is Primitive.SETS:
@@ -94,7 +94,7 @@ class _Sums:
     def total(self) -> Value:
         return self.partial.value.fold(combine(self.metric))
 
-    def rank(self, width: Value) -> Value:
+    def rdist(self, width: Value) -> Value:
         if not self.holes:
             return finish(self.metric, self.total())
         features = width - self.metric.padding
@@ -115,38 +115,38 @@ def share_column(query: Value, row: Value) -> Value:
 
 
 def settle_orthogonal(
-    code: Code, ranks: Value, steps: Value, is_shared: Callable[[Value], Value]
+    code: Code, rdists: Value, steps: Value, is_shared: Callable[[Value], Value]
 ) -> Value:
-    """Ranks under cosine, one or a vector, made exactly 1 where the points share no column.
+    """Rdists under cosine, one or a vector, made exactly 1 where the points share no column.
 
-    `is_shared` says for each rank whether its points share one, in each of so many `steps`.
+    `is_shared` says for each rdist whether its points share one, in each of so many `steps`.
     """
-    settled, is_near = Variable(ranks), abs(ranks - 1.0) <= NEARLY_ORTHOGONAL
-    with code.when(is_near.bits().differs(0) if ranks.lanes else is_near):
-        settled.value = ranks.like(1.0)
+    settled, is_near = Variable(rdists), abs(rdists - 1.0) <= NEARLY_ORTHOGONAL
+    with code.when(is_near.bits().differs(0) if rdists.lanes else is_near):
+        settled.value = rdists.like(1.0)
         with code.loop(steps) as step:
-            settled.value = ranks.where(is_shared(step), settled.value)
+            settled.value = rdists.where(is_shared(step), settled.value)
     return settled.value
 
 
-def _rank(code: Code, metric: Metric, query: Pointer, row: Pointer, width: Value) -> Value:
+def _rdist(code: Code, metric: Metric, query: Pointer, row: Pointer, width: Value) -> Value:
     def is_shared(step: Value) -> Value:
         vectors = ((side + step * PARTIAL_SUMS).load(PARTIAL_SUMS) for side in (query, row))
         return share_column(*vectors).bits().differs(0)
 
-    rank = _reduce(code, metric, query, row, width).rank(width)
+    rdist = _reduce(code, metric, query, row, width).rdist(width)
     if metric.unit_rows:
-        return settle_orthogonal(code, rank, width / PARTIAL_SUMS, is_shared)
-    return rank
+        return settle_orthogonal(code, rdist, width / PARTIAL_SUMS, is_shared)
+    return rdist
 
 
 def measure(
     code: Code, metric: Metric, query: Value, points: Value, count: Value, width: Value, out: Value
 ) -> None:
-    """Routine: the ranks from `query` to `count` points, each zero-padded to `width`."""
+    """Routine: the rdists from `query` to `count` points, each zero-padded to `width`."""
     with code.loop(count) as i:
-        rank = _rank(code, metric, query.pointer(F64), points.pointer(F64) + i * width, width)
-        (out.pointer(F64) + i).store(rank)
+        rdist = _rdist(code, metric, query.pointer(F64), points.pointer(F64) + i * width, width)
+        (out.pointer(F64) + i).store(rdist)
 
 
 def normalise(code: Code, point: Pointer, width: Value) -> None:

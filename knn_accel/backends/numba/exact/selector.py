@@ -9,60 +9,50 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_accel.arrays import Array
+from knn_accel.core.filters import Eligibility
 
-from ...filters import Filter
 from ..jit import inlined
-from ..jit.arrays import Int64_1D, UInt8_1D
+from ..jit.array_types import Int32_2D, Int64_1D, Int64_2D, UInt8_1D
 
 _NO_INTEGERS = np.empty(0, np.int64)
 _NO_BYTES = np.empty(0, np.uint8)
+_NO_TERMS = np.empty((0, 0), np.int32)
+_NO_RANGES = np.empty((0, 2), np.int64)
 
 
 class Selector(NamedTuple):
-    """An empty array stands for one that does not apply. See `Filter` and `Numbering`."""
+    """An empty array stands for one that does not apply."""
 
     starts: Int64_1D = _NO_INTEGERS
     members: Int64_1D = _NO_INTEGERS
     """Row i of the table stands for the positions `members[starts[i] : starts[i + 1]]`, rising."""
-    keys: Int64_1D = _NO_INTEGERS
     is_filtered: bool = False
-    """Whether the fields below apply."""
-    removed: UInt8_1D = _NO_BYTES
-    where: UInt8_1D = _NO_BYTES
-    groups: UInt8_1D = _NO_BYTES
-    """The bytes of each index's code, lowest first."""
-    code_bytes: int = 0
-    inside: bool = True
-    first_index: int = 0
-    indices: Int64_1D = _NO_INTEGERS
-    """Each position's index, unless they are consecutive from `first_index`."""
+    """Whether the next three apply. They are those of `Eligibility`, with a line of spans flat."""
+    barred: UInt8_1D = _NO_BYTES
+    places: Int32_2D = _NO_TERMS
+    spans: Int32_2D = _NO_TERMS
     eligible_share: float = 1.0
-    """The least share of the rows that any query may find, or a little more if that is none."""
+    """About the least share of the rows that any query may find. It is never 0."""
+    ranges: Int64_2D = _NO_RANGES
+    """For the method that takes listed rows, where each query's start and stop in its list."""
 
     def for_queries(self, chosen: slice | Array) -> "Selector":
-        return self._replace(keys=self.keys[chosen]) if len(self.keys) else self
+        selector = self._replace(spans=self.spans[chosen]) if len(self.spans) else self
+        return selector._replace(ranges=self.ranges[chosen]) if len(self.ranges) else selector
 
-    def filtered_by(self, row_filter: Filter) -> "Selector":
-        where, groups, keys, inside, numbering, *_ = row_filter
-        removed = _NO_BYTES if numbering.removed is None else numbering.removed
-        mask = _NO_BYTES if where is None else np.ascontiguousarray(where).view(np.uint8)
-        codes = _NO_BYTES
-        if groups is not None:
-            codes = np.ascontiguousarray(groups, groups.dtype.newbyteorder("<"))
-        indices = numbering.indices
+    def filtered_by(self, eligible: Eligibility) -> "Selector":
+        if eligible.is_open:
+            return self
+        barred, places, spans = eligible.barred, eligible.places, eligible.spans
+        share = eligible.unbarred / eligible.rows if spans is None else eligible.shares().min()
         return Selector(
             self.starts,
             self.members,
-            _NO_INTEGERS if keys is None else keys.astype(np.int64),
             True,
-            removed,
-            mask,
-            codes.view(np.uint8),
-            codes.itemsize,
-            inside,
-            indices.start if isinstance(indices, range) else 0,
-            _NO_INTEGERS if isinstance(indices, range) else indices,
-            max(row_filter.least_count(), 1) / numbering.count,
+            _NO_BYTES if barred is None else barred,
+            _NO_TERMS if places is None else places,
+            _NO_TERMS if spans is None else spans.reshape(len(spans), -1),
+            max(float(share), 1 / eligible.rows),
         )
 
 
@@ -88,17 +78,14 @@ def is_eligible(selector: Selector, i: int, position: int) -> bool:
     """Whether query i may find the row at a position in the segment."""
     if not selector.is_filtered:
         return True
-    if len(selector.removed) and (selector.removed[position >> 3] >> (position & 7)) & 1:
+    if len(selector.barred) and (selector.barred[position >> 3] >> (position & 7)) & 1:
         return False
-    index = selector.indices[position] if len(selector.indices) else selector.first_index + position
-    if len(selector.where) and not selector.where[index]:
-        return False
-    if not len(selector.keys):
-        return True
-    code = 0
-    for byte in range(selector.code_bytes):
-        code |= int(selector.groups[index * selector.code_bytes + byte]) << 8 * byte
-    return (code == selector.keys[i]) == selector.inside
+    terms, rows = selector.places.shape
+    meets_all = True
+    for term in range(terms):
+        steps = selector.places[term, position] - selector.spans[i, 2 * term]
+        meets_all &= steps + rows * (steps < 0) < selector.spans[i, 2 * term + 1]
+    return meets_all
 
 
 @inlined

@@ -1,14 +1,15 @@
-"""Each query's exact neighbours so far, in a max-heap ordered by (rank, index)."""
+"""Each query's exact neighbours so far, in a max-heap ordered by (rdist, index)."""
 
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from knn_accel.arrays import Array
+from knn_accel.core.lists import NO_ROW
 
-from ...neighbours import NO_ROW
 from ..jit import caller, dispatched, helper, implements, inlined, kernel
-from ..jit.arrays import Float64_1D, Float64_2D, Int64_1D, Int64_2D, Out
+from ..jit.array_types import Float64_1D, Float64_2D, Int64_1D, Int64_2D
+from ..jit.signatures import Out
 from .distance import measure
 from .reading import Table, read
 from .selector import Selector, is_eligible, member, member_span
@@ -28,22 +29,22 @@ _call_measure = caller(measure)
 class Sink(Protocol):
     """A block of queries as float64 `points`, and what takes the rows that are found for them.
 
-    Query i wants no row that ranks above `ranks[i, 0]`. It is a named tuple, for kernels' sake.
+    Query i wants no row that is beyond `rdists[i, 0]`. It is a named tuple, for kernels' sake.
     """
 
     @property
     def points(self) -> Array: ...
 
     @property
-    def ranks(self) -> Array: ...
+    def rdists(self) -> Array: ...
 
     @property
     def selector(self) -> Selector: ...
 
     def part(self, span: slice) -> "Sink": ...
 
-    def offer(self, i: int, rank: float, row: int) -> None:
-        """A row of the table that query i has not been offered before, and wants by its rank."""
+    def offer(self, i: int, rdist: float, row: int) -> None:
+        """A row of the table that query i has not been offered before, and wants by its rdist."""
 
 
 dispatched(Sink.offer, inline=True)
@@ -53,25 +54,25 @@ dispatched(Sink.offer, inline=True)
 class Nearest(NamedTuple):
     """The sink that keeps a heap of positions for each query.
 
-    An empty place holds NO_ROW, at the greatest rank that the query accepts.
+    An empty place holds NO_ROW, at the greatest rdist that the query accepts.
     """
 
     points: Out[Float64_2D]
-    ranks: Out[Float64_2D]
+    rdists: Out[Float64_2D]
     indices: Out[Int64_2D]
     selector: Selector
 
     def part(self, chosen: slice | Array) -> "Nearest":
         selector = self.selector.for_queries(chosen)
-        return Nearest(self.points[chosen], self.ranks[chosen], self.indices[chosen], selector)
+        return Nearest(self.points[chosen], self.rdists[chosen], self.indices[chosen], selector)
 
-    def offer(self, i: int, rank: float, row: int) -> None:
+    def offer(self, i: int, rdist: float, row: int) -> None:
         start, stop = member_span(self.selector, row)
         for place in range(start, stop):
             position = member(self.selector, place)
             if not is_eligible(self.selector, i, position):
                 continue
-            if not push(self.ranks[i], self.indices[i], rank, position):
+            if not push(self.rdists[i], self.indices[i], rdist, position):
                 break  # later copies come after this one
 
 
@@ -79,7 +80,7 @@ class Scratch(NamedTuple):
     """One thread's room for a few rows."""
 
     points: Out[Float64_2D]
-    ranks: Out[Float64_1D]
+    rdists: Out[Float64_1D]
     indices: Out[Int64_1D]
 
 
@@ -89,29 +90,29 @@ def new_scratch(width: int, size: int = POINT_BYTES) -> Scratch:
 
 
 def empty_heaps(
-    queries: Table, block: Array, max_ranks: Array, k: int, selector: Selector
+    queries: Table, block: Array, max_rdists: Array, k: int, selector: Selector
 ) -> Nearest:
-    """For a block of the queries. `max_ranks` and `selector` are for all of them."""
+    """For a block of the queries. `max_rdists` and `selector` are for all of them."""
     count = len(block)
     points = np.empty((count, queries.width))
-    ranks, indices = np.empty((count, k)), np.empty((count, k), np.int64)
-    _start_heaps(queries, block, max_ranks, points, ranks, indices)
-    return Nearest(points, ranks, indices, selector.for_queries(block))
+    rdists, indices = np.empty((count, k)), np.empty((count, k), np.int64)
+    _start_heaps(queries, block, max_rdists, points, rdists, indices)
+    return Nearest(points, rdists, indices, selector.for_queries(block))
 
 
 @kernel
 def _start_heaps(
     queries: Table,
     block: Int64_1D,
-    max_ranks: Float64_1D,
+    max_rdists: Float64_1D,
     points: Out[Float64_2D],
-    ranks: Out[Float64_2D],
+    rdists: Out[Float64_2D],
     indices: Out[Int64_2D],
 ) -> None:
     read(queries, block, points)
     for i, query in enumerate(block):
-        for place in range(ranks.shape[1]):
-            ranks[i, place] = max_ranks[query]
+        for place in range(rdists.shape[1]):
+            rdists[i, place] = max_rdists[query]
             indices[i, place] = NO_ROW
 
 
@@ -128,116 +129,120 @@ def _read_points(table: Table, indices: Int64_1D, points: Out[Float64_2D]) -> No
 
 @kernel
 def _measure_between(
-    rows: Table, points: Float64_2D, chosen: Int64_1D, ranks: Out[Float64_2D], room: Out[Float64_2D]
+    rows: Table,
+    points: Float64_2D,
+    chosen: Int64_1D,
+    rdists: Out[Float64_2D],
+    room: Out[Float64_2D],
 ) -> None:
     done = 0
     while done < len(chosen):
         count = read(rows, chosen[done:], room)
         for i in range(len(points)):
-            _call_measure(rows.measure, (points[i], room, count, rows.width, ranks[i, done:]))
+            _call_measure(rows.measure, (points[i], room, count, rows.width, rdists[i, done:]))
         done += count
 
 
-def ranks_between(rows: Table, points: Array, chosen: Array) -> Array:
-    """The rank of each of the `chosen` rows from each point."""
-    ranks = np.empty((len(points), len(chosen)))
-    _measure_between(rows, points, chosen, ranks, new_scratch(rows.width).points)
-    return ranks
+def rdists_between(rows: Table, points: Array, chosen: Array) -> Array:
+    """The rdist of each of the `chosen` rows from each point."""
+    rdists = np.empty((len(points), len(chosen)))
+    _measure_between(rows, points, chosen, rdists, new_scratch(rows.width).points)
+    return rdists
 
 
 @helper
-def _after(rank: float, index: int, other_rank: float, other_index: int) -> bool:
-    return (rank > other_rank) | ((rank == other_rank) & (index > other_index))
+def _after(rdist: float, index: int, other_rdist: float, other_index: int) -> bool:
+    return (rdist > other_rdist) | ((rdist == other_rdist) & (index > other_index))
 
 
 @helper
-def _sift_down(ranks: Array, indices: Array, size: int, rank: float, index: int) -> None:
+def _sift_down(rdists: Array, indices: Array, size: int, rdist: float, index: int) -> None:
     """Replace the worst of a heap. Unsigned positions spare Numba's test for negative ones."""
     slot, child, last = np.uint64(0), ONE, np.uint64(size - 1)
     while child <= last:
         right = min(child + ONE, last)
-        if _after(ranks[right], indices[right], ranks[child], indices[child]):
+        if _after(rdists[right], indices[right], rdists[child], indices[child]):
             child = right
-        if not _after(ranks[child], indices[child], rank, index):
+        if not _after(rdists[child], indices[child], rdist, index):
             break
-        ranks[slot], indices[slot] = ranks[child], indices[child]
+        rdists[slot], indices[slot] = rdists[child], indices[child]
         slot, child = child, child + child + ONE
-    ranks[slot], indices[slot] = rank, index
+    rdists[slot], indices[slot] = rdist, index
 
 
 @helper
-def _insert(ranks: Array, indices: Array, rank: float, index: int) -> None:
+def _insert(rdists: Array, indices: Array, rdist: float, index: int) -> None:
     """Replace the worst of a list that is sorted worst first."""
-    slot, last = np.uint64(0), np.uint64(len(ranks) - 1)
-    while slot < last and ranks[slot + ONE] >= rank:
-        if ranks[slot + ONE] == rank and indices[slot + ONE] < index:
+    slot, last = np.uint64(0), np.uint64(len(rdists) - 1)
+    while slot < last and rdists[slot + ONE] >= rdist:
+        if rdists[slot + ONE] == rdist and indices[slot + ONE] < index:
             break
-        ranks[slot], indices[slot] = ranks[slot + ONE], indices[slot + ONE]
+        rdists[slot], indices[slot] = rdists[slot + ONE], indices[slot + ONE]
         slot += ONE
-    ranks[slot], indices[slot] = rank, index
+    rdists[slot], indices[slot] = rdist, index
 
 
 @inlined
-def push(ranks: Array, indices: Array, rank: float, index: int) -> bool:
+def push(rdists: Array, indices: Array, rdist: float, index: int) -> bool:
     """Put a row in a heap, if it comes before the worst there."""
-    if not (rank <= ranks[0] and _after(ranks[0], indices[0], rank, index)):
+    if not (rdist <= rdists[0] and _after(rdists[0], indices[0], rdist, index)):
         return False
-    if len(ranks) <= MOST_SORTED:
-        _insert(ranks, indices, rank, index)
+    if len(rdists) <= MOST_SORTED:
+        _insert(rdists, indices, rdist, index)
     else:
-        _sift_down(ranks, indices, len(ranks), rank, index)
+        _sift_down(rdists, indices, len(rdists), rdist, index)
     return True
 
 
 @inlined
 def recheck(rows: Table, sink: Sink, i: int, chosen: Array, scratch: Scratch) -> None:
     """Offer the `chosen` rows, none of them offered before, to query i."""
-    point, ranks = sink.points[i], sink.ranks[i]
+    point, rdists = sink.points[i], sink.rdists[i]
     while len(chosen):
         count = read(rows, chosen, scratch.points)
-        _call_measure(rows.measure, (point, scratch.points, count, rows.width, scratch.ranks))
+        _call_measure(rows.measure, (point, scratch.points, count, rows.width, scratch.rdists))
         for c in range(count):
-            if scratch.ranks[c] <= ranks[0]:
-                sink.offer(i, scratch.ranks[c], chosen[c])
+            if scratch.rdists[c] <= rdists[0]:
+                sink.offer(i, scratch.rdists[c], chosen[c])
         chosen = chosen[count:]
 
 
 @helper
-def sort_heap(ranks: Array, indices: Array) -> None:
-    if len(ranks) <= MOST_SORTED:
-        for a in range(len(ranks) // 2):
-            b = len(ranks) - 1 - a
-            ranks[a], ranks[b] = ranks[b], ranks[a]
+def sort_heap(rdists: Array, indices: Array) -> None:
+    if len(rdists) <= MOST_SORTED:
+        for a in range(len(rdists) // 2):
+            b = len(rdists) - 1 - a
+            rdists[a], rdists[b] = rdists[b], rdists[a]
             indices[a], indices[b] = indices[b], indices[a]
         return
-    for size in range(len(ranks) - 1, 0, -1):
-        rank, index = ranks[size], indices[size]
-        ranks[size], indices[size] = ranks[0], indices[0]
-        _sift_down(ranks, indices, size, rank, index)
+    for size in range(len(rdists) - 1, 0, -1):
+        rdist, index = rdists[size], indices[size]
+        rdists[size], indices[size] = rdists[0], indices[0]
+        _sift_down(rdists, indices, size, rdist, index)
 
 
 @kernel
 def sort_into(
-    ranks: Out[Float64_2D],
+    rdists: Out[Float64_2D],
     indices: Out[Int64_2D],
     lines: Int64_1D,
-    all_ranks: Out[Float64_2D],
+    all_rdists: Out[Float64_2D],
     all_indices: Out[Int64_2D],
 ) -> None:
-    """Sort each heap, and write it to its line of some `Neighbours`."""
+    """Sort each heap, and write it to its line of some `Lists`."""
     for i, line in enumerate(lines):
-        sort_heap(ranks[i], indices[i])
-        for place in range(ranks.shape[1]):
+        sort_heap(rdists[i], indices[i])
+        for place in range(rdists.shape[1]):
             index = indices[i, place]
-            all_ranks[line, place] = np.inf if index == NO_ROW else ranks[i, place]
+            all_rdists[line, place] = np.inf if index == NO_ROW else rdists[i, place]
             all_indices[line, place] = index
 
 
 @kernel
-def fill_with_ties(heaps: Nearest, rank: float, rows: int) -> None:
-    """Fill each heap with the first of so many rows, which all have one rank."""
-    for i in range(len(heaps.ranks)):
+def fill_with_ties(heaps: Nearest, rdist: float, rows: int) -> None:
+    """Fill each heap with the first of so many rows, which all have one rdist."""
+    for i in range(len(heaps.rdists)):
         for row in range(rows):
-            if heaps.indices[i, 0] != NO_ROW or rank > heaps.ranks[i, 0]:
+            if heaps.indices[i, 0] != NO_ROW or rdist > heaps.rdists[i, 0]:
                 break
-            heaps.offer(i, rank, row)
+            heaps.offer(i, rdist, row)

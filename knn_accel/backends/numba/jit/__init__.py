@@ -1,9 +1,9 @@
 """Compiler tools, which know nothing of searching. docs/compiled-code.md explains the design.
 
 A *kernel* is a Python function that Numba compiles ahead of time. `marks` and `signatures` declare
-them, `library` loads their object code, and `compiler` makes it if `store` has none under their
-`fingerprint`. A *routine* is vector code (`simd`) that `routines` builds for this CPU when it is
-first needed. Both reach LLVM through `machine`. Only `compiler` imports Numba.
+them, `library` loads their object code, and `compiler` makes it if `code_files` has none under
+their `fingerprint`. A *routine* is vector code (`simd`) that `routines` builds for this CPU when it
+is first needed. Both reach LLVM through `machine`. Only `compiler` imports Numba.
 """
 
 from .library import KERNELS, kernel

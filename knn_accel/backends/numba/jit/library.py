@@ -6,7 +6,7 @@ from typing import Any
 
 from knn_accel.errors import BackendUnavailableError
 
-from . import entries, machine, store
+from . import code_files, entries, machine
 from .fingerprint import fingerprint
 from .signatures import TupleKind, parameter_names, signatures_of
 
@@ -88,10 +88,10 @@ class Library:
             for level, target in targets.items()
         }
 
-    def for_every_level(self) -> dict[store.Key, bytes]:
+    def for_every_level(self) -> dict[code_files.Key, bytes]:
         """The object code that a package ships. What an earlier build left is used, if current."""
-        keys = [store.Key(self.fingerprint, level) for level in machine.LEVELS]
-        built = {key: code for key in keys if (code := store.read_shipped(key))}
+        keys = [code_files.Key(self.fingerprint, level) for level in machine.LEVELS]
+        built = {key: code for key in keys if (code := code_files.read_shipped(key))}
         if len(built) == len(keys):
             return built
         compiled = self._compile(list(machine.LEVELS))
@@ -99,14 +99,14 @@ class Library:
             raise RuntimeError("The kernels' sources changed while they were being compiled.")
         return {key: compiled[key.level] for key in keys}
 
-    def _compile_and_cache(self, key: store.Key) -> bytes:
+    def _compile_and_cache(self, key: code_files.Key) -> bytes:
         logger.warning(
             "knn_accel is compiling its kernels, which takes some tens of seconds: it found none "
             "built from these sources for this platform. `pip install` builds them ahead of time."
         )
         code = self._compile([key.level])[key.level]
         if fingerprint(self.manifest) == key.fingerprint:  # else something changed since `freeze`
-            store.write_cached(key, code)
+            code_files.write_cached(key, code)
         return code
 
     def load(self) -> None:
@@ -116,8 +116,12 @@ class Library:
                 return
             if not self.fingerprint:
                 raise RuntimeError("A kernel is called before `freeze`.")
-            key = store.Key(self.fingerprint, machine.host().level)
-            code = store.read_shipped(key) or store.read_cached(key) or self._compile_and_cache(key)
+            key = code_files.Key(self.fingerprint, machine.host().level)
+            code = (
+                code_files.read_shipped(key)
+                or code_files.read_cached(key)
+                or self._compile_and_cache(key)
+            )
             entries.link_python()
             addresses = machine.load(code, self._symbols())
             for (function, signature), address in zip(self.manifest, addresses, strict=True):

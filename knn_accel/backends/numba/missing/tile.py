@@ -7,7 +7,7 @@ the gap is a·n − b, which is 0 in a hole, so a pair comes to a sum of squares
 The bound. Let α and β be a pair's shared values, framed exactly and then clipped to ±CLIP. Clipping
 widens no gap, and leaves nothing that can overflow. Let u = 2⁻²⁴, and let d be the features.
 
-1. If the pair's rank is at most T, then ‖α − β‖² ≤ c·t for t = (1 + δ)·T·scale²/d + underflow,
+1. If the pair's rdist is at most T, then ‖α − β‖² ≤ c·t for t = (1 + δ)·T·scale²/d + underflow,
    where δ = (d + 8) · 2⁻⁵³ is the exact formula's own error.
 2. A stored value a is within u′|α| + 2⁻¹²⁶ of α, with u′ = u + 2⁻⁵². As ‖β‖ ≤ ‖α‖ + ‖α − β‖,
    ‖a − b‖ ≤ (1 + u′)‖α − β‖ + 2u′‖α‖ + √c · 2⁻¹²⁵. And ‖α‖ ≤ √c · P, where P is the query's
@@ -41,7 +41,7 @@ SPARE_ROUNDINGS = 10
 MAX_FEATURES = 2**24
 
 
-class Shape(NamedTuple):
+class PanelShape(NamedTuple):
     """A panel has so many vectors of rows."""
 
     lanes: int
@@ -52,7 +52,7 @@ class Shape(NamedTuple):
         return self.lanes * self.vectors
 
 
-class Bound(NamedTuple):
+class LimitConstants(NamedTuple):
     """The constants of a limit."""
 
     level_factor: float
@@ -61,10 +61,10 @@ class Bound(NamedTuple):
     growth: float
 
 
-def bound_for(frame: Frame) -> Bound:
+def bound_for(frame: Frame) -> LimitConstants:
     features = len(frame.centre)
     growth = (1 + UNIT) ** (features + SPARE_ROUNDINGS) if features <= MAX_FEATURES else math.inf
-    return Bound(frame.scale**2 / features, frame.underflow, 2 * UNIT, growth)
+    return LimitConstants(frame.scale**2 / features, frame.underflow, 2 * UNIT, growth)
 
 
 @inlined
@@ -73,18 +73,18 @@ def framed(value: float, centre: float, scale: float) -> float:
 
 
 @inlined
-def limit_for(bound: Bound, peak: float, max_rank: float) -> float:
-    """The limit of a query that wants no row above `max_rank`."""
-    if max_rank >= UNRELATED:
+def limit_for(bound: LimitConstants, peak: float, max_rdist: float) -> float:
+    """The limit of a query that wants no row above `max_rdist`."""
+    if max_rdist >= UNRELATED:
         return math.inf
-    level = max_rank * bound.level_factor + bound.underflow
+    level = max_rdist * bound.level_factor + bound.underflow
     reach = math.sqrt(level) + bound.peak_error * peak + FLOOR
     return reach * reach * bound.growth
 
 
 def screen_panel(
     code: Code,
-    shape: Shape,
+    shape: PanelShape,
     panel: Value,
     queries: Value,
     starts: Value,

@@ -15,19 +15,19 @@ class CompileKernels(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         os.environ.pop("NUMBA_DISABLE_JIT", None)
         sys.path.insert(0, self.root)
-        from knn_accel.backends.numba.jit import KERNELS, store
+        from knn_accel.backends.numba.jit import KERNELS, code_files
 
         self._staging = tempfile.TemporaryDirectory()
-        package = Path(store.__file__).parent.relative_to(self.root)
+        package = Path(code_files.__file__).parent.relative_to(self.root)
         for key, code in KERNELS.for_every_level().items():
-            destination = package / store.SHIPPED_FOLDER / key.shipped_name
+            destination = package / code_files.SHIPPED_FOLDER / key.shipped_name
             # The source tree gets a copy, as Python imports that in an editable install, and in
             # any script that is run from the tree's root.
             with contextlib.suppress(OSError):
-                store.write(self.root / destination, key, code)
+                code_files.write(self.root / destination, key, code)
             if version != "editable":
                 staged = Path(self._staging.name, key.shipped_name)
-                store.write(staged, key, code)
+                code_files.write(staged, key, code)
                 build_data["force_include"][str(staged)] = destination.as_posix()
 
         platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")

@@ -1,4 +1,4 @@
-"""The method that screens heads, and only those in leaves whose boxes are within a query's reach.
+"""The method that screens projections, in just the leaves whose boxes are within a query's reach.
 
 Rows are ordered by their leads. A *cell* is eight leaves, whose boxes are tested at once and whose
 panels stay in the L2 cache while the groups pass. Queries are ordered alike, so that a group's
@@ -23,14 +23,15 @@ from .. import costs
 from ..exact import topk
 from ..exact.reading import Table, open_table, padded_width
 from ..jit import caller, kernel, routine, trailing_zeros
-from ..jit.arrays import Float32_1D, Float32_2D, Float32_4D, Int64_1D, Out
+from ..jit.array_types import Float32_1D, Float32_2D, Float32_4D, Int64_1D
+from ..jit.signatures import Out
 from ..jit.simd import F32, Code, Value, Variable
 from ..method import CALL_COST, Blocking, Outcome
 from ..screen import lowest, packing, scan
 from ..screen.bounds import derive_bounds
 from ..screen.tiles import Tile
 from . import order
-from .projection import LEAD, Projection, leads_only, project, project_rows
+from .projection import LEAD, Projector, leads_only, project, project_rows
 
 LEAF_ROWS, CELL_LEAVES = 64, 8
 BOX_ALLOWANCE = 1 + 2.0**-18
@@ -60,7 +61,7 @@ def build_cost(rows: Table, length: int) -> float:
 def query_cost(
     rows: Table, metric: Metric, tile: Tile, length: int, pairs: float, rechecks: float
 ) -> float:
-    """What a query comes to that screens `pairs` heads."""
+    """What a query comes to that screens `pairs` projections."""
     fixed = projection_cost(rows, length) + 4000 + BOX_COST * rows.rows / (LEAF_ROWS * CELL_LEAVES)
     return fixed + pairs * tile.pair_cost(length) + rechecks * costs.recheck(metric, rows.features)
 
@@ -83,7 +84,7 @@ def near_boxes(code: Code, height: int, leads: Value, limits: Value, boxes: Valu
 _call_near = caller(near_boxes)
 
 
-class Route(NamedTuple):
+class CellRoute(NamedTuple):
     """What leads a block of queries through the cells."""
 
     boxes: Float32_4D
@@ -97,12 +98,12 @@ class Route(NamedTuple):
 
 @kernel
 def _scan_cells(
-    screen: packing.Screen,
+    screen: packing.CompiledScreen,
     panels: packing.Panels,
     groups: packing.Groups,
     hits: scan.Hits,
     collector: lowest.Lowest,
-    route: Route,
+    route: CellRoute,
     cells: Int64_1D,
     last: bool,
 ) -> int:
@@ -168,58 +169,58 @@ class Cells:
         rows: Table,
         metric: Metric,
         frame: Frame,
-        projection: Projection,
+        projector: Projector,
         tile: Tile,
         cost: float,
         next_cost: float,
         threads: int,
     ) -> None:
-        self.rows, self.metric, self.projection, self.tile = rows, metric, projection, tile
-        self.name = f"{'int8' if tile.code_limit else 'float32'} heads"
+        self.rows, self.metric, self.projector, self.tile = rows, metric, projector, tile
+        self.name = f"{'int8' if tile.code_limit else 'float32'} projections"
         self.blocking, self.cost = Blocking(0, 1020, tile.height), cost
         self.allowance = int(next_cost / costs.recheck(metric, rows.features))
         self.bounds = derive_bounds(tile, metric, frame)
-        self.origin = np.zeros(padded_width(projection.length))
-        heads, leads = self._project(projection, rows, np.arange(rows.rows), threads)
+        self.origin = np.zeros(padded_width(projector.length))
+        projections, leads = self._project(projector, rows, np.arange(rows.rows), threads)
         ids, self.splits = order.order_rows(leads, LEAF_ROWS, threads)
         self.boxes = _boxes(leads, ids, threads)
         self.middles = (self.boxes[:, :, 0].min(axis=2) + self.boxes[:, :, 1].max(axis=2)) / 2
-        head_frame = Frame(self.origin[: projection.length], 1.0, 0.0, 1.0)
-        self.screen = packing.compile_screen(tile, _EUCLIDEAN, head_frame)
-        table = open_table(heads, _EUCLIDEAN)
+        projection_frame = Frame(self.origin[: projector.length], 1.0, 0.0, 1.0)
+        self.screen = packing.compile_screen(tile, _EUCLIDEAN, projection_frame)
+        table = open_table(projections, _EUCLIDEAN)
         self.panels = packing.pack_in_order(self.screen, table, self.origin, ids, threads)
         self.order = self.panels.ids.reshape(-1)
         self.near_boxes = routine(near_boxes, tile.height)
 
     @staticmethod
     def _project(
-        projection: Projection, table: Table, chosen: Array, threads: int
+        projector: Projector, table: Table, chosen: Array, threads: int
     ) -> tuple[Array, Array]:
-        heads = np.empty((len(chosen), projection.length), np.float32)
+        projections = np.empty((len(chosen), projector.length), np.float32)
         leads = np.empty((len(chosen), LEAD), np.float32)
 
         def fill(span: slice) -> None:
-            heads[span], leads[span] = project_rows(projection, table, chosen[span])
+            projections[span], leads[span] = project_rows(projector, table, chosen[span])
 
         for_each_span(fill, len(chosen), TASK_VALUES // (table.width + 64) + 1, threads)
-        return heads, leads
+        return projections, leads
 
     def admit(self, queries: Table, pending: Array, threads: int) -> Array:
-        leads = self._project(leads_only(self.projection), queries, pending, threads)[1]
+        leads = self._project(leads_only(self.projector), queries, pending, threads)[1]
         return pending[np.argsort(order.home_leaves(self.splits, leads.astype(np.float64)))]
 
     def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
-        screen, projection, (count, k) = self.screen, self.projection, sink.ranks.shape
-        heads, leads, norms = project(projection, sink.points)
+        screen, projector, (count, k) = self.screen, self.projector, sink.rdists.shape
+        projections, leads, norms = project(projector, sink.points)
         points = np.zeros((count, len(self.origin)))
-        points[:, : projection.length] = heads
+        points[:, : projector.length] = projections
         groups, hits = packing.pack_queries(screen, points, self.origin), scan.new_hits(screen)
-        reach = lowest.Reach(self.bounds, 1 + projection.error, projection.extra_reach(norms))
+        reach = lowest.Reach(self.bounds, 1 + projector.error, projector.extra_reach(norms))
         collector = lowest.begin(screen, groups, self.allowance, reach, self.rows, sink)
         middle_members = np.minimum(
             np.arange(0, count, screen.height) + screen.height // 2, count - 1
         )
-        route = Route(
+        route = CellRoute(
             self.boxes,
             self.near_boxes,
             np.concatenate([leads, np.zeros((screen.height, LEAD), np.float32)]),
@@ -231,7 +232,7 @@ class Cells:
         if span.start:
             cells = np.arange(span.start // (LEAF_ROWS * CELL_LEAVES), len(self.boxes))
             route.homes[:] = len(self.boxes) * CELL_LEAVES  # in no cell, so that none is skipped
-        cell_cost = count * LEAF_ROWS * CELL_LEAVES * self.tile.pair_cost(projection.length)
+        cell_cost = count * LEAF_ROWS * CELL_LEAVES * self.tile.pair_cost(projector.length)
         for part in spans(len(cells), int(CALL_COST / cell_cost) + 1):
             if cancelled.is_set():
                 break
@@ -243,6 +244,6 @@ class Cells:
             int(groups.queries["rechecked"].sum()),
             leaves * LEAF_ROWS / len(route.homes),
         )
-        shape = self.rows, self.metric, self.tile, projection.length
+        shape = self.rows, self.metric, self.tile, projector.length
         cost = count * (query_cost(*shape, pairs, rechecks / count) + costs.heaped(k))
         return Outcome(groups.queries["given_up"] != 0, rechecks, cost)

@@ -14,7 +14,8 @@ from knn_accel.arrays import Array
 from knn_accel.threads import run_tasks
 
 from ..jit import helper, kernel
-from ..jit.arrays import Float64_1D, Float64_2D, Float_2D, Int64_1D, Out
+from ..jit.array_types import Float64_1D, Float64_2D, Float_2D, Int64_1D
+from ..jit.signatures import Out
 
 # The rows that one task orders to the end, at most: about a tenth of a second.
 TASK_ROWS = 2**19

@@ -13,14 +13,15 @@ import numpy as np
 
 from knn_accel.arrays import Array, ceil_div, round_up
 from knn_accel.backends.frame import WILD_SQUARED_NORM, Frame
+from knn_accel.core.lists import NO_ROW
 from knn_accel.metrics import PARTIAL_SUMS, Metric, Primitive
 
-from ...neighbours import NO_ROW
 from ...portable.screen import FLOAT32, Screen
 from ..exact import topk
 from ..exact.reading import Table
 from ..jit import caller, helper, inlined, kernel, routine, trailing_zeros
-from ..jit.arrays import Float32_1D, Float32_2D, Float32_3D, Float64_1D, Float_3D, Int64_1D, Out
+from ..jit.array_types import Float32_1D, Float32_2D, Float32_3D, Float64_1D, Float_3D, Int64_1D
+from ..jit.signatures import Out
 from ..method import Blocking, Outcome
 from ..screen.tiles import Tile
 from . import order, walk
@@ -53,10 +54,10 @@ BUILD_VALUE_BYTES = 40
 
 _call_fill = caller(fill_packet)
 _call_screen = caller(screen_packet)
-_call_rank = caller(walk.rank_bundle)
+_call_bundle = caller(walk.measure_bundle)
 
 
-class Layout(NamedTuple):
+class PacketLayout(NamedTuple):
     """The rows in order, as kernels see them."""
 
     bundles: Float32_3D
@@ -69,26 +70,26 @@ class Layout(NamedTuple):
     centre: Float64_1D
     scale: float
     level_factor: float
-    """What turns a rank into a level."""
+    """What turns an rdist into a level."""
     slack: float
     floor: float
     fill_packet: int
     screen_packet: int
-    rank_bundle: int
+    measure_bundle: int
 
 
-class Scratch(NamedTuple):
+class PacketScratch(NamedTuple):
     homes: Out[Int64_1D]
     by_home: Out[Int64_1D]
     counts: Out[Int64_1D]
     packet: Out[Float32_2D]
     lists: Out[Float32_2D]
     norms: Out[Float32_1D]
-    ranks: Out[Float64_1D]
+    rdists: Out[Float64_1D]
 
 
 @helper
-def _sort_by_home(layout: Layout, points: Array, scratch: Scratch) -> None:
+def _sort_by_home(layout: PacketLayout, points: Array, scratch: PacketScratch) -> None:
     homes, counts = scratch.homes, scratch.counts
     order.descend(layout.splits, points, homes)
     for home in homes:  # unsigned positions spare Numba's test for negative ones
@@ -102,7 +103,9 @@ def _sort_by_home(layout: Layout, points: Array, scratch: Scratch) -> None:
 
 
 @inlined
-def _answer(layout: Layout, heaps: topk.Nearest, i: int, lane: int, scratch: Scratch) -> int:
+def _answer(
+    layout: PacketLayout, heaps: topk.Nearest, i: int, lane: int, scratch: PacketScratch
+) -> int:
     """Offer query i the rows of its listed bundles. Return how many bundles, or −1 if unproven."""
     lists, features = scratch.lists, layout.exact.shape[1]
     norm = np.float64(scratch.norms[lane])
@@ -113,23 +116,25 @@ def _answer(layout: Layout, heaps: topk.Nearest, i: int, lane: int, scratch: Scr
         guess = wanted * (1 + GUESS_SHARE) + GUESS_SLACKS * (layout.slack * norm + layout.floor)
         guess /= layout.level_factor
     for place in range(len(lists)):
-        score, worst = lists[place, lane], heaps.ranks[i, 0]
+        score, worst = lists[place, lane], heaps.rdists[i, 0]
         if score > NO_SCORE / 2 or worst * layout.level_factor < score * SCORE_SHARE:
             return place if worst <= guess else -1
         bundle = np.float32(score).view(np.int32) & (MAX_BUNDLES - 1)
         source = (heaps.points[i], min(worst, guess), features, layout.exact, bundle)
-        mask = _call_rank(layout.rank_bundle, (*source, scratch.ranks))
+        mask = _call_bundle(layout.measure_bundle, (*source, scratch.rdists))
         while mask:
             member = np.uint64(trailing_zeros(mask))
             mask &= mask - 1
             row = layout.ids[np.uint64(bundle * BUNDLE_ROWS) + member]
             if row != NO_ROW:
-                heaps.offer(i, scratch.ranks[member], row)
+                heaps.offer(i, scratch.rdists[member], row)
     return -1
 
 
 @kernel
-def _search(layout: Layout, heaps: topk.Nearest, scratch: Scratch, rechecks: Out[Int64_1D]) -> int:
+def _search(
+    layout: PacketLayout, heaps: topk.Nearest, scratch: PacketScratch, rechecks: Out[Int64_1D]
+) -> int:
     """Set each query's `rechecks` as `_answer` does, and return the cells that were screened."""
     packet, by_home = scratch.packet, scratch.by_home
     width, lanes = packet.shape
@@ -211,8 +216,8 @@ def build(
     district_boxes = _boxes(cell_boxes[:, :, 0], cell_boxes[:, :, 1], DISTRICT_CELLS)
     framed *= -2
     operand.matrix[rows.rows :, -1] = NO_SCORE
-    variant = walk.Variant(metric, stored.itemsize == 4, min(rows.features, PARTIAL_SUMS))
-    layout = Layout(
+    variant = walk.WalkVariant(metric, stored.itemsize == 4, min(rows.features, PARTIAL_SUMS))
+    layout = PacketLayout(
         _bundled(operand.matrix, np.dtype(np.float32)),
         cell_boxes,
         district_boxes,
@@ -226,7 +231,7 @@ def build(
         screen.floor,
         routine(fill_packet, tile.lanes),
         routine(screen_packet, tile.lanes),
-        routine(walk.rank_bundle, variant),
+        routine(walk.measure_bundle, variant),
     )
     return Packets(rows, tile, layout)
 
@@ -236,7 +241,7 @@ class Packets:
 
     name, order = "packets", None
 
-    def __init__(self, rows: Table, tile: Tile, layout: Layout) -> None:
+    def __init__(self, rows: Table, tile: Tile, layout: PacketLayout) -> None:
         self.rows = rows
         self.tile = tile
         self.layout = layout
@@ -248,9 +253,9 @@ class Packets:
         return pending
 
     def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
-        (count, k), lanes = sink.ranks.shape, self.tile.lanes
+        (count, k), lanes = sink.rdists.shape, self.tile.lanes
         homes, by_home, rechecks = np.empty((3, count), np.int64)
-        scratch = Scratch(
+        scratch = PacketScratch(
             homes,
             by_home,
             np.zeros(len(self.layout.cell_boxes) + 1, np.int64),

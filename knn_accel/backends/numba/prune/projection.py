@@ -1,17 +1,18 @@
 """Projecting points on the few directions in which the rows vary most, to bound distances below.
 
-A point's *head* is its coordinates in those directions, and its *lead* the first LEAD of them. Let
-a and b be framed points, with values clipped to ±CLIP and a zero vector under cosine at the origin.
-Neither change moves two points apart, so ‖a − b‖ ≤ level, but for the exact formula's underflow.
+A point's *projection* is its coordinates in those directions, and its *lead* the first LEAD of
+them. Let a and b be framed points, with values clipped to ±CLIP and a zero vector under cosine at
+the origin. Neither change moves two points apart, so ‖a − b‖ ≤ level, but for the exact formula's
+underflow.
 
 A computed basis W is not quite orthonormal. It is divided by a bound on its spectral norm, which is
 the root of the largest absolute row sum of WᵀW. Then ‖Wᵀa − Wᵀb‖ ≤ ‖a − b‖ for any W at all.
 
 In float32, each of the m coordinates of Wᵀa errs by under (d + 2)u‖a‖, by Cauchy–Schwarz, as no
-column of W is longer than 1. So the computed head is within c‖a‖ of the true one, for
+column of W is longer than 1. So the computed projection is within c‖a‖ of the true one, for
 c = √m·(d + 2)·u·1.125 + ROUNDING. As ‖b‖ ≤ ‖a‖ + level,
 
-    distance between the computed heads  ≤  (1 + c)·level + 2c‖a‖,
+    distance between the computed projections  ≤  (1 + c)·level + 2c‖a‖,
 
 and the same holds for leads. Only the query's norm enters, so rows need store no error.
 """
@@ -30,7 +31,8 @@ from knn_accel.threads import for_each_span
 from ..exact import topk
 from ..exact.reading import Table, padded_width
 from ..jit import caller, kernel, routine
-from ..jit.arrays import Float32_2D, Float32_3D, Float64_1D, Float64_2D, Out
+from ..jit.array_types import Float32_2D, Float32_3D, Float64_1D, Float64_2D
+from ..jit.signatures import Out
 from ..jit.simd import F32, F64, Code, Value, Variable
 from ..screen.bounds import ROUNDING, TINY
 from ..screen.tiles import Tile
@@ -49,9 +51,9 @@ EVEN_VARIANCE = 2.0**-22
 RIDGE = 2.0**-40
 
 
-class Projection(NamedTuple):
+class Projector(NamedTuple):
     basis: Float32_3D
-    """[panel][feature][column], with the head's columns first and then the lead's."""
+    """[panel][feature][column], with the projection's columns first and then the lead's."""
     centre: Float64_1D
     scale: float
     length: int
@@ -127,15 +129,15 @@ def relative_error(features: int, length: int) -> float:
     return math.sqrt(length) * (features + 2) * 2.0**-24 * 1.125 + ROUNDING
 
 
-def new_projection(directions: Array, frame: Frame, tile: Tile, threads: int) -> Projection:
-    """The head is turned at random, which evens out its coordinates and so suits int8."""
+def new_projection(directions: Array, frame: Frame, tile: Tile, threads: int) -> Projector:
+    """The projection is turned at random, which evens out its coordinates and so suits int8."""
     features, length = directions.shape
     turn = _orthonormal(np.random.default_rng(0).standard_normal((length, length)), threads)
     columns = -(-(length + LEAD) // tile.panel_rows) * tile.panel_rows
     basis = np.zeros((padded_width(features), columns), np.float32)
     basis[:features, :length] = _shrunk(product(directions, turn, threads))
     basis[:features, length : length + min(length, LEAD)] = _shrunk(directions[:, :LEAD])
-    return Projection(
+    return Projector(
         np.ascontiguousarray(basis.reshape(len(basis), -1, tile.panel_rows).transpose(1, 0, 2)),
         np.pad(frame.centre, (0, len(basis) - features)),
         frame.scale,
@@ -192,41 +194,41 @@ _call_multiply = caller(multiply)
 
 @kernel
 def _project(
-    projection: Projection,
+    projector: Projector,
     points: Float64_2D,
     floats: Out[Float32_2D],
     out: Out[Float32_2D],
     norms: Out[Float64_1D],
 ) -> None:
-    source = (points, len(points), points.shape[1], projection.centre, projection.scale)
-    basis = (projection.basis, len(projection.basis))
-    _call_multiply(projection.multiply, (*source, *basis, floats, out, norms))
+    source = (points, len(points), points.shape[1], projector.centre, projector.scale)
+    basis = (projector.basis, len(projector.basis))
+    _call_multiply(projector.multiply, (*source, *basis, floats, out, norms))
 
 
 def chunk_points(width: int) -> int:
     return (CHUNK_VALUES // (6 * width) + 1) * 6
 
 
-def project(projection: Projection, points: Array) -> tuple[Array, Array, Array]:
-    """The points' heads, leads and framed norms."""
-    (panels, width, columns), length = projection.basis.shape, projection.length
+def project(projector: Projector, points: Array) -> tuple[Array, Array, Array]:
+    """The points' projections, leads and framed norms."""
+    (panels, width, columns), length = projector.basis.shape, projector.length
     out, norms = np.empty((len(points), panels * columns), np.float32), np.empty(len(points))
     floats = np.empty((min(len(points), chunk_points(width)), width), np.float32)
     for span in spans(len(points), len(floats)):
-        _project(projection, points[span], floats, out[span], norms[span])
+        _project(projector, points[span], floats, out[span], norms[span])
     return out[:, :length], np.ascontiguousarray(out[:, length : length + LEAD]), norms
 
 
-def leads_only(projection: Projection) -> Projection:
-    """A projection that gives the same leads, and spends little on heads."""
-    first, length = divmod(projection.length, projection.basis.shape[2])
-    return projection._replace(basis=projection.basis[first:], length=length)
+def leads_only(projector: Projector) -> Projector:
+    """A projector that gives the same leads, and spends little on projections."""
+    first, length = divmod(projector.length, projector.basis.shape[2])
+    return projector._replace(basis=projector.basis[first:], length=length)
 
 
-def project_rows(projection: Projection, table: Table, chosen: Array) -> tuple[Array, Array]:
-    """The heads and leads of some rows."""
-    heads = np.empty((len(chosen), projection.length), np.float32)
+def project_rows(projector: Projector, table: Table, chosen: Array) -> tuple[Array, Array]:
+    """The projections and leads of some rows."""
+    projections = np.empty((len(chosen), projector.length), np.float32)
     leads = np.empty((len(chosen), LEAD), np.float32)
     for span in spans(len(chosen), chunk_points(table.width)):
-        heads[span], leads[span], _ = project(projection, topk.points_of(table, chosen[span]))
-    return heads, leads
+        projections[span], leads[span], _ = project(projector, topk.points_of(table, chosen[span]))
+    return projections, leads

@@ -15,7 +15,8 @@ from .. import costs
 from ..exact import topk
 from ..exact.reading import Table, read
 from ..jit import caller, kernel, routine, trailing_zeros
-from ..jit.arrays import Float64_1D, Float64_2D, Float_3D, Float_4D, Int64_1D, Int64_2D, Out
+from ..jit.array_types import Float64_1D, Float64_2D, Float_3D, Float_4D, Int64_1D, Int64_2D
+from ..jit.signatures import Out
 from ..method import CALL_COST, Blocking, Outcome
 from . import walk
 from .order import LEVEL_COST, ROW_BYTES, Splits, home_leaves, order_rows
@@ -95,7 +96,7 @@ def _build(rows: Table, metric: Metric, stored: np.dtype, ids: Array, threads: i
     firsts = np.cumsum([0, *nodes[1:], 1])
     boxes = np.empty((firsts[-1], rows.features, 2, CHILDREN), stored)
     boxes[:, :, 0], boxes[:, :, 1] = np.inf, -np.inf
-    variant = walk.Variant(metric, stored.itemsize == 4, min(rows.features, PARTIAL_SUMS))
+    variant = walk.WalkVariant(metric, stored.itemsize == 4, min(rows.features, PARTIAL_SUMS))
     leaves = np.zeros((nodes[0], rows.features, LEAF_ROWS), stored)
     tiers = np.column_stack([firsts[:-1], nodes])
     tree = Tree(ids, leaves, boxes, tiers, routine(walk.walk, variant), walk.is_rough(metric))
@@ -125,12 +126,12 @@ def _search(
     (state, floors, found), top = work, len(tree.tiers) - 1
     shape = (rows.features, rows.rows, tree.leaves, tree.boxes, tree.tiers, top)
     for i in range(len(sink.points)):
-        point, ranks = sink.points[i], sink.ranks[i]
+        point, rdists = sink.points[i], sink.rdists[i]
         state[walk.HEIGHT], state[walk.PARENT], state[walk.STEPS_LEFT] = top, 0, steps_left[i]
         for child in range(CHILDREN):
             floors[top, child] = np.inf if child else -1.0
         while True:
-            query = (point, ranks[0])
+            query = (point, rdists[0])
             mask = _call_walk(tree.walk, (*query, *shape, *work))
             if not mask:
                 break
@@ -142,7 +143,7 @@ def _search(
                         other if (mask >> other & 1) & (found[other] < found[member]) else member
                     )
                 mask &= ~(1 << member)
-                if not found[member] <= ranks[0]:
+                if not found[member] <= rdists[0]:
                     mask *= not tree.rough
                 elif tree.rough:
                     topk.recheck(rows, sink, i, ids[member : member + 1], scratch)
@@ -151,7 +152,7 @@ def _search(
         steps_left[i] = state[walk.STEPS_LEFT]
 
 
-class Walked:
+class TreeSearch:
     """A query gives up once it has cost `next_cost`, as the next method would."""
 
     name, blocking, order = "tree", Blocking(0, 2048, has_shortlists=False), None
@@ -185,7 +186,7 @@ class Walked:
         return pending[np.argsort(homes, kind="stable")]
 
     def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
-        count, k = sink.ranks.shape
+        count, k = sink.rdists.shape
         steps = self.steps + 64 + k
         left, scratch = np.full(count, steps), topk.new_scratch(self.rows.width)
         floors = np.empty((len(self.tree.tiers), CHILDREN))

@@ -1,7 +1,7 @@
 """Walking a tree of boxes: the exact formula, with a lane for each row of a leaf or box of a node.
 
 A box's *floor* is the formula applied to its point nearest the query. Every step of the formula is
-monotonic, so no row in the box ranks lower, and no error bound is needed. There are two exceptions.
+monotonic, so no row in the box is nearer, and no error bound is needed. There are two exceptions.
 Under cosine, a row that shares no column with the query is at 1 wherever its box is, so floors stop
 at 1. And `pow` is slow, so a fractional power uses `rough_power`, less its error: rows then have
 floors too, and are rechecked.
@@ -26,7 +26,7 @@ HEIGHT, PARENT, LEAF, STEPS_LEFT = range(STATE_FIELDS := 4)
 FIRST_SET, NODES = range(TIER_FIELDS := 2)
 
 
-class Variant(NamedTuple):
+class WalkVariant(NamedTuple):
     metric: Metric
     single: bool
     """Whether values are stored as float32."""
@@ -39,7 +39,7 @@ def is_rough(metric: Metric) -> bool:
 
 
 def _total(
-    code: Code, variant: Variant, point: Pointer, features: Value, other: Callable[..., Value]
+    code: Code, variant: WalkVariant, point: Pointer, features: Value, other: Callable[..., Value]
 ) -> Value:
     """The combined terms, in the contract's order. `other(j, x)` is feature j of the other side."""
     metric, join = variant.metric, combine(variant.metric)
@@ -67,27 +67,27 @@ def _total(
     return total
 
 
-def _ranks(
-    code: Code, variant: Variant, point: Pointer, features: Value, other: Callable[..., Value]
+def _rdists(
+    code: Code, variant: WalkVariant, point: Pointer, features: Value, other: Callable[..., Value]
 ) -> Value:
     def is_shared(j: Value) -> Value:
         values = other(j, own := (point + j).load())
         return share_column(values.like(own), values)
 
-    ranks = finish(variant.metric, _total(code, variant, point, features, other))
+    rdists = finish(variant.metric, _total(code, variant, point, features, other))
     if variant.metric.unit_rows:
-        return settle_orthogonal(code, ranks, features, is_shared)
-    return ranks
+        return settle_orthogonal(code, rdists, features, is_shared)
+    return rdists
 
 
-def _load(variant: Variant, address: Value, offset: Value, lanes: int) -> Value:
+def _load(variant: WalkVariant, address: Value, offset: Value, lanes: int) -> Value:
     if variant.single:
         return (address.pointer(F32) + offset).load(lanes).convert("fpext", F64)
     return (address.pointer(F64) + offset).load(lanes)
 
 
 def _floors(
-    code: Code, variant: Variant, point: Pointer, features: Value, boxes: Value, number: Value
+    code: Code, variant: WalkVariant, point: Pointer, features: Value, boxes: Value, number: Value
 ) -> Value:
     def nearest(j: Value, own: Value) -> Value:
         first = (number * features + j) * (2 * CHILDREN)
@@ -100,7 +100,7 @@ def _floors(
 
 def walk(
     code: Code,
-    variant: Variant,
+    variant: WalkVariant,
     query: Value,
     worst: Value,
     features: Value,
@@ -111,9 +111,9 @@ def walk(
     top: Value,
     state: Value,
     floors: Value,
-    ranks: Value,
+    rdists: Value,
 ) -> Value:
-    """Routine: go on, lowest floor first, to a leaf with rows that may rank within `worst`.
+    """Routine: go on, lowest floor first, to a leaf with rows that may be within `worst`.
 
     Return a bit for each of those, or 0 at the end. `floors` has the unvisited children's at each
     height, and infinity for the others.
@@ -127,8 +127,8 @@ def walk(
         def value(j: Value, own: Value) -> Value:
             return _load(variant, leaves, (node * features + j) * LEAF_ROWS, LEAF_ROWS)
 
-        values = _ranks(code, variant, point, features, value)
-        ranks.pointer(F64).store(values)
+        values = _rdists(code, variant, point, features, value)
+        rdists.pointer(F64).store(values)
         present = (code.constant(1) << (rows - node * LEAF_ROWS).min(LEAF_ROWS)) - 1
         leaf.value, found.value = node, (values <= limit).bits() & present
 
@@ -161,21 +161,21 @@ def walk(
     return found.value
 
 
-def rank_bundle(
+def measure_bundle(
     code: Code,
-    variant: Variant,
+    variant: WalkVariant,
     query: Value,
     worst: Value,
     features: Value,
     bundles: Value,
     number: Value,
-    ranks: Value,
+    rdists: Value,
 ) -> Value:
-    """Routine: the ranks of one of some bundles, and a bit for each that is within `worst`."""
+    """Routine: the rdists of one of some bundles, and a bit for each that is within `worst`."""
 
     def value(j: Value, own: Value) -> Value:
         return _load(variant, bundles, (number * features + j) * BUNDLE_ROWS, BUNDLE_ROWS)
 
-    values = _ranks(code, variant, query.pointer(F64), features, value)
-    ranks.pointer(F64).store(values)
+    values = _rdists(code, variant, query.pointer(F64), features, value)
+    rdists.pointer(F64).store(values)
     return (values <= worst.view(F64)).bits()

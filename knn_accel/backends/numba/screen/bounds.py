@@ -1,7 +1,7 @@
 """What a tile's score proves about a pair.
 
 Bounds enclose the pair's *level*: the distance that the float64 formula gives, in the frame's units
-(for cosine, √(2·rank) · scale). Let a, b be the framed query and row, â, b̂ their rounded forms,
+(for cosine, √(2·rdist) · scale). Let a, b be the framed query and row, â, b̂ their rounded forms,
 A = ‖â‖², B = ‖b̂‖², and r_a ≥ ‖a − â‖, r_b ≥ ‖b − b̂‖ their *residuals* in the metric's own norm.
 Each row has its own, so an outlier loosens only its own bounds. A tile computes, in float32,
 
@@ -63,11 +63,11 @@ The test's roundings are 3u·g_a·g_b and 2u·|bound|. So g_b is stored (1 + ROU
 the limit is raised by ROUNDING · |bound|. It is also raised by 2·margin_a: once to turn the score
 into the lower bound, and once for underflow in the test itself.
 
-POWERS. With P = max(p, 1) and q = min(p, 1), the level is rank^(1/P) · scale^q, which obeys the
+POWERS. With P = max(p, 1) and q = min(p, 1), the level is rdist^(1/P) · scale^q, which obeys the
 triangle inequality for every p. In it, a gap of Euclidean length e is at most d^(1 − q/2) · e^q
-long, which gives the residuals. score is the rank between â and b̂, cut off at MOST_SCORE. Its root
-is within δ of itself, where δ includes `rough_power`'s error, apart from underflow. That adds under
-d · 2^(−120q) to the score, whose root goes into r_a, with the same for the exact formula. So
+long, which gives the residuals. score is the rdist between â and b̂, cut off at MOST_SCORE. Its
+root is within δ of itself, where δ includes `rough_power`'s error, apart from underflow. That adds
+under d · 2^(−120q) to the score, whose root goes into r_a, with the same for the exact formula. So
 
     (1−δ)·score^(1/P) − r_a − r_b  ≤  level  ≤  (1+δ)·score^(1/P) + r_a + r_b,
 
@@ -89,7 +89,7 @@ from knn_accel.backends.frame import Frame
 from knn_accel.metrics import Metric, Primitive
 
 from ..jit import helper
-from ..jit.arrays import Layout
+from ..jit.signatures import Layout
 from .microkernel import MOST_SCORE
 from .powers import LOG_ERROR
 from .rounding import CLIPPED, ERROR, NORM, STEP, shared_step
@@ -147,7 +147,7 @@ class Bounds(NamedTuple):
     tau: float
     underflow: float
     scale: float
-    rank_factor: float
+    rdist_factor: float
     shared_step: float
     least_residual: float
     bias_sum: float
@@ -190,7 +190,7 @@ def derive_bounds(tile: Tile, metric: Metric, frame: Frame) -> Bounds:
         tau=2.0**-7 if tile.code_limit else slack + relative,
         underflow=underflow,
         scale=frame.scale,
-        rank_factor=2.0 if metric.unit_rows else 1.0,
+        rdist_factor=2.0 if metric.unit_rows else 1.0,
         shared_step=step,
         least_residual=TINY + ROUNDING * 1024 * step * codes,
         bias_sum=2 * tile.bias * step * codes,
@@ -292,9 +292,9 @@ def enclose(
 
 
 @helper
-def level(bounds: Bounds, rank: float) -> float:
+def level(bounds: Bounds, rdist: float) -> float:
     if bounds.geometry == EUCLIDEAN:
-        return math.sqrt(rank * bounds.rank_factor) * bounds.scale
+        return math.sqrt(rdist * bounds.rdist_factor) * bounds.scale
     if bounds.geometry == POWERS:
-        return rank ** (1 / max(bounds.power, 1.0)) * bounds.scale ** min(bounds.power, 1.0)
-    return rank * (bounds.scale * bounds.scale if bounds.geometry == INNER else bounds.scale)
+        return rdist ** (1 / max(bounds.power, 1.0)) * bounds.scale ** min(bounds.power, 1.0)
+    return rdist * (bounds.scale * bounds.scale if bounds.geometry == INNER else bounds.scale)

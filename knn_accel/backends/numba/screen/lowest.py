@@ -10,9 +10,10 @@ from ..exact.reading import Table
 from ..exact.selector import any_eligible
 from ..exact.topk import Nearest, Scratch, Sink, new_scratch, recheck
 from ..jit import helper, implements, kernel
-from ..jit.arrays import Float64_1D, Float64_2D, Int64_1D, Out
+from ..jit.array_types import Float64_1D, Float64_2D, Int64_1D
+from ..jit.signatures import Out
 from .bounds import Bounds, QueryRecord, level
-from .packing import Groups, Screen, publish
+from .packing import CompiledScreen, Groups, publish
 from .scan import Candidates, Collector, new_candidates
 from .shortlist import LEAST_ARRIVALS, capacity, cutoff, drop_beyond
 
@@ -26,8 +27,8 @@ class Reach(NamedTuple):
 
 
 @helper
-def _needed(reach: Reach, ranks: Array, i: int) -> float:
-    return level(reach.bounds, ranks[i, 0]) * reach.factor + reach.extra[i]
+def _needed(reach: Reach, rdists: Array, i: int) -> float:
+    return level(reach.bounds, rdists[i, 0]) * reach.factor + reach.extra[i]
 
 
 @implements(Collector)
@@ -68,7 +69,7 @@ class Lowest(NamedTuple):
                 query.given_up, query.waiting = True, 0
                 break
             recheck(self.rows, self.sink, i, self.chosen[:count], self.scratch)
-            query.bound = min(query.bound, _needed(self.reach, self.sink.ranks, i))
+            query.bound = min(query.bound, _needed(self.reach, self.sink.rdists, i))
             drop_beyond(query, i, self.candidates)
             if not last and query.waiting <= 3 * self.room // 4:
                 break
@@ -81,26 +82,26 @@ def new_lowest(
 ) -> Lowest:
     """A radius does not tighten, so all of its candidates are rechecked at once."""
     candidates, chosen = new_candidates(len(sink.points), size), np.empty(size, np.int64)
-    wanted = sink.ranks.shape[1] if isinstance(sink, Nearest) else size
+    wanted = sink.rdists.shape[1] if isinstance(sink, Nearest) else size
     return Lowest(
         candidates, chosen, room, allowance, reach, rows, sink, wanted, new_scratch(rows.width)
     )
 
 
 @kernel
-def _set_bounds(screen: Screen, groups: Groups, reach: Reach, ranks: Float64_2D) -> None:
-    """Put each query's bound at the greatest rank that its sink wants."""
+def _set_bounds(screen: CompiledScreen, groups: Groups, reach: Reach, rdists: Float64_2D) -> None:
+    """Put each query's bound at the greatest rdist that its sink wants."""
     for i, query in enumerate(groups.queries):
-        query.bound = _needed(reach, ranks, i)
+        query.bound = _needed(reach, rdists, i)
         publish(screen, query, groups.terms[i // screen.height], i % screen.height)
 
 
 def begin(
-    screen: Screen, groups: Groups, allowance: int, reach: Reach, rows: Table, sink: Sink
+    screen: CompiledScreen, groups: Groups, allowance: int, reach: Reach, rows: Table, sink: Sink
 ) -> Lowest:
     """A collector for a scan, with each query's bound at what its sink wants so far."""
-    size = capacity(sink.ranks.shape[1])
+    size = capacity(sink.rdists.shape[1])
     collector = new_lowest(size, size - screen.panel_rows, allowance + size, reach, rows, sink)
     groups.queries["due"] = min(collector.room, 3 * collector.wanted)
-    _set_bounds(screen, groups, reach, sink.ranks)
+    _set_bounds(screen, groups, reach, sink.rdists)
     return collector

@@ -7,14 +7,15 @@ import numpy as np
 
 from knn_accel.arrays import Array, ceil_div
 from knn_accel.backends.frame import Frame
+from knn_accel.core.lists import NO_ROW
 from knn_accel.metrics import Metric
 from knn_accel.threads import for_each_span
 
-from ...neighbours import NO_ROW
 from ..exact.reading import Table, padded_width, read
 from ..exact.topk import Scratch, new_scratch
 from ..jit import caller, helper, kernel, routine
-from ..jit.arrays import Float32_3D, Float64_1D, Float64_2D, Int32_3D, Int64_2D, Out
+from ..jit.array_types import Float32_3D, Float64_1D, Float64_2D, Int32_3D, Int64_2D
+from ..jit.signatures import Out
 from . import microkernel as mk
 from .bounds import (
     QUERY,
@@ -37,7 +38,7 @@ TASK_VALUES, ROW_OVERHEAD = 2**18, 24
 _call_round = caller(round_point)
 
 
-class Screen(NamedTuple):
+class CompiledScreen(NamedTuple):
     """A tile, compiled for one metric and frame, as kernels see it."""
 
     screen_panels: int
@@ -77,11 +78,11 @@ def row_bytes(tile: Tile, features: int) -> int:
     return padded_width(features) * (1 if tile.code_limit else 4) + 4 * mk.ROW_TERMS + 8
 
 
-def compile_screen(tile: Tile, metric: Metric, frame: Frame) -> Screen:
+def compile_screen(tile: Tile, metric: Metric, frame: Frame) -> CompiledScreen:
     features, per_word = len(frame.centre), 4 if tile.code_limit else 1
     steps = -(-features // per_word)
     variant = mk.choose_variant(tile, steps)
-    return Screen(
+    return CompiledScreen(
         routine(mk.screen_panels, variant),
         routine(mk.sample_panels, variant),
         routine(round_point, tile),
@@ -96,7 +97,7 @@ def compile_screen(tile: Tile, metric: Metric, frame: Frame) -> Screen:
     )
 
 
-def with_prefetch(screen: Screen, tile: Tile) -> Screen:
+def with_prefetch(screen: CompiledScreen, tile: Tile) -> CompiledScreen:
     variant = mk.choose_variant(tile, screen.steps)._replace(streaming=True)
     return screen._replace(screen_panels=routine(mk.screen_panels, variant))
 
@@ -109,7 +110,7 @@ def _aligned(shape: tuple[int, ...], dtype: type) -> Array:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
-def new_panels(screen: Screen, count: int) -> Panels:
+def new_panels(screen: CompiledScreen, count: int) -> Panels:
     return Panels(
         _aligned((count, screen.depth, screen.panel_rows), np.int32),
         _aligned((count, mk.ROW_TERMS, screen.panel_rows), np.float32),
@@ -117,7 +118,7 @@ def new_panels(screen: Screen, count: int) -> Panels:
     )
 
 
-def new_groups(screen: Screen, queries: int) -> Groups:
+def new_groups(screen: CompiledScreen, queries: int) -> Groups:
     count, chunks = ceil_div(queries, screen.height), ceil_div(screen.steps, screen.chunk_steps)
     return Groups(
         np.zeros((count, screen.depth, screen.height), np.int32),
@@ -129,7 +130,13 @@ def new_groups(screen: Screen, queries: int) -> Groups:
 
 @helper
 def _round(
-    screen: Screen, point: Array, centre: Array, bias: int, words: Array, member: int, report: Array
+    screen: CompiledScreen,
+    point: Array,
+    centre: Array,
+    bias: int,
+    words: Array,
+    member: int,
+    report: Array,
 ) -> float:
     """Round `point` into a column of `words`. Return scale² for a zero vector under cosine."""
     scale, lift = screen.bounds.scale, 0.0
@@ -145,10 +152,10 @@ def _round(
 
 @kernel
 def pack_rows(
-    screen: Screen, rows: Table, centre: Float64_1D, panels: Panels, scratch: Scratch
+    screen: CompiledScreen, rows: Table, centre: Float64_1D, panels: Panels, scratch: Scratch
 ) -> None:
     """Fill `panels` with the rows that their ids name."""
-    report = scratch.ranks[:REPORT_FIELDS]
+    report = scratch.rdists[:REPORT_FIELDS]
     for panel in range(len(panels.words)):
         words, terms = panels.words[panel], panels.terms[panel]
         indices, count = panels.ids[panel], 0
@@ -167,7 +174,9 @@ def pack_rows(
                 member += 1
 
 
-def pack_all(screen: Screen, rows: Table, centre: Array, panels: Panels, threads: int) -> None:
+def pack_all(
+    screen: CompiledScreen, rows: Table, centre: Array, panels: Panels, threads: int
+) -> None:
     """`pack_rows`, on several threads."""
 
     def pack(span: slice) -> None:
@@ -177,7 +186,9 @@ def pack_all(screen: Screen, rows: Table, centre: Array, panels: Panels, threads
     for_each_span(pack, len(panels.ids), task_panels, threads)
 
 
-def pack_in_order(screen: Screen, rows: Table, centre: Array, order: Array, threads: int) -> Panels:
+def pack_in_order(
+    screen: CompiledScreen, rows: Table, centre: Array, order: Array, threads: int
+) -> Panels:
     panels = new_panels(screen, -(-len(order) // screen.panel_rows))
     panels.ids[-1] = NO_ROW
     panels.ids.reshape(-1)[: len(order)] = order
@@ -186,7 +197,7 @@ def pack_in_order(screen: Screen, rows: Table, centre: Array, order: Array, thre
 
 
 @helper
-def _cancel_bias(screen: Screen, words: Array, starts: Array, member: int) -> None:
+def _cancel_bias(screen: CompiledScreen, words: Array, starts: Array, member: int) -> None:
     for chunk in range(len(starts)):
         low = high = np.int64(0)
         first = chunk * screen.chunk_steps
@@ -198,14 +209,14 @@ def _cancel_bias(screen: Screen, words: Array, starts: Array, member: int) -> No
 
 
 @helper
-def publish(screen: Screen, query: QueryRecord, terms: Array, member: int) -> None:
+def publish(screen: CompiledScreen, query: QueryRecord, terms: Array, member: int) -> None:
     """Write the tile's test for a query's present bound to its group's terms."""
     slope, limit = slope_and_limit(screen.bounds, query)
     terms[mk.QUERY_SLOPE, member] = slope
     terms[mk.QUERY_LIMIT, member] = np.nan if query.given_up else limit
 
 
-def pack_queries(screen: Screen, points: Array, centre: Array) -> Groups:
+def pack_queries(screen: CompiledScreen, points: Array, centre: Array) -> Groups:
     groups = new_groups(screen, len(points))
     fill_groups(screen, points, centre, groups, new_scratch(points.shape[1]))
     return groups
@@ -213,9 +224,9 @@ def pack_queries(screen: Screen, points: Array, centre: Array) -> Groups:
 
 @kernel
 def fill_groups(
-    screen: Screen, points: Float64_2D, centre: Float64_1D, groups: Groups, scratch: Scratch
+    screen: CompiledScreen, points: Float64_2D, centre: Float64_1D, groups: Groups, scratch: Scratch
 ) -> None:
-    report, point = scratch.ranks[:REPORT_FIELDS], scratch.points[0]
+    report, point = scratch.rdists[:REPORT_FIELDS], scratch.points[0]
     bias = screen.bias if screen.bounds.geometry == SUMS else 0  # a maximum needs codes alike
     for i in range(len(points)):
         group, member, query = i // screen.height, i % screen.height, groups.queries[i]

@@ -16,13 +16,14 @@ import numpy as np
 from scipy.special import bdtr
 
 from knn_accel.arrays import Array, round_up, spans
+from knn_accel.core.lists import Lists
 from knn_accel.threads import run_tasks
 
-from ...neighbours import Neighbours
 from ..exact import topk
 from ..exact.selector import Selector
 from ..jit import caller, helper, implements, inlined, kernel, routine
-from ..jit.arrays import Float32_1D, Int64_1D, Layout, Out
+from ..jit.array_types import Float32_1D, Int64_1D
+from ..jit.signatures import Layout, Out
 from ..jit.simd import I64, Code, Value
 from ..method import CALL_COST, Statistics
 from . import lowest, packing, scan, shortlist
@@ -43,7 +44,7 @@ PAIR_COST, LOCKED_COST = 20.0, 8.0
 
 LIST = np.dtype([("bound", np.float32), ("length", np.int32), ("place", np.int32)])
 ENTRY = np.dtype([("lower", np.float32), ("row", np.int32)])
-Lists: TypeAlias = Annotated[Array, Layout(LIST, 1)]
+CandidateLists: TypeAlias = Annotated[Array, Layout(LIST, 1)]
 Entries: TypeAlias = Annotated[Array, Layout(ENTRY, 2)]
 
 
@@ -95,7 +96,7 @@ class BothLists(NamedTuple):
     candidates: scan.Candidates
     rows: Int64_1D
     """Which row each query is."""
-    lists: Out[Lists]
+    lists: Out[CandidateLists]
     entries: Out[Entries]
     spare: Out[Float32_1D]
     lock: Out[Int64_1D]
@@ -118,14 +119,14 @@ class BothLists(NamedTuple):
 
 
 @kernel
-def _publish_all(screen: packing.Screen, groups: packing.Groups) -> None:
+def _publish_all(screen: packing.CompiledScreen, groups: packing.Groups) -> None:
     for i, query in enumerate(groups.queries):
         packing.publish(screen, query, groups.terms[i // screen.height], i % screen.height)
 
 
 @kernel
 def _recheck_lists(
-    lists: Lists, entries: Entries, queries: Out[Queries], collector: lowest.Lowest
+    lists: CandidateLists, entries: Entries, queries: Out[Queries], collector: lowest.Lowest
 ) -> None:
     lowers, _, indices = collector.candidates
     for i, query in enumerate(queries):
@@ -133,7 +134,7 @@ def _recheck_lists(
         for c in range(query.waiting):
             lowers[i, c], indices[i, c] = entries[i, c].lower, entries[i, c].row
         collector.drain(query, i, len(queries), bool(np.bool_(True)))
-        worst = collector.sink.ranks[i, 0]
+        worst = collector.sink.rdists[i, 0]
         query.unproven = not (
             worst < np.inf and level(collector.reach.bounds, worst) <= lists[i].bound
         )
@@ -169,9 +170,9 @@ class PairSearch:
     """Fills in `found`, with lists of `length` candidates, for blocks of at most `block` rows."""
 
     def __init__(
-        self, method: Screened, selector: Selector, found: Neighbours, length: int, block: int
+        self, method: Screened, selector: Selector, found: Lists, length: int, block: int
     ) -> None:
-        count, self.k = found.ranks.shape
+        count, self.k = found.rdists.shape
         self.method = method
         self.selector = selector
         self.found = found
@@ -243,7 +244,7 @@ class PairSearch:
         records = np.zeros(len(rows), QUERY)
         collector = lowest.new_lowest(length, length, length, reach, method.rows, heaps)
         _recheck_lists(self.lists[block], self.entries[block], records, collector)
-        topk.sort_into(heaps.ranks, heaps.indices, rows, *self.found)
+        topk.sort_into(heaps.rdists, heaps.indices, rows, *self.found.arrays)
         return rows[records["unproven"] != 0], int(records["rechecked"].sum())
 
     def run(self, threads: int, advance: Callable[[int], None]) -> tuple[Array, Statistics]:

@@ -4,11 +4,11 @@ A panel has a *plane* for each bit: that bit of each of its rows. Adding up the 
 query's set bits, with adders made of vector logic, gives each row's count, one plane a digit. So
 the work follows the query's set bits, and no bit is ever unpacked.
 
-With A and B bits set, of which s are shared, the Hamming rank is A + B − 2s, and the Jaccard rank
+With A and B bits set, of which s are shared, the Hamming rdist is A + B − 2s, and the Jaccard rdist
 is that over A + B − s. They are within w only if s ≥ (A + B − w)/2 or s ≥ (A + B)(1 − w)/(2 − w).
 Both rise with B, so a panel's least B serves for all its rows, which are sorted by B to make that
 tight. ALLOWANCE covers the rounding of w and of these formulas, as A + B < 2²⁷. The rows that pass
-get their exact ranks from their counts.
+get their exact rdists from their counts.
 """
 
 import math
@@ -24,7 +24,8 @@ from knn_accel.threads import for_each_span
 from ..exact import topk
 from ..exact.reading import Table, read
 from ..jit import caller, helper, kernel, routine, trailing_zeros
-from ..jit.arrays import Float64_2D, Int32_1D, Int32_2D, Int64_1D, Int64_2D, Int64_3D, Out
+from ..jit.array_types import Float64_2D, Int32_1D, Int32_2D, Int64_1D, Int64_2D, Int64_3D
+from ..jit.signatures import Out
 from ..jit.simd import I32, I64, Code, Value, Variable
 from ..method import CALL_COST, Blocking, Outcome
 from .screened import scattered
@@ -147,7 +148,7 @@ def _search(
     for panel in panels:
         first = panel * PANEL_ROWS
         for i, size in enumerate(sizes):
-            total, worst = size + planes.sizes[first], sink.ranks[i, 0]
+            total, worst = size + planes.sizes[first], sink.rdists[i, 0]
             needed = total * (1 - worst) / (2 - worst) if planes.sets else (total - worst) / 2
             needed = 0.0 if planes.sets and worst >= 1 else max(needed - ALLOWANCE, 0.0)
             if needed > size:
@@ -168,9 +169,9 @@ def _search(
                     for digit in range(digits):
                         shared |= (out[digit, word] >> member & 1) << digit
                     either, passed = size + planes.sizes[place] - shared, passed + 1
-                    rank = (either - shared) / (max(either, 1) if planes.sets else 1)
-                    if rank <= sink.ranks[i, 0]:
-                        sink.offer(i, rank, planes.ids[place])
+                    rdist = (either - shared) / (max(either, 1) if planes.sets else 1)
+                    if rdist <= sink.rdists[i, 0]:
+                        sink.offer(i, rdist, planes.ids[place])
     return passed
 
 
@@ -190,7 +191,7 @@ def _fill_all(rows: Table, planes: Planes, threads: int) -> None:
     for_each_span(fill, rows.rows, PANEL_ROWS * (2**11 // rows.width + 1), threads)
 
 
-def build(rows: Table, metric: Metric, memory: int, threads: int) -> "Counted | None":
+def build(rows: Table, metric: Metric, memory: int, threads: int) -> "BitScan | None":
     """The method, unless it would not fit, or the rows have values that it cannot take."""
     if peak_bytes(rows, metric) > memory:
         return None
@@ -207,10 +208,10 @@ def build(rows: Table, metric: Metric, memory: int, threads: int) -> "Counted | 
     words = np.zeros((-(-rows.rows // PANEL_ROWS), _bits(rows, metric) + 1, WORDS), np.int64)
     planes = planes._replace(words=words, ids=np.argsort(planes.sizes))
     _fill_all(rows, planes, threads)
-    return Counted(rows, planes)
+    return BitScan(rows, planes)
 
 
-class Counted:
+class BitScan:
     """A query gives up only if it is not made of bits."""
 
     name, order = "bit planes", None

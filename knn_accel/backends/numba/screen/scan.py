@@ -11,10 +11,11 @@ import numpy as np
 from knn_accel.arrays import Array
 
 from ..jit import caller, dispatched, helper, inlined, kernel, trailing_zeros
-from ..jit.arrays import Float32_2D, Int64_2D, Out
+from ..jit.array_types import Float32_2D, Int64_2D
+from ..jit.signatures import Out
 from . import microkernel as mk
 from .bounds import QueryRecord, enclose
-from .packing import Groups, Panels, Screen, publish
+from .packing import CompiledScreen, Groups, Panels, publish
 
 # A stripe of panels stays in the L2 cache while every group passes over it.
 STRIPE_BYTES = 2**17
@@ -54,7 +55,7 @@ dispatched(Collector.admits, inline=True)
 dispatched(Collector.drain)
 
 
-def new_hits(screen: Screen) -> Hits:
+def new_hits(screen: CompiledScreen) -> Hits:
     room = mk.HITS_WANTED + mk.RUN_SLOTS
     return Hits(
         np.empty((room, mk.HIT_FIELDS), np.int64), np.empty((room, screen.panel_rows), np.float32)
@@ -77,13 +78,13 @@ def _any_searching(queries: Array) -> bool:
 
 
 @helper
-def stripe_panels(screen: Screen) -> int:
+def stripe_panels(screen: CompiledScreen) -> int:
     return max(1, STRIPE_BYTES // (4 * screen.panel_rows * (screen.depth + mk.ROW_TERMS)))
 
 
 @inlined
 def scan_run(
-    screen: Screen,
+    screen: CompiledScreen,
     panels: Panels,
     groups: Groups,
     hits: Hits,
@@ -126,7 +127,12 @@ def scan_run(
 
 @kernel
 def scan(
-    screen: Screen, panels: Panels, groups: Groups, hits: Hits, collector: Collector, last: bool
+    screen: CompiledScreen,
+    panels: Panels,
+    groups: Groups,
+    hits: Hits,
+    collector: Collector,
+    last: bool,
 ) -> int:
     """Screen `panels`, perhaps a search's `last`, for a block. Return 0 if all have given up."""
     count, stripe = len(panels.ids), stripe_panels(screen)

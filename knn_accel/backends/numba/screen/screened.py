@@ -11,14 +11,15 @@ import numpy as np
 
 from knn_accel.arrays import Array, ceil_div, spans
 from knn_accel.backends.frame import Frame
+from knn_accel.core.lists import NO_ROW
 from knn_accel.metrics import Metric, Primitive
 
-from ...neighbours import NO_ROW
 from .. import costs
 from ..exact import topk
 from ..exact.reading import Table
 from ..jit import kernel
-from ..jit.arrays import Int64_1D, Out, UInt8_1D
+from ..jit.array_types import Int64_1D, UInt8_1D
+from ..jit.signatures import Out
 from ..method import CALL_COST, Blocking, Outcome
 from . import lowest, packing, scan, shortlist
 from .bounds import MOST_POWER, Queries
@@ -57,7 +58,7 @@ class Screened:
         self.blocking = Blocking(256, 2400, tile.height)
 
     @functools.cached_property
-    def screen(self) -> packing.Screen:
+    def screen(self) -> packing.CompiledScreen:
         return packing.compile_screen(self.tile, self.metric, self.frame)
 
     @property
@@ -103,7 +104,7 @@ class Screened:
             packing.pack_rows(self.screen, self.rows, self.centre, panels, scratch)
             yield panels
 
-    def _screen_for(self, count: int) -> packing.Screen:
+    def _screen_for(self, count: int) -> packing.CompiledScreen:
         screen = self.screen
         if self.panels and count <= screen.height and self.panels.words.nbytes > CACHED_BYTES:
             return packing.with_prefetch(screen, self.tile)
@@ -131,7 +132,7 @@ class Screened:
         self, heaps: topk.Nearest, span: slice, guess: shortlist.Guess, cancelled: Event
     ) -> Array:
         """Screen the panels numbered in `span`, and return the queries' final records."""
-        count, k = heaps.ranks.shape
+        count, k = heaps.rdists.shape
         screen, work = self._screen_for(count), self._workspace(count, k)
         packing.fill_groups(screen, heaps.points, self.centre, work.groups, work.scratch)
         allowance = self._allowance(span) + shortlist.capacity(k)
@@ -139,7 +140,7 @@ class Screened:
         for panels in self._slabs(span, self.call_panels(count), work.scratch):
             if not done:
                 shortlist.start_bounds(screen, panels, work, guess, heaps, total)
-            progress = shortlist.Progress(done, total, allowance)
+            progress = shortlist.ScanProgress(done, total, allowance)
             collector = shortlist.new_shortlist(screen, work, guess, progress, self.rows, heaps)
             done += len(panels.ids)
             searching = scan.scan(screen, panels, work.groups, work.hits, collector, done == total)
@@ -175,10 +176,10 @@ class Screened:
 
     def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
         share = (span.stop - span.start) / self.rows.rows
-        panel_rows, (count, k) = self.tile.panel_rows, sink.ranks.shape
+        panel_rows, (count, k) = self.tile.panel_rows, sink.rdists.shape
         span = slice(span.start // panel_rows, ceil_div(span.stop, panel_rows))
         if isinstance(sink, topk.Nearest):
-            max_ranks = sink.ranks[:, :1].copy()
+            max_rdists = sink.rdists[:, :1].copy()
             guess = shortlist.Guess(self.caution, bool(self.panels))
             records = self._pass_nearest(sink, span, guess, cancelled)
         else:
@@ -189,10 +190,10 @@ class Screened:
             assert isinstance(sink, topk.Nearest)  # nothing else guesses
             missed = np.flatnonzero(records["unproven"] > records["crowded"])
             again = sink.part(missed)
-            again.ranks[:], again.indices[:] = max_ranks[missed], NO_ROW
+            again.rdists[:], again.indices[:] = max_rdists[missed], NO_ROW
             records = records.copy()  # the second pass may use the same workspace
             records[missed] = self._pass_nearest(again, span, shortlist.NO_GUESS, cancelled)
-            sink.ranks[missed], sink.indices[missed] = again.ranks, again.indices
+            sink.rdists[missed], sink.indices[missed] = again.rdists, again.indices
             _add_up(records, given_up, totals)
         _, rechecks, passes = totals.tolist()
         cost = (passes + repeated) * share * self.cost + rechecks * self.recheck_cost

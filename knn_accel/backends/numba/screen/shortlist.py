@@ -21,10 +21,11 @@ from ..exact.reading import Table
 from ..exact.selector import any_eligible
 from ..exact.topk import Nearest, Scratch, new_scratch, recheck
 from ..jit import caller, helper, implements, kernel
-from ..jit.arrays import Float32_1D, Int64_1D, Out
+from ..jit.array_types import Float32_1D, Int64_1D
+from ..jit.signatures import Out
 from . import microkernel as mk
 from .bounds import INNER, TINY, Bounds, QueryRecord, enclose, level
-from .packing import Groups, Panels, Screen, new_groups, publish
+from .packing import CompiledScreen, Groups, Panels, new_groups, publish
 from .scan import Candidates, Collector, Hits, new_candidates, new_hits, stripe_panels
 from .tiles import MAX_HEIGHT, MAX_PANEL_ROWS
 
@@ -51,7 +52,7 @@ class Guess(NamedTuple):
 NO_GUESS = Guess(1.0, False, False)
 
 
-class Progress(NamedTuple):
+class ScanProgress(NamedTuple):
     """Where the panels in hand lie among those that a search screens."""
 
     done: int
@@ -68,7 +69,7 @@ class Shortlist(NamedTuple):
     estimates: Out[Float32_1D]
     chosen: Out[Int64_1D]
     guess: Guess
-    progress: Progress
+    progress: ScanProgress
     room: int
     bounds: Bounds
     rows: Table
@@ -81,12 +82,12 @@ class Shortlist(NamedTuple):
     def drain(self, query: QueryRecord, i: int, panels_done: int, last: bool) -> None:
         """Tighten the bound. If too many candidates still wait, recheck them, likeliest first.
 
-        Each round's exact ranks tighten the bound for the next.
+        Each round's exact rdists tighten the bound for the next.
         """
-        guess, candidates, ranks = self.guess, self.candidates, self.nearest.ranks
+        guess, candidates, rdists = self.guess, self.candidates, self.nearest.rdists
         seen, crowd = (self.progress.done + panels_done) / self.progress.total, 3 * self.room // 4
         before = query.bound
-        tighten(query, i, candidates, self.estimates, guess, ranks.shape[1], seen)
+        tighten(query, i, candidates, self.estimates, guess, rdists.shape[1], seen)
         query.crowded &= query.bound >= 0.98 * before  # else it has left the crowd behind
         affordable = query.rechecked + query.waiting <= self.progress.allowance * seen
         if query.waiting > crowd and not affordable and not last:
@@ -101,9 +102,9 @@ class Shortlist(NamedTuple):
             count = _sift(query, i, candidates, self.chosen, caution)
             query.rechecked += count
             recheck(self.rows, self.nearest, i, self.chosen[:count], self.scratch)
-            query.bound = min(query.bound, level(self.bounds, ranks[i, 0]))
+            query.bound = min(query.bound, level(self.bounds, rdists[i, 0]))
         query.due = min(self.room, next_due(query.waiting))
-        query.unproven = last and level(self.bounds, ranks[i, 0]) > query.bound
+        query.unproven = last and level(self.bounds, rdists[i, 0]) > query.bound
 
 
 def rounding_caution(features: float) -> float:
@@ -135,7 +136,7 @@ class Workspace(NamedTuple):
     scratch: Scratch
 
 
-def new_workspace(screen: Screen, rows: Table, queries: int, k: int) -> Workspace:
+def new_workspace(screen: CompiledScreen, rows: Table, queries: int, k: int) -> Workspace:
     size = capacity(k)
     return Workspace(
         new_groups(screen, queries),
@@ -149,7 +150,12 @@ def new_workspace(screen: Screen, rows: Table, queries: int, k: int) -> Workspac
 
 
 def new_shortlist(
-    screen: Screen, work: Workspace, guess: Guess, progress: Progress, rows: Table, nearest: Nearest
+    screen: CompiledScreen,
+    work: Workspace,
+    guess: Guess,
+    progress: ScanProgress,
+    rows: Table,
+    nearest: Nearest,
 ) -> Shortlist:
     room = len(work.chosen) - screen.panel_rows
     lists = work.candidates, work.estimates, work.chosen
@@ -251,31 +257,36 @@ def _sift(query: QueryRecord, i: int, candidates: Candidates, chosen: Array, cau
 
 @kernel
 def start_bounds(
-    screen: Screen, panels: Panels, work: Workspace, guess: Guess, nearest: Nearest, total: int
+    screen: CompiledScreen,
+    panels: Panels,
+    work: Workspace,
+    guess: Guess,
+    nearest: Nearest,
+    total: int,
 ) -> None:
     """Put each query's bound at its radius, or at a guess from the first stripe of `total` panels.
 
     Otherwise half of all candidates would come from that stripe, while the bound is still loose.
     """
-    groups, ranks = work.groups, nearest.ranks
+    groups, rdists = work.groups, nearest.rdists
     for i, query in enumerate(groups.queries):
-        if ranks[i, 0] < np.inf:
-            query.bound = level(screen.bounds, ranks[i, 0])
+        if rdists[i, 0] < np.inf:
+            query.bound = level(screen.bounds, rdists[i, 0])
             publish(screen, query, groups.terms[i // screen.height], i % screen.height)
     stripe = min(stripe_panels(screen), len(panels.ids))
-    eligible = wanted_so_far(guess, ranks.shape[1], stripe / total)
+    eligible = wanted_so_far(guess, rdists.shape[1], stripe / total)
     wanted = round(eligible / nearest.selector.eligible_share)  # the guess ignores the filter
     if guess.early and wanted <= mk.BUCKETS:
         _guess_bounds(screen, panels, stripe, groups, wanted, 1.0, work.minima)
 
 
-def new_minima(screen: Screen) -> Array:
+def new_minima(screen: CompiledScreen) -> Array:
     return np.empty(screen.height * mk.BUCKETS, np.float32)
 
 
 @kernel
 def guess_bounds(
-    screen: Screen,
+    screen: CompiledScreen,
     panels: Panels,
     groups: Groups,
     wanted: int,
@@ -287,7 +298,7 @@ def guess_bounds(
 
 @helper
 def _guess_bounds(
-    screen: Screen,
+    screen: CompiledScreen,
     panels: Panels,
     stop: int,
     groups: Groups,

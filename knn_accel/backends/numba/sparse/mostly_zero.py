@@ -3,9 +3,9 @@
 import numpy as np
 
 from knn_accel.arrays import spans
-from knn_accel.inputs.magnitudes import CHUNK_VALUES
-from knn_accel.inputs.rows import Rows
-from knn_accel.inputs.sparse import SparseRows, takes_sparse_rows
+from knn_accel.core.magnitudes import CHUNK_VALUES
+from knn_accel.core.rows import Rows
+from knn_accel.core.sparse_rows import SparseRows, takes_sparse_rows
 from knn_accel.metrics import Metric
 
 # With more values than this share, or fewer features than this, the dense methods do as well.

@@ -1,4 +1,4 @@
-"""Reading sparse rows where they lie as float64 *points*, and the exact rank between two."""
+"""Reading sparse rows where they lie as float64 *points*, and the exact rdist between two."""
 
 from typing import NamedTuple
 
@@ -6,12 +6,13 @@ import numpy as np
 from llvmlite import ir
 
 from knn_accel.arrays import Array
-from knn_accel.inputs.sparse import SparseRows
+from knn_accel.core.sparse_rows import SparseRows
 from knn_accel.metrics import PARTIAL_SUMS, RESCALE, SAFE_SQUARED_NORM, Metric, Primitive
 
 from ..exact.distance import combine, finish, share_column, term
 from ..jit import caller, inlined, kernel, routine
-from ..jit.arrays import Float64_1D, Int64_1D, Out
+from ..jit.array_types import Float64_1D, Int64_1D
+from ..jit.signatures import Out
 from ..jit.simd import F32, F64, I64, Code, Pointer, Value, Variable
 
 NO_COLUMN = np.iinfo(np.int64).max
@@ -40,14 +41,14 @@ class Points(NamedTuple):
     offsets: Out[Int64_1D]
 
 
-class _Format(NamedTuple):
+class _SparseFormat(NamedTuple):
     data: np.dtype
     columns: np.dtype
     unit_rows: bool
 
 
 def open_sparse(rows: SparseRows, metric: Metric) -> SparseTable:
-    layout = _Format(rows.dtype, rows.columns.dtype, metric.unit_rows)
+    layout = _SparseFormat(rows.dtype, rows.columns.dtype, metric.unit_rows)
     return SparseTable(
         rows.data.__array_interface__["data"][0],
         rows.columns.__array_interface__["data"][0],
@@ -98,7 +99,7 @@ def _normalise(code: Code, values: Pointer, columns: Pointer, length: Value) -> 
 
 def read_rows(
     code: Code,
-    layout: _Format,
+    layout: _SparseFormat,
     data: Value,
     columns: Value,
     offsets: Value,
@@ -125,7 +126,7 @@ def read_rows(
 
 def prefetch_rows(
     code: Code,
-    layout: _Format,
+    layout: _SparseFormat,
     data: Value,
     columns: Value,
     offsets: Value,
@@ -148,9 +149,9 @@ def note_shared(metric: Metric, shared: Variable, query: Value, row: Value) -> N
         shared.value = shared.value.like(1.0).where(share_column(query, row), shared.value)
 
 
-def rank_of(metric: Metric, total: Value, shared: Value) -> Value:
-    rank = finish(metric, total)
-    return rank.where(shared > 0.0, 1.0) if metric.unit_rows else rank
+def rdist_of(metric: Metric, total: Value, shared: Value) -> Value:
+    rdist = finish(metric, total)
+    return rdist.where(shared > 0.0, 1.0) if metric.unit_rows else rdist
 
 
 def merge(
@@ -164,7 +165,7 @@ def merge(
     row_length: Value,
     out: Value,
 ) -> None:
-    """Routine: the rank between two points, whose columns are merged without a branch."""
+    """Routine: the rdist between two points, whose columns are merged without a branch."""
     partial = Variable(code.constant(0.0, F64, PARTIAL_SUMS))
     shared = Variable(code.constant(0.0, F64))
     i, j = Variable(code.constant(0)), Variable(code.constant(0))
@@ -183,7 +184,7 @@ def merge(
         note_shared(metric, shared, query, row)
         i.value -= query_mask
         j.value -= row_mask
-    out.pointer(F64).store(rank_of(metric, partial.value.fold(combine(metric)), shared.value))
+    out.pointer(F64).store(rdist_of(metric, partial.value.fold(combine(metric)), shared.value))
 
 
 _call_read, _call_merge = caller(read_rows), caller(merge)
@@ -208,7 +209,7 @@ def read(table: SparseTable, start: int, stop: int, points: Points) -> None:
 def measure(
     table: SparseTable, queries: Points, i: int, rows: Points, j: int, out: Float64_1D
 ) -> None:
-    """Put the rank between query i and row j at the start of `out`."""
+    """Put the rdist between query i and row j at the start of `out`."""
     first, start = queries.offsets[i], rows.offsets[j]
     query = (queries.values[first:], queries.columns[first:], queries.offsets[i + 1] - first)
     row = (rows.values[start:], rows.columns[start:], rows.offsets[j + 1] - start)

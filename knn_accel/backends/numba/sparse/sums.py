@@ -1,7 +1,7 @@
-"""The routines that give each row of a block its float32 *score* for one query. See `bounds`."""
+"""The routines that give a block's rows their float32 *scores* for a query. See `score_bounds`."""
 
 from ..jit.simd import F32, F64, I8, I16, I32, I64, Code, Pointer, Value, Variable
-from .index import HALF_BITS, TILE_ROWS, Form
+from .inverted_index import HALF_BITS, TILE_ROWS, Form
 from .points import CACHE_LINE
 
 # LLVM splits such a vector into as many registers as the CPU needs.

@@ -1,0 +1,133 @@
+"""Whether a search is worth taking from scikit-learn.
+
+The estimates, in nanoseconds of one core, come from counts and never from a clock, so a script is
+served the same way each time that it runs. They were fitted on AMD Zen cores, and lean toward
+scikit-learn. No answer depends on them, but for the order of ties.
+"""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from ..metrics import Metric, Primitive
+from .session import Declined
+
+TOO_SMALL = "too small to gain"
+# Fewer queries than this are declined without a look at them. So is a job that costs less than
+# this, as looking would be a good share of it.
+MIN_QUERIES = 128
+MIN_JOB = 1e7
+# Our estimate must be under this share of scikit-learn's.
+MAX_SHARE = 0.7
+
+# Loading the backend, and building its routines for one more metric and dtype.
+LOADING, ROUTINES = 2.5e8, 2e8
+# Many searches that are each too small to repay that must have cost this many times as much.
+PATIENCE = 10
+
+# Ours: a call; checking and packing a value; a query, a neighbour, and an entry found by radius.
+CALL, VALUE, QUERY, NEIGHBOUR, ENTRY = 1.5e6, 5.0, 500.0, 100.0, 200.0
+# Taking a value into the checksum of rows that have an index already.
+CHECKSUM_VALUE = 2.0
+# A scan of a pair and of each of its features, with dot products and without.
+SCAN_PAIR, PRODUCT_FEATURE, GAP_FEATURE = 0.15, 0.006, 0.03
+# Putting a row in our tree, and a walk through that as a share of one through scikit-learn's.
+TREE_ROW, WALK_SHARE = 300.0, 0.12
+
+# scikit-learn's tree: a query, a distance and each of its features, and a neighbour.
+THEIR_QUERY, THEIR_DISTANCE, THEIR_FEATURE, THEIR_NEIGHBOUR = 1000.0, 8.0, 2.0, 100.0
+# On a line, its tree computes up to this many distances for a query. Each feature doubles that.
+LINE_DISTANCES = 100
+# Its brute force: a pair and each of its features, with dot products and without.
+THEIR_PAIR, THEIR_PRODUCT_FEATURE, THEIR_GAP_FEATURE = 2.5, 0.05, 0.7
+# And a pair under the metrics for which it stores all the distances.
+THEIR_STORED_PAIR = 15.0
+# Its imputer's pair. Ours, with its longer lists and their sifting, is worth this many searches.
+THEIR_IMPUTED_PAIR, IMPUTER_SEARCHES = 25.0, 3
+
+
+class Workload(NamedTuple):
+    metric: Metric
+    rows: int
+    features: int
+    queries: int
+    threads: int
+    k: int = 0
+    entries: float = 0.0
+    """What a query finds within its radius, on average."""
+
+
+def brute_force(job: Workload) -> float:
+    """scikit-learn's time for all the pairs."""
+    if job.metric.allows_nan or job.metric.unit_rows:
+        pair = THEIR_STORED_PAIR + THEIR_PRODUCT_FEATURE * job.features
+    else:
+        feature = THEIR_PRODUCT_FEATURE if _has_products(job.metric) else THEIR_GAP_FEATURE
+        pair = (THEIR_PAIR + feature * job.features) / job.threads
+    return job.queries * (job.rows * pair + job.k * THEIR_NEIGHBOUR)
+
+
+def most_distances(rows: int, features: int) -> int:
+    """About the most that scikit-learn's tree computes for a query."""
+    return min(rows, LINE_DISTANCES << (features - 1))
+
+
+def walk(features: int, distances: float) -> float:
+    """One query's way through that tree."""
+    return THEIR_QUERY + distances * (THEIR_DISTANCE + THEIR_FEATURE * features)
+
+
+def tree_walks(job: Workload, distances: float, threads: int) -> float:
+    """scikit-learn's time, if its tree computes so many distances for a query."""
+    return job.queries * (walk(job.features, distances) + job.k * THEIR_NEIGHBOUR) / threads
+
+
+def _has_products(metric: Metric) -> bool:
+    return metric.primitive is Primitive.SQUARES
+
+
+def ours(job: Workload, walks: float | None = None, is_indexed: bool = False) -> float:
+    """The engine's time. `walks` is scikit-learn's on one thread, if it has a tree."""
+    feature = PRODUCT_FEATURE if _has_products(job.metric) else GAP_FEATURE
+    search = job.queries * job.rows * (SCAN_PAIR + feature * job.features)
+    if walks is not None and job.metric.primitive.of_gaps:
+        search = min(search, (0 if is_indexed else job.rows * TREE_ROW) + WALK_SHARE * walks)
+    results = job.queries * (QUERY + job.k * NEIGHBOUR + job.entries * ENTRY)
+    indexing = job.rows * job.features * (CHECKSUM_VALUE if is_indexed else VALUE)
+    return CALL + indexing + results + search / job.threads
+
+
+def imputations(job: Workload) -> tuple[float, float]:
+    """scikit-learn's time and ours, where the queries are the rows that have holes."""
+    theirs = job.queries * job.rows * (THEIR_IMPUTED_PAIR + THEIR_PRODUCT_FEATURE * job.features)
+    return theirs, IMPUTER_SEARCHES * ours(job)
+
+
+def require_gain(theirs: float, mine: float) -> None:
+    if mine > MAX_SHARE * theirs:
+        raise Declined(TOO_SMALL)
+
+
+class Warmth:
+    """What this process has paid for once and for all. Threads share it without a lock."""
+
+    def __init__(self) -> None:
+        self.kinds: set[Hashable] = set()
+        self.declined_cost = 0.0
+
+    def require_repaid(self, kind: Hashable, theirs: float, mine: float, pay: bool = True) -> None:
+        """Decline, unless this search or those declined before it make up for a first use.
+
+        With `pay`, the search is about to run.
+        """
+        if kind in self.kinds:
+            return
+        price = ROUTINES if self.kinds else LOADING + ROUTINES
+        if theirs - mine < price and self.declined_cost < PATIENCE * price:
+            self.declined_cost += theirs
+            raise Declined("too small to make up for loading")
+        if pay:
+            self.kinds.add(kind)
+            self.declined_cost = 0.0
+
+
+WARMTH = Warmth()

@@ -1,0 +1,58 @@
+"""The two ways to search just the eligible rows, for queries whose filter leaves few of them."""
+
+import math
+
+import numpy as np
+
+from knn_accel.arrays import Array
+from knn_accel.core.request import Request
+
+from ..narrowing import ALL_ROWS, Costs, Way, narrow
+from . import costs
+from .exact.reading import Table
+from .exact.selector import EVERY_ROW, Selector
+from .executor import Executor
+from .exhaustive import Listed
+from .planner import Planner
+from .stages import run_stages
+
+# An eligible row's position and its copies, in bytes.
+POSITION_BYTES = 48
+# Of a search's memory, one part in this many may go to those, and as much to packed rows.
+MEMORY_SHARE = 8
+# In `costs`: setting up a scan, and turning a row away.
+SCAN_COST, REJECTION_COST = 2e5, 15.0
+# The exact formula on each listed row, in one run for all cohorts; and a scan for each cohort.
+LISTED, SCANNED = range(2)
+
+
+def search_narrowly(
+    planner: Planner, rows: Table, request: Request, executor: Executor, memory: int
+) -> Array:
+    """Answer the queries that have few eligible rows, and return the others.
+
+    `rows` are all the segment's, with no copies folded.
+    """
+    metric, k, eligible, room = planner.metric, executor.k, request.eligible, memory // MEMORY_SHARE
+    reading, pair = costs.recheck(metric, rows.features), costs.exact_pair(metric, rows.features)
+    ways = [Way(cohort=0, row=reading, query=costs.heaped(k), pair=pair)]
+    if math.isfinite(planner.screened_pair_cost):
+        ways.append(Way(SCAN_COST, 2 * reading, costs.shortlisted(k), planner.screened_pair_cost))
+    usual = Costs(planner.stages[0].method.cost + costs.shortlisted(k), REJECTION_COST)
+    narrowed = narrow(request, usual, ways, room // POSITION_BYTES)
+    if narrowed is None:
+        return np.arange(request.queries.count)
+
+    if len(queries := narrowed.in_order(LISTED)):
+        ranges = np.column_stack([narrowed.starts, narrowed.stops])
+        method = Listed(rows, metric, narrowed.positions, int(np.diff(ranges[queries]).max()))
+        executor.run(method, EVERY_ROW.filtered_by(eligible)._replace(ranges=ranges), queries)
+    for queries, positions in narrowed.cohorts(SCANNED, eligible):
+        if not len(positions):
+            positions = np.zeros(1, np.int64)  # a row that the selector turns away
+        selector = Selector(np.arange(len(positions) + 1), positions).filtered_by(eligible)
+        share = eligible.for_queries(queries).shares().min() * rows.rows / len(positions)
+        selector = selector._replace(eligible_share=float(np.clip(share, 1 / len(positions), 1)))
+        stages = planner.scans_of(rows.only(positions), room, executor.workers.threads)
+        run_stages(stages, executor, selector, queries)
+    return np.flatnonzero(narrowed.ways == ALL_ROWS)

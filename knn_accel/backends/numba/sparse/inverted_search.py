@@ -1,0 +1,157 @@
+"""The method that scores every row by the inverted index, and rechecks the survivors."""
+
+from threading import Event
+
+import numpy as np
+
+from knn_accel.arrays import Array
+from knn_accel.core.lists import NO_ROW
+
+from ...sparse.blocks import Blocks
+from ..exact import topk
+from ..jit import inlined, kernel
+from ..jit.array_types import Int64_1D, Int64_2D
+from ..jit.signatures import Out
+from ..method import Blocking, Outcome
+from . import inverted_index
+from .block_scores import ScoringScratch, list_survivors, look_up, new_scratch, nth_least, score
+from .inverted_index import SETS, InvertedBlock, Rule
+from .points import Points, SparseTable, measure, prefetch, read
+from .score_bounds import ScoreBound, greatest_score
+from .sparse_batch import SparseBatch, SparseMethod
+
+# A kernel call returns once it has merged this many values, so that Ctrl-C is prompt.
+CALL_VALUES = 2**23
+# The exhaustive method takes as long for a row as a share of a recheck: the query's length and
+# the first of these, over the second. A query gives up when that would have been quicker.
+EXHAUSTIVE_OVERHEAD, RECHECK_LENGTH = 8, 256
+# But it may first have so many rechecks, so many for each neighbour, and those for a share of rows.
+LEAST_RECHECKS, NEIGHBOUR_RECHECKS, HEAD_START = 32, 8, 1 / 8
+# With this many times as many survivors it gives up at once, unless the bound can rule out ties.
+CROWD = 2
+GIVEN_UP = -1
+PREFETCHED_ROWS = 8
+
+
+@inlined
+def _limit(
+    rule: Rule,
+    block: InvertedBlock,
+    bound: ScoreBound,
+    sink: topk.Sink,
+    found: Array,
+    i: int,
+    row: int,
+) -> float:
+    """The greatest score with which query i may want a row, or any after it."""
+    return greatest_score(rule, block, bound, sink.rdists[i, 0], found[i, 0] < row)
+
+
+@kernel
+def _search_block(
+    rule: Rule,
+    rows: SparseTable,
+    block: InvertedBlock,
+    queries: Points,
+    sink: topk.Sink,
+    found: Int64_2D,
+    first: int,
+    rows_seen: int,
+    rechecks: Out[Int64_1D],
+    scratch: ScoringScratch,
+) -> int:
+    """Offer survivors to the sink's queries from number `first` on. Returns the next to take.
+
+    `found[i, 0]` is the row that a tie must come before. `rechecks[i]` may become GIVEN_UP.
+    """
+    k, merged = sink.rdists.shape[1], 0
+    promising = int(k / sink.selector.eligible_share)
+    for i in range(first, len(rechecks)):
+        if merged > CALL_VALUES:
+            return i
+        if rechecks[i] == GIVEN_UP:
+            continue
+        query = int(sink.points[i, 0])
+        length = queries.offsets[query + 1] - queries.offsets[query]
+        bound, rare, frequent = look_up(rule, block, queries, query, scratch)
+        if not bound.is_valid:
+            rechecks[i] = GIVEN_UP
+            continue
+        limit = _limit(rule, block, bound, sink, found, i, block.start)
+        hits = score(block, bound, rare, frequent, limit, scratch)
+        if not hits:
+            continue
+        allowed = LEAST_RECHECKS + NEIGHBOUR_RECHECKS * k
+        allowed += rows_seen * (length + EXHAUSTIVE_OVERHEAD) // RECHECK_LENGTH
+        # The best scores go first, so that most of the others need no recheck.
+        middle = np.inf
+        if hits > promising:
+            least_scores = scratch.least_scores[:hits]
+            middle = nth_least(least_scores, promising, scratch.heap_scores, scratch.heap_hits)
+        for low, high in ((-np.inf, middle), (middle, np.inf)):
+            high = min(high, _limit(rule, block, bound, sink, found, i, block.start))
+            count = list_survivors(block, hits, low, high, sink.selector, i, scratch)
+            if count > CROWD * allowed and not (bound.is_whole or rule.form == SETS):
+                rechecks[i] = allowed + 1
+                break
+            survivors = scratch.survivors[:count]
+            for c, row in enumerate(survivors):
+                if c % PREFETCHED_ROWS == 0:
+                    prefetch(rows, survivors[c : c + PREFETCHED_ROWS])
+                limit = _limit(rule, block, bound, sink, found, i, row)
+                if scratch.scores[row - block.start] > limit:
+                    continue
+                rechecks[i] += 1
+                if rechecks[i] > allowed:
+                    break
+                read(rows, row, row + 1, scratch.row)
+                measure(rows, queries, query, scratch.row, 0, scratch.rdist)
+                merged += length + scratch.row.offsets[1]
+                if scratch.rdist[0] <= sink.rdists[i, 0]:
+                    sink.offer(i, scratch.rdist[0], row)
+        if rechecks[i] > allowed:
+            rechecks[i] = GIVEN_UP
+    return len(rechecks)
+
+
+class InvertedSearch(SparseMethod):
+    """With `guesses`, it looks only for rows within those rdists, and gives up if they are too few.
+
+    That spares a query the mass of rows that share no column with it, unless it needs them.
+    """
+
+    blocking = Blocking(least_queries=16, most_queries=1024)
+
+    def __init__(
+        self, batch: SparseBatch, blocks: Blocks[InvertedBlock], guesses: Array | None = None
+    ) -> None:
+        super().__init__(batch, "inverted index" if guesses is None else "inverted index, guessing")
+        self.blocks = blocks
+        self.guesses = guesses
+
+    def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
+        batch, count = self.batch, len(sink.points)
+        rule = Rule.of(batch.metric)
+        found = self.found(sink)
+        is_guessed = np.zeros(count, bool)
+        if self.guesses is not None:
+            guesses = self.guesses[self.numbers(sink)]
+            is_guessed = guesses < sink.rdists[:, 0]
+            sink.rdists[is_guessed] = guesses[is_guessed, None]
+        block_rows = min(inverted_index.MAX_BLOCK_ROWS, batch.rows.count)
+        scratch = new_scratch(rule, block_rows, batch.queries.max_stored, batch.rows.max_stored)
+        rechecks = np.zeros(count, np.int64)
+        rows_seen = int(HEAD_START * (span.stop - span.start))
+        for number, rows in enumerate(self.blocks.spans):
+            if not span.start <= rows.start < span.stop:
+                continue
+            if cancelled.is_set() or rechecks.max() == GIVEN_UP:
+                break
+            rows_seen += rows.stop - rows.start
+            searched = rule, batch.table, self.blocks.index(number), batch.points, sink, found
+            done = 0
+            while done < count and not cancelled.is_set():
+                done = _search_block(*searched, done, rows_seen, rechecks, scratch)
+            del searched  # before the next block is built
+        given_up = (rechecks == GIVEN_UP) | (is_guessed & (found[:, 0] == NO_ROW))
+        return Outcome(given_up, int(rechecks[~given_up].sum()), count * self.cost)

@@ -1,0 +1,62 @@
+"""How sparse rows and queries meet the executors, which know only dense tables.
+
+An executor is given a table of the queries' numbers. So a sink's point is just such a number, by
+which a method finds the query in its `SparseBatch`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from knn_accel.arrays import Array
+from knn_accel.core.lists import NO_ROW
+from knn_accel.core.sparse_rows import SparseRows
+from knn_accel.metrics import Metric
+
+from ..exact import topk
+from ..exact.reading import Table
+from .points import Points, SparseTable
+
+# Roughly what a query costs for each row, and for each stored value (see `costs`).
+ROW_COST, VALUE_COST = 0.1, 0.02
+
+
+class SparseBatch(NamedTuple):
+    metric: Metric
+    rows: SparseRows
+    table: SparseTable
+    queries: SparseRows
+    points: Points
+    """The same queries, as kernels take them."""
+
+
+def query_cost(rows: SparseRows) -> float:
+    return rows.count * ROW_COST + len(rows.data) * VALUE_COST
+
+
+class SparseMethod:
+    """The part of `Method` that does not search."""
+
+    order = None
+
+    def __init__(self, batch: SparseBatch, name: str) -> None:
+        self.batch = batch
+        self.name = name
+        self.cost = query_cost(batch.rows)
+        width = batch.rows.mean_stored
+        # Executors look only at its shape, to divide the work.
+        self.rows = Table(0, batch.rows.count, 0, 0, width, width, 0, 0)
+
+    def admit(self, queries: Table, pending: Array, threads: int) -> Array:
+        return pending
+
+    @staticmethod
+    def numbers(sink: topk.Sink) -> Array:
+        return sink.points[:, 0].astype(np.int64)
+
+    @staticmethod
+    def found(sink: topk.Sink) -> Array:
+        """Lines whose first entry is, at any time, the row that a query's tie must come before."""
+        if isinstance(sink, topk.Nearest):
+            return sink.indices
+        return np.full((len(sink.points), 1), NO_ROW)

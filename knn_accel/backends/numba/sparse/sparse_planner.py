@@ -1,0 +1,132 @@
+"""The methods of sparse rows, and the memory that each may use."""
+
+import functools
+from collections.abc import Iterator
+from threading import Event
+
+import numpy as np
+
+from knn_accel.arrays import Array
+from knn_accel.core.request import Request
+from knn_accel.core.rows import Rows
+from knn_accel.core.sparse_rows import SparseRows
+from knn_accel.metrics import Metric, Primitive
+from knn_accel.threads import run_tasks
+
+from ...sparse.blocks import Blocks
+from ...sparse.screen import sizes_of
+from ..exact.reading import Table, open_table
+from ..exact.selector import Selector
+from ..executor import Executor, Workers
+from ..method import Method
+from ..pipeline import Pipeline
+from ..stages import Stage, run_stages
+from . import inverted_index, panels, score_bounds
+from .inverted_search import InvertedSearch
+from .points import SparseTable, as_rows, open_sparse, points_of
+from .sparse_batch import SparseBatch, query_cost
+
+MAX_BLOCK_VALUES = 2**21
+# Peak bytes for each value of a block while it is indexed, and of a batch's queries.
+BLOCK_VALUE_BYTES, QUERY_VALUE_BYTES = 128, 80
+# And for each row of a block, a query's records, and a place in its heap.
+BLOCK_ROW_BYTES, QUERY_BYTES, NEIGHBOUR_BYTES = 64, 256, 64
+# A thread needs about this much to be of use.
+LEAST_THREAD_MEMORY = 2**20
+# A batch costs a thread about this much (see `costs`), which keeps a progress bar moving.
+BATCH_COST = 4e8
+MIN_THREAD_QUERIES, MAX_THREAD_QUERIES = 1024, 2**14
+SAMPLE_ROWS = 64
+# A guess is this far below the rdist of a typical row that shares no column, as a share of the two
+# sizes. That puts such rows beyond the error of their scores.
+GUESS_MARGIN = 2 * (score_bounds.ROUNDING_ERROR + score_bounds.GAP_ERROR)
+NUMBERS = Metric(Primitive.ABSOLUTES)
+
+
+def _build_block(
+    metric: Metric, table: SparseTable, features: int, span: slice
+) -> inverted_index.InvertedBlock:
+    return inverted_index.build_block(
+        inverted_index.Rule.of(metric), points_of(table, span), span.start, features
+    )
+
+
+class SparseSearcher(Pipeline):
+    """Half of its memory is for kept blocks, a quarter for threads, and the rest for queries."""
+
+    def __init__(self, rows: SparseRows, metric: Metric, memory: int, threads: int) -> None:
+        super().__init__()
+        self.rows = rows
+        self.metric = metric
+        self.memory = memory
+        self.table = open_sparse(rows, metric)
+        least = max(LEAST_THREAD_MEMORY, panels.SLAB_VALUE_BYTES * rows.max_stored)
+        useful = BLOCK_VALUE_BYTES * min(
+            MAX_BLOCK_VALUES, inverted_index.MAX_BLOCK_ROWS * rows.mean_stored
+        )
+        self.thread_memory = min(memory // 4, max(least, min(2 * useful, memory // 4 // threads)))
+        self.blocks = self._index(threads) if metric.primitive in inverted_index.FORMS else None
+
+    def _threads(self, wanted: int) -> int:
+        return max(1, min(wanted, self.memory // 4 // self.thread_memory))
+
+    def _index(self, threads: int) -> Blocks[inverted_index.InvertedBlock]:
+        max_rows = min(inverted_index.MAX_BLOCK_ROWS, self.thread_memory // 4 // BLOCK_ROW_BYTES)
+        max_values = min(MAX_BLOCK_VALUES, self.thread_memory * 3 // 4 // BLOCK_VALUE_BYTES)
+        build = functools.partial(_build_block, self.metric, self.table, self.rows.features)
+        blocks = Blocks(list(self.rows.blocks(max_rows, max_values)), build, self.memory // 2)
+
+        def keep(number: int, cancelled: Event) -> None:
+            if not blocks.is_full:
+                blocks.index(number)
+
+        tasks = [functools.partial(keep, number) for number in range(len(blocks.spans))]
+        run_tasks(tasks, self._threads(threads))
+        return blocks
+
+    def batch_size(self, request: Request, threads: int) -> int:
+        each = min(int(BATCH_COST / query_cost(self.rows)), MAX_THREAD_QUERIES)
+        return min(
+            self._threads(threads) * max(each, MIN_THREAD_QUERIES),
+            request.queries.rows_within(self.memory // 8 // QUERY_VALUE_BYTES),
+            max(1, self.memory // 16 // QUERY_BYTES),
+        )
+
+    def workers(self, k: int, threads: int) -> Workers:
+        threads = self._threads(threads)
+        max_queries = max(1, self.memory // 16 // threads // (k * NEIGHBOUR_BYTES))
+        return Workers(threads, max_queries, max_queries)
+
+    def open_queries(self, queries: Rows) -> tuple[Table, object]:
+        numbers = np.arange(queries.count)
+        return open_table(numbers[:, None], NUMBERS), numbers
+
+    def answer(self, executor: Executor, request: Request, selector: Selector) -> None:
+        queries = SparseRows.of(request.queries)
+        points = points_of(open_sparse(queries, self.metric), slice(0, queries.count))
+        as_sparse = as_rows(points, queries.features)
+        batch = SparseBatch(self.metric, self.rows, self.table, as_sparse, points)
+        stages = map(Stage, self._methods(batch, is_by_radius=request.k is None))
+        run_stages(stages, executor, selector, np.arange(queries.count))
+
+    def _methods(self, batch: SparseBatch, is_by_radius: bool) -> Iterator[Method]:
+        if self.blocks:
+            if not is_by_radius and not self.metric.primitive.counts:
+                yield InvertedSearch(batch, self.blocks, self._guesses(batch.queries))
+            yield InvertedSearch(batch, self.blocks)
+        yield panels.PanelScan(batch, self.thread_memory)
+
+    @functools.cached_property
+    def _typical_size(self) -> float:
+        sample = self.rows.take(np.arange(0, self.rows.count, 1 + self.rows.count // SAMPLE_ROWS))
+        sizes = sizes_of(self.metric, sample.with_data(sample.data.astype(np.float64)))
+        return float(np.sort(sizes)[len(sizes) // 2])
+
+    def _guesses(self, queries: SparseRows) -> Array:
+        """Rdists that the k-th neighbours are likely to be within. No answer depends on them."""
+        sizes = sizes_of(self.metric, queries)
+        with np.errstate(all="ignore"):
+            if self.metric.primitive is Primitive.PRODUCTS:
+                return -GUESS_MARGIN * np.sqrt(sizes * self._typical_size)
+            guesses = (1 - GUESS_MARGIN) * (sizes + self._typical_size)
+            return guesses / 2 if self.metric.unit_rows else guesses

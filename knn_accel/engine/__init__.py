@@ -1,1 +1,0 @@
-"""Indexes: they pick a backend, cut a request into batches, and keep the memory limit."""

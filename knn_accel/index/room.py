@@ -1,0 +1,39 @@
+"""An array with an entry for each index, which is cheap to extend and never changes."""
+
+import contextlib
+
+import numpy as np
+
+from ..arrays import Array
+
+# A buffer grows by this factor, so that an append copies a few entries on average for each new one.
+GROWTH = 1.5
+
+
+class Room:
+    """`values` are the start of a buffer, whose rest the first extension may write to."""
+
+    def __init__(self, buffer: Array, length: int | None = None) -> None:
+        self.values = buffer if length is None else buffer[:length]
+        self._unclaimed = [buffer]
+
+    @classmethod
+    def spread(cls, values: Array, indices: Array | None, next_index: int) -> "Room":
+        """The values of the rows with these `indices`, each at its index. None means all."""
+        if indices is None:
+            return cls(values)
+        buffer = np.zeros((next_index, *values.shape[1:]), values.dtype)
+        buffer[indices] = values
+        return cls(buffer)
+
+    def extended(self, added: Array) -> "Room":
+        """With some more entries, in a dtype that holds them all."""
+        length, buffer = len(self.values), self.values
+        stop, dtype = length + len(added), np.promote_types(buffer.dtype, added.dtype)
+        with contextlib.suppress(IndexError):  # another extension has it
+            buffer = self._unclaimed.pop()
+        if stop > len(buffer) or dtype != buffer.dtype:
+            buffer = np.empty((int(GROWTH * stop), *buffer.shape[1:]), dtype)
+            buffer[:length] = self.values
+        buffer[length:stop] = added
+        return Room(buffer, stop)

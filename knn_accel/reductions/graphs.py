@@ -1,0 +1,42 @@
+"""Lists as sparse graphs."""
+
+from typing import Any
+
+import numpy as np
+import sklearn
+from scipy import sparse
+
+from ..arrays import Array
+from ..core.lists import Lists
+
+MODES = ("connectivity", "distance")
+
+
+def as_graph(lists: Lists, rows: int, with_distances: bool) -> Any:
+    """A (queries, rows) CSR graph in neighbour order, of ones or of the distances that lists hold.
+
+    A distance of zero is stored, as it is an edge like any other.
+    """
+    values = lists.rdists.ravel() if with_distances else np.ones(lists.indices.size)
+    offsets = lists.offsets()
+    arrays = values, lists.indices.ravel(), offsets
+    graph = sparse.csr_matrix(arrays, shape=(len(offsets) - 1, rows))
+    wants_array = sklearn.get_config().get("sparse_interface") == "sparray"
+    return sparse.csr_array(graph) if wants_array else graph
+
+
+def own_index_first(distances: Array, indices: Array, own_is_nearest: bool) -> Array:
+    """The training rows' neighbours among themselves, with each row ahead of those that tie it.
+
+    Only tied neighbours change places, so `distances` stays as it is. A row that its copies had
+    crowded out replaces the last of them. `own_is_nearest` says that no row can be nearer to a row
+    than itself. Without that promise, a row moves only where the distances show a tie.
+    """
+    own = np.arange(len(indices))[:, None]
+    found = indices == own
+    before = np.cumsum(found, axis=1)[:, :-1] == 0
+    moved = np.hstack([own, np.where(before, indices[:, :-1], indices[:, 1:])])
+    if own_is_nearest:
+        return moved
+    tied = (found & (distances == distances[:, :1])).any(axis=1) | ~distances.any(axis=1)
+    return np.where(tied[:, None], moved, indices)
