@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from scipy.sparse import issparse
 
 from knn_accel._comparison import data
 
@@ -30,14 +31,16 @@ def pytest_configure(config):
         raise pytest.UsageError("The benchmarks need `pip install pytest-benchmark`.")
     options = config.option
     options.benchmark_columns = options.benchmark_columns or COLUMNS
-    settings = (options.k, options.metric, options.p)
+    settings = (options.k, options.metric, options.p, options.task)
     if options.data is not None:
         try:
             config.stash[USER_JOB] = data.load_job(options.data, *settings)
         except data.UnsuitableDataError as error:
             raise pytest.UsageError(str(error)) from None
-    elif settings != (None, None, None):
-        raise pytest.UsageError("--k, --metric and --p need --data FILE.")
+        if issparse(config.stash[USER_JOB].rows):
+            raise pytest.UsageError("For sparse rows, run `python -m knn_accel FILE`.")
+    elif set(settings) != {None}:
+        raise pytest.UsageError("--k, --metric, --p and --task need --data FILE.")
 
 
 def is_long(path):

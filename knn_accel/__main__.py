@@ -76,7 +76,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 def compare_on_file(options: argparse.Namespace) -> int:
     try:
-        job = data.load_job(options.file, options.k, options.metric, options.p)
+        job = data.load_job(options.file, options.k, options.metric, options.p, options.task)
     except data.UnsuitableDataError as error:
         print(error, file=sys.stderr)
         return UNSUITABLE
@@ -89,8 +89,8 @@ def main(arguments: list[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     if options.file is not None:
         return compare_on_file(options)
-    if (options.k, options.metric, options.p) != (None, None, None):
-        parser.error("--k, --metric and --p need a FILE")
+    if {options.k, options.metric, options.p, options.task} != {None}:
+        parser.error("--k, --metric, --p and --task need a FILE")
     show_backends()
     names = available_backends()
     agree = backends_agree_on_digits(names)

@@ -1,5 +1,7 @@
+import _thread
 import functools
 import signal
+import threading
 from importlib.util import find_spec
 
 import pytest
@@ -106,9 +108,18 @@ def knn(backend):
 
 @pytest.fixture
 def interruptible():
-    """A shell ignores SIGINT in a job that it starts in the background, and so would Python."""
+    """Gives a function that presses Ctrl-C after so many seconds, unless the test has ended."""
+    timers = []
+
+    def press_after(seconds):
+        timers.append(threading.Timer(seconds, _thread.interrupt_main))
+        timers[-1].start()
+
+    # A shell ignores SIGINT in a job that it starts in the background, and so would Python.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
+    yield press_after
+    for timer in timers:
+        timer.cancel()
     signal.signal(signal.SIGINT, before)
 
 

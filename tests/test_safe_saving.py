@@ -1,7 +1,10 @@
 """Saving loses nothing and leaks nothing, and a damaged file gives no answer."""
 
+import contextlib
+import os
 import pickle
 import struct
+import sys
 
 import numpy as np
 import pytest
@@ -79,3 +82,18 @@ def test_a_mapped_model_can_replace_its_own_file(tmp_path):
     KNN().fit(ROWS).save(path)
     KNN.load(path, mmap=True).remove([0]).save(path)
     assert KNN.load(path).lookup().indices.tolist() == list(range(1, 300))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs extended attributes")
+def test_the_owner_and_attributes_are_kept_and_the_folder_is_synced(tmp_path, monkeypatch):
+    path, model = tmp_path / "model.knn", KNN(1).fit([[0]])
+    model.save(path)
+    owner = (1234, 4321) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
+    os.chown(path, *owner)
+    with contextlib.suppress(OSError):  # not every file system has them
+        os.setxattr(path, "user.colour", b"red")
+    attributes, synced = os.listxattr(path), []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino))
+    model.save(path)
+    assert (path.stat().st_uid, path.stat().st_gid, os.listxattr(path)) == (*owner, attributes)
+    assert synced == [path.stat().st_ino, tmp_path.stat().st_ino]

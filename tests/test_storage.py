@@ -236,6 +236,7 @@ def test_an_impossible_count_is_refused_in_a_file_that_has_it_once(updated, issu
     rewrite(updated, "issued.npy", None)
     with pytest.raises(ValueError, match=r"damaged.*lacks issued\.npy"):
         KNN.load(updated)
+    rewrite(updated, "seal.txt", None)
     edit_manifest(updated, manifest_with(version=2))  # which did not always have it
     assert KNN.load(updated).partial_fit([[9] * 6], [0], groups=0).get_rows([300]).min() == 9
     edit = manifest_without("issued") if issued is None else manifest_with(issued=issued)

@@ -1,4 +1,4 @@
-"""Structured data, other metrics and other queries on the card, with noise as the yardstick."""
+"""Structured data and other metrics on the card, with noise as the yardstick."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -29,23 +29,9 @@ def places(rng, shape):
     return rng.uniform(-1, 1, (shape[0], 2)) * [np.pi / 2, np.pi]
 
 
-def nearest(model, rows, queries):
-    return model.kneighbors(queries)[1]
-
-
-def among_half(model, rows, queries):
-    return model.kneighbors(queries, where=np.arange(rows) % 2 == 0)[1]
-
-
-def counts_within(model, rows, queries):
-    radius = 0.95 * np.sqrt(queries.shape[1])  # far enough to hold a few rows of noise
-    return model.radius_neighbors(queries, radius=radius, count_only=True)[:, None]
-
-
 class Job(NamedTuple):
     make: Callable = data.normal
     metric: str = "euclidean"
-    search: Callable = nearest
     parts: int = 1
     """The rows arrive in this many calls of `partial_fit`."""
 
@@ -60,8 +46,6 @@ JOBS = {
     "manhattan": Job(metric="manhattan"),
     "bit_hamming": Job(bits, "bit_hamming"),
     "haversine": Job(places, "haversine"),
-    "radius": Job(search=counts_within),
-    "half mask": Job(search=among_half),
     "appended": Job(parts=APPENDS),
 }
 
@@ -73,8 +57,8 @@ def timed(job, small):
     model, queries = KNN(metric=job.metric, backend="cuda"), backend.to_device(table[rows:])
     for part in np.array_split(table[:rows], job.parts):
         model.partial_fit(backend.to_device(part))
-    seconds, found = best_time(lambda: job.search(model, rows, queries), backend.gpu.synchronize)
+    seconds, found = best_time(lambda: model.kneighbors(queries)[1], backend.gpu.synchronize)
     reference = KNN(metric=job.metric, backend="numpy").fit(table[:rows])
-    expected = job.search(reference, rows, table[rows : rows + CHECKED_QUERIES])
+    expected = reference.kneighbors(table[rows : rows + CHECKED_QUERIES])[1]
     wrong = (backend.to_host(found)[:CHECKED_QUERIES] != expected).any(axis=1).sum()
     return {"search ms": 1e3 * seconds, "wrong": int(wrong), "checked": CHECKED_QUERIES}

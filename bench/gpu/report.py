@@ -20,7 +20,7 @@ class Step(NamedTuple):
     title: str
     command: list[str]
     seconds: float
-    """Its share of the time. What earlier steps leave is shared out too."""
+    """Its allowance. It may also use what earlier steps have left."""
     environment: tuple[tuple[str, str], ...] = ()
     missing: str | None = None
     """Why it cannot run here."""

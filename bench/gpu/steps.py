@@ -9,6 +9,7 @@ import gc
 import json
 import shutil
 import sys
+import time
 import warnings
 from pathlib import Path
 
@@ -21,12 +22,14 @@ from knn_accel.errors import BackendUnavailableError
 from knn_accel.index.dispatch import load_backend
 from tests import oracle
 from tests.backends.cuda import mma_probe, stand_in
+from tests.backends.cuda.calls import CALLS, Setting
 
 from .others import JOBS, timed
-from .workloads import TOOLS, WORKLOADS, Ours, measure
+from .workloads import TOOLS, WORKLOADS, Ours, best_time, measure
 
 METRICS = ["euclidean", "cosine", "inner_product", "manhattan", "chebyshev", "minkowski"]
-METRICS += ["hamming", "jaccard", "bit_hamming", "bit_jaccard"]
+METRICS += ["hamming", "jaccard", "bit_hamming", "bit_jaccard", "nan_euclidean"]
+FEW_GROUPS, MANY_GROUPS = 5, 1000
 # A card with too little shared memory refuses the largest.
 TILES = [
     WIDE_TILE,
@@ -99,6 +102,38 @@ def _checked(row):
     return row | ({"failed": "wrong neighbours"} if row["wrong"] else {})
 
 
+def headline(options):
+    chosen = _workload("dense", options)
+    yield _checked(measure(chosen, Ours(chosen)))
+
+
+def numba(options):
+    yield {"item": "numba", "value": load_backend("numba").describe()}
+
+
+def calls(options):
+    backend, dense = load_backend("cuda"), _workload("dense", options)
+    for name, prepare in CALLS.items():
+        groups = MANY_GROUPS if name == "within" else FEW_GROUPS
+        setting = Setting(dense.rows, dense.features, dense.queries, dense.k, groups)
+        if name == "wide count":  # which rechecks half of all pairs
+            setting = setting._replace(queries=min(dense.queries, 100))
+        call = prepare(setting, "cuda", backend.to_device)
+        seconds, found = best_time(call, backend.gpu.synchronize)
+        call = prepare(setting, "numba", np.asarray)
+        start = time.perf_counter()
+        expected = call()
+        row = {
+            "call": name,
+            "cuda ms": 1e3 * seconds,
+            "numba ms": 1e3 * (time.perf_counter() - start),
+        }
+        pairs = zip(map(backend.to_host, found), expected, strict=True)
+        wrong = sum(not np.array_equal(*pair, equal_nan=True) for pair in pairs)
+        yield _checked(row | {"wrong": wrong})
+        _release_memory(options)
+
+
 def workload(options):
     chosen = _workload(options.name, options)
     for name, make in TOOLS.items():
@@ -133,7 +168,8 @@ def tiles(options):
 
 
 def main():
-    steps = {step.__name__: step for step in (device, mma, kernels, workload, others, tiles)}
+    functions = (device, headline, mma, kernels, numba, workload, calls, others, tiles)
+    steps = {step.__name__: step for step in functions}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("step", choices=steps)
     parser.add_argument("name", nargs="?", choices=WORKLOADS)

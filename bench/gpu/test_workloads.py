@@ -20,6 +20,7 @@ def test_search(benchmark, group, name):
     workload = WORKLOADS[group]
     tool, (rows, queries) = TOOLS[name](workload), tables(workload)
     tool.fit(tool.place(rows))
+    queries = queries[:: tool.stride]
     queries = queries if workload.on_host else tool.place(queries)
 
     def search():
@@ -29,6 +30,6 @@ def test_search(benchmark, group, name):
 
     benchmark.group = f"gpu {group}"
     indices = benchmark.pedantic(search, rounds=3, warmup_rounds=1)
-    wrong, _ = wrong_queries(workload, tool.fetch(indices))
+    wrong, _ = wrong_queries(workload, tool.fetch(indices), tool.stride)
     benchmark.extra_info["wrong queries"] = wrong
     assert not (ours and wrong)

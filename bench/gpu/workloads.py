@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_accel import KNN
+from knn_accel.index.auto import TREE_FEATURES
 from knn_accel.index.dispatch import load_backend
 from tests import oracle
 
@@ -18,6 +19,8 @@ LONG_SECONDS = 2
 SCORE_VALUES = 2**29
 # The portable path answers only every n-th query of a workload with n times this many pairs.
 PORTABLE_PAIRS = 10**10
+# And PyTorch, or numba without a tree, of one with n times this many.
+PEER_PAIRS = 10**11
 
 
 class Workload(NamedTuple):
@@ -28,16 +31,22 @@ class Workload(NamedTuple):
     metric: str = "euclidean"
     on_host: bool = False
     """Queries and results are NumPy arrays, and their transfers are timed."""
+    of_rows: bool = False
+    """The queries are the rows."""
 
     def shrunk(self):
         """Small enough for the emulator."""
-        return self._replace(rows=1500, features=self.features // 8, queries=min(self.queries, 40))
+        return self._replace(
+            rows=1500, features=max(3, self.features // 8), queries=min(self.queries, 40)
+        )
 
 
 WORKLOADS = {
     "dense": Workload(1_000_000, 128, 10_000),
     "cosine-k20": Workload(1_000_000, 768, 10_000, 20, "cosine"),
     "cosine-k200": Workload(1_000_000, 768, 10_000, 200, "cosine"),
+    "graph": Workload(1_000_000, 50, 1_000_000, 15, of_rows=True),
+    "three-features": Workload(1_000_000, 3, 1_000_000),
     "single": Workload(1_000_000, 128, 1),
     "host-to-host": Workload(100_000, 128, 1_000_000, on_host=True),
 }
@@ -48,7 +57,8 @@ def tables(workload):
     """Standard normal float32 rows and queries, on the host."""
     shape = (workload.rows + workload.queries, workload.features)
     table = np.random.default_rng(0).standard_normal(shape, np.float32)
-    return table[: workload.rows], table[workload.rows :]
+    first = 0 if workload.of_rows else workload.rows
+    return table[: workload.rows], table[first : first + workload.queries]
 
 
 def _rough_distances(queries, rows, metric):
@@ -98,16 +108,36 @@ class Ours:
         return self.model.kneighbors(queries)[1]
 
 
+class OnHost:
+    """The numba backend on all cores, or "auto" from host arrays."""
+
+    place = fetch = staticmethod(np.asarray)
+
+    def __init__(self, workload, *, backend):
+        self.model = KNN(workload.k, metric=workload.metric, backend=backend, n_jobs=-1)
+        is_long = backend == "numba" and workload.features > TREE_FEATURES
+        self.stride = peer_stride(workload) if is_long else 1
+        self.fit = self.model.fit
+
+    def wait(self):
+        pass
+
+    def search(self, queries):
+        return self.model.kneighbors(queries)[1]
+
+
+def peer_stride(workload):
+    return max(1, workload.rows * workload.queries // PEER_PAIRS)
+
+
 class Torch:
     """A matrix product and `topk`, in chunks of queries."""
-
-    stride = 1
 
     def __init__(self, workload, *, dtype, device="cuda"):
         import torch
 
         self.torch, self.workload, self.device = torch, workload, device
-        self.dtype = getattr(torch, dtype)
+        self.dtype, self.stride = getattr(torch, dtype), peer_stride(workload)
         self.wait = getattr(torch, device).synchronize
 
     def place(self, table):
@@ -145,6 +175,8 @@ class FlashLib(Torch):
 
 TOOLS = {
     "knn_accel fused": Ours,
+    "knn_accel numba": functools.partial(OnHost, backend="numba"),
+    "knn_accel auto": functools.partial(OnHost, backend="auto"),
     "PyTorch fp32": functools.partial(Torch, dtype="float32"),
     "PyTorch fp16": functools.partial(Torch, dtype="float16"),
     "FlashLib bf16": functools.partial(FlashLib, dtype="bfloat16"),
@@ -179,4 +211,5 @@ def measure(workload, tool):
     search, indices = best_time(lambda: tool.search(queries), tool.wait)
     wrong, checked = wrong_queries(workload, tool.fetch(indices), tool.stride)
     times = {"fit ms": 1e3 * fit, "search ms": 1e3 * search}
-    return {"queries": len(queries), **times, "wrong": wrong, "checked": checked}
+    backend = {"backend": tool.model.backend_} if hasattr(tool, "model") else {}
+    return {"queries": len(queries), **times, **backend, "wrong": wrong, "checked": checked}

@@ -51,11 +51,11 @@ def count_farther_and_nearer(job: Job, exact: Answers, other: Answers) -> tuple[
     nearer = 0
     lists = zip(job.queries[:: exact.stride], exact.distances, other.indices, strict=True)
     for query, distances, indices in lists:
-        if indices.min() < 0 or indices.max() >= len(job.rows) or len(set(indices)) < job.k:
+        if indices.min() < 0 or indices.max() >= job.rows.shape[0] or len(set(indices)) < job.k:
             farther += 1
             continue
-        measured = model.fit(job.rows[indices]).kneighbors(query[None])[0][0]
-        allowance = tolerance(job) * abs(distances)
+        measured = model.fit(job.rows[indices]).kneighbors(query.reshape(1, -1))[0][0]
+        allowance = tolerance(job) * abs(distances) if tolerance(job) else 0
         if (measured < distances - allowance).any():
             nearer += 1
         elif (measured > distances + allowance).any():

@@ -20,7 +20,7 @@ from .timing import DeclinedError, TimedSearch, refusal, stride_for, synchronise
 PEER = "scikit-learn"
 PEER_METRICS = (
     *("euclidean", "manhattan", "chebyshev", "minkowski"),
-    *("cosine", "hamming", "jaccard", "haversine"),
+    *("cosine", "hamming", "jaccard", "haversine", "nan_euclidean"),
 )
 # What the tools share. The rest of a minute is for imports, reading the file and checking answers.
 TOTAL_SECONDS = 42.0
@@ -179,7 +179,7 @@ def _count_other_predictions(exact: Answers, other: Answers) -> int:
 
 
 def _peer_is_no_better(job: Job, exact: Answers, peer: Answers) -> bool:
-    stride = max(exact.stride, peer.stride, stride_for(len(job.queries), CHECKED_QUERIES))
+    stride = max(exact.stride, peer.stride, stride_for(job.queries.shape[0], CHECKED_QUERIES))
     exact = exact.thinned(stride)
     peer = peer.thinned(stride)
     count = len(peer.indices)
@@ -206,7 +206,12 @@ def _show_score(job: Job, answers: Answers) -> None:
 
 def compare(job: Job) -> bool:
     """Print the comparison. True if a backend ran, and nothing casts doubt on its answers."""
-    print(f"\n{job.describe()}, {len(job.queries):,} queries, {thread_count(None)} threads")
+    print(f"\n{job.describe()}, {job.queries.shape[0]:,} queries, {thread_count(None)} threads")
+    if job.y is not None and job.is_regression:
+        print("y is taken as numbers to predict. For a vote, pass --task classify.")
+    elif job.y is not None:
+        classes = len(np.unique(job.y))
+        print(f"y is taken as {classes:,} classes. To predict a number, pass --task regress.")
     with warnings.catch_warnings():
         # Its advice would come with each call, and may be about a trial's few rows.
         warnings.filterwarnings("ignore", category=UserWarning, module="sklearn")

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from scipy.sparse import issparse
 
 from ..arrays import Array, ceil_div
 from ..index.dispatch import load_backend
@@ -80,7 +81,7 @@ def synchronised(call: Callable[..., Result], backend: str) -> Callable[..., Res
 
 
 def every(stride: int, table: Array) -> Array:
-    return np.ascontiguousarray(table[::stride])
+    return table[::stride] if issparse(table) else np.ascontiguousarray(table[::stride])
 
 
 def stride_for(count: int, wanted: int) -> int:
@@ -96,7 +97,7 @@ def try_out(fit: Fit, job: Job, max_seconds: float) -> None:
 
     A fit cannot be interrupted, so this raises `DeclinedError` if it would take over `max_seconds`.
     """
-    count = len(job.rows)
+    count = job.rows.shape[0]
     try:
         _trial_seconds(fit, job, max(1, count // max(job.k, FIRST_TRIAL_ROWS)))
     except (ValueError, TypeError) as error:
@@ -122,19 +123,19 @@ def _trial_seconds(fit: Fit, job: Job, stride: int) -> float:
 def warm_up(
     search: TimedSearch, queries: Array, seconds: float, max_seconds: float
 ) -> TimedQueries:
-    """TimedSearch ever larger batches, and return the largest that takes about `seconds`.
+    """Search ever larger batches, and return the largest that takes about `seconds`.
 
     Many tools pass over all the rows in each call, however few the queries. Their batch may take
     up to `max_seconds`, so that their speed is not just that of this pass. The batch has been
     searched when this returns, so what it needs has been compiled.
     """
-    stride = stride_for(len(queries), 1)
+    stride = stride_for(queries.shape[0], 1)
     one_query = min(timed(search, queries[:1])[1] for _ in range(TRIES))
     target = min(max_seconds, max(seconds, FIXED_COST_RATIO * one_query))
     times = [one_query] * TRIES
     spent = 0.0
     while spent < WARM_ROUNDS * max_seconds:
-        count = ceil_div(len(queries), stride)
+        count = ceil_div(queries.shape[0], stride)
         growth = min(stride, _growth(count, min(times), one_query, target))
         # The numba backend builds an index once enough has been asked, and can then take more.
         is_warm = spent >= seconds * (1 if stride == 1 else WARM_ROUNDS)

@@ -8,6 +8,8 @@ declined call goes to the original method. `workers` carries all this into jobli
 `report` keeps count.
 """
 
+import functools
+import logging
 from typing import Any
 
 from . import patches, workers
@@ -28,12 +30,18 @@ def install(backend: str = "auto") -> None:
 
 
 def uninstall() -> None:
-    """Give scikit-learn its own methods back. Borrowed models keep working."""
+    """Give scikit-learn its own methods back. Fitted models keep working."""
     patches.restore()
 
 
 def start(session: Session) -> None:
-    patches.apply(session, workers.PATCHES)
+    if left_off := patches.apply(session, workers.PATCHES):
+        _say_once("; and for ".join(left_off))
+
+
+@functools.cache
+def _say_once(what: str) -> None:
+    logging.getLogger("knn_accel").warning("knn_accel's accelerator is off for %s.", what)
 
 
 def load_ipython_extension(shell: Any) -> None:

@@ -62,6 +62,8 @@ def _new_report() -> Report:
 def _new_main() -> dict[str, Any]:
     """The namespace of a fresh `__main__`, which stays in place for threads and exit handlers."""
     main = sys.modules["__main__"] = ModuleType("__main__")
+    if "__mp_main__" in sys.modules:  # multiprocessing's name for it, in pickles from workers
+        sys.modules["__mp_main__"] = main
     vars(main).update(__builtins__=builtins, __annotations__={})
     return vars(main)
 

@@ -23,9 +23,12 @@ from ..metrics import Metric, Primitive, resolve_metric
 from ..neighbors import NearestNeighbors, fallback
 from . import gain
 from .session import Declined, Session
+from .tree_cost import distances_needed, metric_of
 
 # scikit-learn answers this many of a call's queries, to show what the rest would cost it.
 PROBE_QUERIES = 8
+# A walk finds its reach only as it goes, and so visits more of a tree than it had to.
+DETOUR = 1.1
 
 # scikit-learn reads the script's array as it is at each call, so brute force gets a new index each
 # time. A tree's index is kept, with a checksum of all its rows, for as long as they stay as they
@@ -76,12 +79,20 @@ def _spread(count: int) -> Array:
 
 def _require_own_tree(tree: Any, name: Any, options: Any) -> None:
     """An estimator can be fitted on another's tree, which then keeps its own metric."""
-    (actual,) = (each for each in tree.__getstate__() if hasattr(each, "pairwise"))
-    expected = DistanceMetric.get_metric(name, **options)
+    actual, expected = metric_of(tree), DistanceMetric.get_metric(name, **options)
     sample = np.asarray(tree.data)[_spread(len(tree.data))]
     is_alike = np.array_equal(actual.pairwise(sample), expected.pairwise(sample))
     if type(actual) is not type(expected) or not is_alike:
         raise Declined("a tree that has another metric")
+
+
+class Probed(NamedTuple):
+    """What scikit-learn found for a few queries."""
+
+    entries: float = 0.0
+    """Within a radius, on average."""
+    reach: Array | float = 0.0
+    """The radius, or each one's k-th distance."""
 
 
 class Borrowed(NamedTuple):
@@ -138,23 +149,22 @@ class Borrowed(NamedTuple):
             k=request.k or 0,
         )
 
-    def require_gain(self, request: Request, probe: Callable[[Array], float]) -> None:
+    def require_gain(self, request: Request, probe: Callable[[Array], Probed]) -> None:
         """Decline, unless the engine would be quicker.
 
-        `probe` has scikit-learn answer the queries at some positions, and says how many rows each
-        of them found within a radius, on average.
+        `probe` has scikit-learn answer the queries at some positions.
         """
         job, tree = self.job(request), self.tree
         positions = _spread(job.queries)
         if tree is None:
             theirs = gain.brute_force(job)
             self._weigh(request, theirs, gain.ours(job), is_final=False)
-            mine = gain.ours(job._replace(entries=probe(positions)))
+            mine = gain.ours(job._replace(entries=probe(positions).entries))
         else:
-            before = tree.get_n_calls()
-            job = job._replace(entries=probe(positions))
-            # The counter is a C int, which wraps.
-            distances = min((tree.get_n_calls() - before) % 2**32 / PROBE_QUERIES, job.rows)
+            entries, reach = probe(positions)
+            job = job._replace(entries=entries)
+            sample = request.queries.take(positions).values.astype(np.float64)
+            distances = min(DETOUR * distances_needed(tree, sample, reach), job.rows)
             _distances[tree] = distances
             theirs = gain.tree_walks(job, distances, effective_n_jobs(self.n_jobs))
             mine = gain.ours(job, gain.tree_walks(job, distances, 1), tree in _indexes)

@@ -4,22 +4,19 @@ import functools
 import importlib
 import inspect
 import textwrap
-import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import sklearn
 
+from ..forking import LOADING
 from . import searches
+from .reliance import broken_reliance
 from .report import Route
 from .searches import Method
 from .session import Declined, Session
 
-# The releases of scikit-learn whose private attributes `fitted` and `searches` are known to read
-# correctly. A method is also left alone if its parameters are not those listed below.
-OLDEST, NEWEST = (1, 6), (1, 9)
-UNKNOWN_RELEASE = "this release of scikit-learn is not known"
 # The report shows this many characters of an error.
 REASON_LENGTH = 60
 UNPATCHED = object()
@@ -33,11 +30,6 @@ class Patch(NamedTuple):
     """Makes the replacement from the original, which is a plain function."""
 
 
-def _is_known_release() -> bool:
-    major, minor, *_ = sklearn.__version__.split(".")
-    return minor.isdecimal() and OLDEST <= (int(major), int(minor)) <= NEWEST
-
-
 def _call_name(first: Any, original: Method, label: str) -> str:
     return label or f"{type(first).__name__}.{original.__name__}"
 
@@ -48,13 +40,8 @@ def _routed(
     """How to replace a method of these `parameters`, which the report may call by a `label`."""
 
     def replace(original: Method, session: Session) -> Method:
-        names = list(inspect.signature(original).parameters)[1:]
-        is_known = _is_known_release() and names == parameters.split()
-
-        def attempt(first: Any, *positional: Any, **keywords: Any) -> searches.Answer:
-            if not is_known:
-                raise Declined(UNKNOWN_RELEASE)
-            return answer(session, original, first, *positional, **keywords)
+        if list(inspect.signature(original).parameters)[1:] != parameters.split():
+            raise TypeError("its parameters have changed")
 
         @functools.wraps(original)
         def replacement(self: Any, *positional: Any, **keywords: Any) -> Any:
@@ -62,7 +49,7 @@ def _routed(
             ran_on, reason = "scikit-learn", ""
             try:
                 try:
-                    ran_on, result = attempt(self, *positional, **keywords)
+                    ran_on, result = answer(session, original, self, *positional, **keywords)
                     return result
                 except Declined as declined:
                     reason = str(declined)
@@ -123,28 +110,37 @@ PATCHES = (
 
 # Each class and name that is patched, with what the class itself had under that name.
 _originals: list[tuple[type, str, Any]] = []
-_changing = threading.RLock()
 
 
-def apply(session: Session, others: Sequence[Patch]) -> None:
-    """Put on `PATCHES` and some `others`, in place of any that are on."""
-    with _changing:
+def _put_on(patch: Patch, session: Session) -> None:
+    owner = getattr(importlib.import_module(patch.module), patch.owner)
+    original = inspect.getattr_static(owner, patch.method)
+    replacement: Any
+    if isinstance(original, classmethod):
+        replacement = classmethod(patch.replace(original.__func__, session))
+    else:
+        replacement = patch.replace(original, session)
+    _originals.append((owner, patch.method, vars(owner).get(patch.method, UNPATCHED)))
+    setattr(owner, patch.method, replacement)
+
+
+def apply(session: Session, others: Sequence[Patch]) -> list[str]:
+    """Put on `PATCHES` and some `others`, in place of any that are on. Say what stays off."""
+    with LOADING:
         restore()
+        if reason := broken_reliance():
+            return [f"all of scikit-learn {sklearn.__version__}, as {reason}"]
+        left_off = []
         for patch in (*PATCHES, *others):
             try:
-                owner = getattr(importlib.import_module(patch.module), patch.owner)
-                original = inspect.getattr_static(owner, patch.method)
-            except (ImportError, AttributeError):  # it has moved, and so stays as it is
-                continue
-            _originals.append((owner, patch.method, vars(owner).get(patch.method, UNPATCHED)))
-            if isinstance(original, classmethod):
-                setattr(owner, patch.method, classmethod(patch.replace(original.__func__, session)))
-            else:
-                setattr(owner, patch.method, patch.replace(original, session))
+                _put_on(patch, session)
+            except (ImportError, AttributeError, TypeError) as error:
+                left_off.append(f"{patch.owner}.{patch.method}, as {error}")
+        return left_off
 
 
 def restore() -> None:
-    with _changing:
+    with LOADING:
         while _originals:
             owner, name, original = _originals.pop()
             if original is UNPATCHED:

@@ -1,5 +1,6 @@
 """Which calls ran where, for how long, and why."""
 
+import contextlib
 import json
 import os
 import threading
@@ -17,35 +18,35 @@ class Route(NamedTuple):
 
 
 class Report:
-    """One process's totals. A worker leaves its own in `folder`, for the main process to add."""
+    """The main process's totals. Any other leaves its calls in `folder`, for that one to add."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, process: int | None = None) -> None:
         self.folder = folder
+        self.process = process or os.getpid()
         self.totals: dict[Route, tuple[int, float]] = {}
         self._adding = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Report, (self.folder,)
+        return Report, (self.folder, self.process)
 
-    def add(self, route: Route, seconds: float, calls: int = 1) -> None:
+    def add(self, route: Route, seconds: float) -> None:
+        if os.getpid() != self.process:  # a worker may be ended at any moment
+            path = Path(self.folder, str(os.getpid()))
+            # A lost count must not fail the job.
+            with contextlib.suppress(OSError), path.open("a", encoding="utf-8") as file:
+                print(json.dumps([route, seconds]), file=file)
+            return
         with self._adding:
             calls_before, seconds_before = self.totals.get(route, (0, 0.0))
-            self.totals[route] = calls_before + calls, seconds_before + seconds
-
-    def hand_in(self) -> None:
-        """In a worker, after a batch of tasks."""
-        lines = [json.dumps([route, *total]) + "\n" for route, total in self.totals.items()]
-        if lines:
-            with Path(self.folder, str(os.getpid())).open("a", encoding="utf-8") as file:
-                file.writelines(lines)
+            self.totals[route] = calls_before + 1, seconds_before + seconds
 
     def collect(self) -> None:
         """Add what the workers have handed in."""
         for path in Path(self.folder).iterdir():
             # What follows the last newline is from a worker that was killed as it wrote.
             *lines, _ = path.read_text(encoding="utf-8").split("\n")
-            for route, calls, seconds in map(json.loads, lines):
-                self.add(Route(*route), seconds, calls)
+            for route, seconds in map(json.loads, lines):
+                self.add(Route(*route), seconds)
 
     def table(self) -> str:
         """The routes, slowest first."""

@@ -29,7 +29,7 @@ from ..reductions.imputation import METRIC as IMPUTER_METRIC
 from ..reductions.votes import Vote
 from ..reductions.weights import Weighting
 from . import gain
-from .borrowed import Borrowed, require_large, settings_for
+from .borrowed import Borrowed, Probed, require_large, settings_for
 from .session import Declined, Session
 
 Method: TypeAlias = Callable[..., Any]
@@ -86,10 +86,10 @@ def kneighbors(
     request = _request(fitted, X, int(k))
     dtypes: list[np.dtype] = []
 
-    def probe(positions: Array) -> float:
+    def probe(positions: Array) -> Probed:
         sample = original(_for_probes(self), request.queries.take(positions).values, k)
         dtypes.extend(array.dtype for array in sample)
-        return 0
+        return Probed(reach=sample[0][:, -1])
 
     fitted.require_gain(request, probe)
     listing = Listing(bool(return_distance), unrelated_as_nan=fitted.metric.allows_nan)
@@ -132,10 +132,10 @@ def radius_neighbors(
     request = _by_radius(fitted, _request(fitted, X, None), radius)
     dtypes: list[np.dtype] = []
 
-    def probe(positions: Array) -> float:
+    def probe(positions: Array) -> Probed:
         sample = original(_for_probes(self), request.queries.take(positions).values, radius)
         dtypes.extend(lists[0].dtype for lists in sample)
-        return float(np.mean([len(each) for each in sample[1]]))
+        return Probed(float(np.mean([len(each) for each in sample[1]])), radius)
 
     fitted.require_gain(request, probe)
     backend, (distances, indices, offsets) = _run(session, fitted, request, Listing(True))
@@ -166,7 +166,7 @@ def nearest_shares(
     """`KNeighborsClassifier.predict_proba`, where brute force votes as it searches the rows Y."""
     fitted, k = _voting_fit(X, Y, options), options["k"]
     request = _request(fitted, X, k)
-    fitted.require_gain(request, lambda positions: 0)
+    fitted.require_gain(request, lambda positions: Probed())
     backend, (shares,) = _run(session, fitted, request, _shares(options))
     return backend, shares
 
@@ -178,10 +178,10 @@ def radius_shares(
     fitted = _voting_fit(X, Y, options)
     request = _by_radius(fitted, _request(fitted, X, None), options["radius"])
 
-    def probe(positions: Array) -> float:
+    def probe(positions: Array) -> Probed:
         sample = request.take(positions)._replace(count_only=True)
         (counts,) = fitted.indexed().search(sample, Listing(False), Settings("numpy"))
-        return float(counts.mean())
+        return Probed(float(counts.mean()))
 
     fitted.require_gain(request, probe)
     backend, (shares,) = _run(session, fitted, request, _shares(options))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.rows import Rows
-from ..index.dispatch import choose_backend
+from ..index.auto import choose_backend
 from .report import Report
 
 

@@ -5,7 +5,6 @@ and takes the patches off again when it ends. Only the backends of local process
 another machine may not have this package. Threads share the patches anyway.
 """
 
-import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -29,9 +28,6 @@ class Accelerated:
             return self.batch()
         finally:
             patches.restore()
-            if self.session.report:
-                with contextlib.suppress(OSError):  # a lost count must not fail the job
-                    self.session.report.hand_in()
 
 
 def _carrying(original: Method, session: Session) -> Method:

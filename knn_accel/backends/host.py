@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,17 @@ from threadpoolctl import ThreadpoolController
 from ..arrays import Array, Namespace
 from ..core.lists import NO_ROW, Lists
 from ..core.numbering import Numbering
+from .portable.means import running_means
+from .portable.placings import placings
+from .protocol import Ballots
 
-# For cgroup versions 2 and 1: the controller, and the files of its limit and usage.
-CGROUP_FILES = {
-    "": ("memory.max", "memory.current"),
-    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes"),
-}
+# For cgroup versions 2 and 1: the controller, and the files of a limit and of the usage. Past
+# "memory.high" a process is not killed, but is throttled almost to a halt.
+CGROUP_FILES = (
+    ("", "memory.max", "memory.current"),
+    ("", "memory.high", "memory.current"),
+    ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes"),
+)
 CGROUP_ROOT, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 blas = functools.cache(lambda: ThreadpoolController().select(user_api="blas"))
@@ -41,10 +46,11 @@ def _cgroups() -> Iterator[tuple[Path, str, str]]:
     """The folder and file names of each memory cgroup that this process is in, or is below."""
     for line in OWN_CGROUPS.read_text().splitlines() if psutil.LINUX else []:
         _, controllers, path = line.split(":", 2)
-        for controller in CGROUP_FILES.keys() & controllers.split(","):
-            # A container may mount its own cgroup as the root, where the path leads nowhere.
-            for folder in (own := Path(path.lstrip("/")), *own.parents):
-                yield CGROUP_ROOT.joinpath(controller, folder), *CGROUP_FILES[controller]
+        for controller, limit, usage in CGROUP_FILES:
+            if controller in controllers.split(","):
+                # A container may mount its own cgroup as the root, where the path leads nowhere.
+                for folder in (own := Path(path.lstrip("/")), *own.parents):
+                    yield CGROUP_ROOT.joinpath(controller, folder), limit, usage
 
 
 def free_host_memory() -> int:
@@ -71,7 +77,7 @@ def free_host_memory() -> int:
 
 
 class HostBackend:
-    """The part of `Backend` that says where arrays live."""
+    """The part of `Backend` that needs no kernel."""
 
     xp: Namespace = np
     device: int | None = None
@@ -97,3 +103,13 @@ class HostBackend:
 
     def merged(self, first: Lists, second: Lists) -> Lists:
         return first.merged(second)
+
+    def placings(
+        self, ballots: Ballots, truth: Array, ks: Sequence[int], tops: Sequence[int]
+    ) -> Array:
+        return placings(np, ballots, truth, ks, tops)
+
+    def means(
+        self, indices: Array, targets: Array, weights: Array | None, ks: tuple[int, ...]
+    ) -> Array:
+        return running_means(np, indices, targets, weights, ks)

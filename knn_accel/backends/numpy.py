@@ -15,7 +15,7 @@ from .host import HostBackend, blas, blas_threads
 from .narrowing import ALL_ROWS, Costs, Way, narrow
 from .portable import dense_scan, scanning, screen, vote
 from .portable.scanning import Scan
-from .protocol import Searcher
+from .protocol import Ballots, Searcher
 from .sparse.sparse_scan import SparseScan
 
 # 2²¹ float32 scores stay in a last-level cache between the product and the comparison.
@@ -102,8 +102,8 @@ class NumpyBackend(HostBackend):
     def prepare(self, rows: Rows, metric: Metric, memory: int, threads: int) -> Searcher:
         return NumpySearcher(rows, metric, memory)
 
-    def vote(self, codes: Array, weights: Array | None, classes: int) -> Array:
-        return vote.tally(np, codes, weights, classes)
+    def vote(self, ballots: Ballots) -> Array:
+        return vote.tally(np, ballots)
 
-    def elect(self, codes: Array, weights: Array | None, classes: int) -> Array:
-        return vote.elect(np, self.vote, codes, weights, classes)
+    def elect(self, ballots: Ballots) -> Array:
+        return vote.elect(np, ballots)

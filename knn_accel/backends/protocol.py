@@ -1,8 +1,8 @@
 """What a backend provides. Validation, batching, weighting and labels are written once, above."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ..arrays import Array, Namespace
 from ..core.lists import Found, Lists
@@ -12,7 +12,17 @@ from ..core.rows import Rows
 from ..errors import BackendUnavailableError
 from ..metrics import Metric
 
-__all__ = ["Backend", "BackendUnavailableError", "Searcher"]
+__all__ = ["Backend", "BackendUnavailableError", "Ballots", "Searcher"]
+
+
+class Ballots(NamedTuple):
+    """Each query's votes, which are added in neighbour order."""
+
+    codes: Array
+    """The int64 class of each neighbour."""
+    weights: Array | None
+    """None counts each as 1."""
+    classes: int
 
 
 class Searcher(Protocol):
@@ -66,8 +76,25 @@ class Backend(Protocol):
     def merged(self, first: Lists, second: Lists) -> Lists:
         """The same queries' lists among different rows, as one. `first` may be overwritten."""
 
-    def vote(self, codes: Array, weights: Array | None, classes: int) -> Array:
-        """Float64 tallies, (queries, classes), of int64 `codes`, added in neighbour order."""
+    def vote(self, ballots: Ballots) -> Array:
+        """Float64 tallies, (queries, classes)."""
 
-    def elect(self, codes: Array, weights: Array | None, classes: int) -> Array:
-        """The code with the most of those votes, or the least of those that tie."""
+    def elect(self, ballots: Ballots) -> Array:
+        """The code with the most votes, or the least of those that tie."""
+
+    def placings(
+        self, ballots: Ballots, truth: Array, ks: Sequence[int], tops: Sequence[int]
+    ) -> Array:
+        """Whether each query's `truth` is among the `top` classes once k neighbours have voted.
+
+        There is a column for each top, for each of the rising `ks`. Ties go as in `elect`.
+        """
+
+    def means(
+        self, indices: Array, targets: Array, weights: Array | None, ks: tuple[int, ...]
+    ) -> Array:
+        """The means, (queries, `ks`, outputs), of the `targets` of the first k neighbours.
+
+        No weight is above 1. Terms are added in neighbour order, and again from targets that are
+        scaled down if that overflows. Without any weight, a mean is NaN.
+        """

@@ -15,6 +15,7 @@ from ..errors import import_cupy
 
 # Asks DLPack's producer not to order its stream before any other.
 NO_STREAM = -1
+DLPACK_CUDA = 2
 
 
 def _is(library: str, name: str, value: Any) -> bool:
@@ -70,6 +71,19 @@ def from_tensor(tensor: Any) -> Any:
             # PyTorch cannot make a per-thread default stream wait for it, so the host waits.
             torch.cuda.current_stream().synchronize()
             return cupy.from_dlpack(tensor.__dlpack__(stream=NO_STREAM))
+
+
+def from_dlpack(value: Any) -> Any:
+    """A NumPy or CuPy array for an object that offers its values by DLPack alone. Else itself."""
+    kind = type(value)
+    if (
+        not hasattr(kind, "__dlpack__")
+        or hasattr(kind, "__array__")
+        or device_of(value) is not None
+    ):
+        return value
+    is_on_gpu = value.__dlpack_device__()[0] == DLPACK_CUDA
+    return (import_cupy() if is_on_gpu else np).from_dlpack(value)
 
 
 def to_host(value: Any) -> Any:

@@ -120,9 +120,15 @@ class Lists(NamedTuple):
             moves_up = xp.cumsum(is_own, axis=1)[:, :-1] > 0
             rdists, indices = (xp.where(moves_up, a[:, 1:], a[:, :-1]) for a in self.arrays)
             return Lists(rdists, indices)
-        pairs = self.on_host().pairs()
-        others = pairs.only(pairs.indices != own_rows[pairs.owners])
-        return Lists.of_pairs(len(own_rows), [others], is_sorted=True)
+        offsets = self.offsets()
+        if xp is np:
+            own_of_entries = np.repeat(own_rows, self.counts)
+        else:  # CuPy repeats by a list one entry at a time
+            owners = xp.searchsorted(xp.asarray(offsets[1:]), xp.arange(offsets[-1]), side="right")
+            own_of_entries = xp.asarray(own_rows)[owners]
+        kept = xp.flatnonzero(self.indices != own_of_entries)
+        offsets = to_host(xp.searchsorted(kept, xp.asarray(offsets)))
+        return Lists(self.rdists[kept], self.indices[kept], np.diff(offsets))
 
     def merged(self, other: "Lists") -> "Lists":
         """With the same queries' host lists among other rows. These may be overwritten."""

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from threading import Event
 
 import numpy as np
@@ -10,10 +10,11 @@ import numpy as np
 from ..arrays import Array, ceil_div, spans
 from ..metrics import MOST_BITS, Metric, Primitive
 from ..threads import NEVER_CANCELLED, run_tasks
-from .devices import device_of, on_device_of, to_host
+from .devices import device_of, namespace_of, on_device_of, to_host
 
 # Small enough that the second of min and max reads from cache, and that Ctrl-C is prompt.
 CHUNK_VALUES = 2**17
+DEVICE_CHUNK_VALUES = 2**20
 # Fewer values than this are read sooner than another thread wakes up.
 TASK_VALUES = 2**19
 NAN_REMEDY = (
@@ -47,10 +48,30 @@ def _chunk_magnitude(chunk: Array, allow_nan: bool) -> float:
     return max(-float(chunk.min()), float(chunk.max()))
 
 
-def _device_magnitude(table: Array) -> float:
-    """NaN if any value is. One reduction each way allocates nothing of the table's size."""
+def _device_extreme(table: Array, extreme: str, skipped: Callable[[Array], Array]) -> float:
+    """The "min" or "max" of the absolute values that are not `skipped`, after one wait."""
+    xp, neutral = namespace_of(table), math.inf if extreme == "min" else 0.0
     with on_device_of(table):
-        return max(-float(table.min()), float(table.max())) if len(table) else 0.0
+        found = xp.full((), neutral)
+        for span in spans(len(table), max(1, DEVICE_CHUNK_VALUES // table.shape[1])):
+            sizes = xp.abs(table[span])
+            of_chunk = getattr(xp.where(skipped(sizes), neutral, sizes), extreme)()
+            found = (xp.minimum if extreme == "min" else xp.maximum)(found, of_chunk)
+        return float(found)
+
+
+def _device_magnitude(table: Array, allow_nan: bool) -> float:
+    """NaN if any value is, unless that is allowed. Nothing of the table's size is allocated."""
+    xp = namespace_of(table)
+    if allow_nan and table.dtype.kind == "f":
+        return _device_extreme(table, "max", xp.isnan)
+    if not len(table):
+        return 0.0
+    with on_device_of(table):
+        lows = highs = table
+        if not (table.flags.c_contiguous or table.flags.f_contiguous):
+            lows, highs = table.min(axis=1), table.max(axis=1)  # CuPy would use one block for all
+        return float(xp.maximum(-lows.min().astype(np.float64), highs.max()))
 
 
 def _host_magnitude(table: Array, allow_nan: bool, threads: int, copy_to: Array | None) -> float:
@@ -95,7 +116,7 @@ def finite_magnitude(
     if device_of(table) is None:
         magnitude = _host_magnitude(table, allow_nan, threads, copy_to)
     else:
-        magnitude = _device_magnitude(table)
+        magnitude = _device_magnitude(table, allow_nan)
     if math.isfinite(magnitude):
         return magnitude
     largest = 0.0
@@ -123,6 +144,8 @@ def _refuse_first_value(
 
 def least_size(table: Array) -> float:
     """The least absolute value in a table that is not zero or NaN, or infinity if there is none."""
+    if device_of(table) is not None and table.dtype == np.float64:  # CuPy flushes a tiny float32
+        return _device_extreme(table, "min", lambda sizes: ~(sizes > 0))
     least = math.inf
     for span in row_chunks(table):
         sizes = np.abs(to_host(table[span]), dtype=np.float64, casting="unsafe")

@@ -4,12 +4,12 @@ A row's *position* is its place in the segment's table, which is all that a kern
 *index* is the number that the user sees. A row that has not been removed is *living*.
 """
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..arrays import Array, ceil_div, spans
+from ..forking import cached_property
 
 # Living rows are counted in blocks of this many positions, so that the n-th is found quickly.
 BLOCK_ROWS = 2**12
@@ -103,7 +103,7 @@ class Numbering:
         np.bitwise_or.at(removed, positions >> 3, (1 << (positions & 7)).astype(np.uint8))
         return Numbering(self.indices, self.living - len(positions), removed)
 
-    @functools.cached_property
+    @cached_property
     def _living_before(self) -> Array:
         """How many living rows come before each block."""
         assert self.removed is not None

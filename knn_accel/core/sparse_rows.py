@@ -1,6 +1,5 @@
 """Rows of which only the values other than zero are held."""
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from ..arrays import Array, ceil_div, spans
+from ..forking import cached_property
 from ..metrics import MOST_BITS, Metric, Primitive, resolve_metric
 from ..threads import for_each_span
 from . import compressed
@@ -89,7 +89,7 @@ class SparseRows(Rows):
     def lengths(self) -> Array:
         return np.diff(self.offsets)
 
-    @functools.cached_property
+    @cached_property
     def max_stored(self) -> int:
         return int(self.lengths.max(initial=1))
 

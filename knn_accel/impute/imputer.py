@@ -11,8 +11,10 @@ from sklearn.utils._missing import is_scalar_nan
 from sklearn.utils.validation import FLOAT_DTYPES, check_is_fitted, validate_data
 
 from ..arrays import Array
+from ..core.devices import to_host
 from ..estimator import all_or_nothing, lock_feature_names
 from ..index.dispatch import check_backend
+from ..index.gather import placed_like
 from ..index.settings import Settings
 from ..inputs.arrow import plain_arrow
 from ..inputs.nulls import nulls_as_nan
@@ -31,7 +33,7 @@ def has_engine_metric(imputer: Any) -> bool:
 
 
 def _showing_nulls(X: Any) -> Any:
-    return nulls_as_nan(with_fill_values(plain_arrow(X)))
+    return nulls_as_nan(with_fill_values(plain_arrow(to_host(X))))
 
 
 def _lenient_weights(rule: Callable[[Array], Any], distances: Array) -> Array:
@@ -163,9 +165,7 @@ class KNNImputer(impute.KNNImputer):
         settings = self._settings()
         with all_or_nothing(self):
             super().fit(_showing_nulls(X))
-            if (
-                self.copy and not self._fit_X.flags.owndata
-            ):  # scikit-learn may keep a frame's memory
+            if self.copy and not self._fit_X.flags.owndata:  # it may be a frame's memory
                 self._fit_X = self._fit_X.copy()
             lock_feature_names(self)
             self._donors = donors_of(self)
@@ -181,12 +181,12 @@ class KNNImputer(impute.KNNImputer):
         check_is_fitted(self)
         settings = self._settings()
         if not has_engine_metric(self):
-            return super().transform(X)
+            return super().transform(to_host(X))
         table = checked_table(self, _showing_nulls(X))
         result = completed(self, table, self._donors, settings)
         if np.may_share_memory(table, self._fit_X):  # with copy=False, they have just been filled
             self._donors = donors_of(self)
-        return result
+        return placed_like((result,), X)[0]
 
     def __getstate__(self) -> dict[str, Any]:
         return pickles.to_state({k: v for k, v in vars(self).items() if k != "_donors"})

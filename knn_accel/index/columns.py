@@ -76,6 +76,8 @@ class TargetColumn(NamedTuple):
         targets, known = as_targets(given, count), self.values
         if not count:
             return self
+        if not len(known):
+            return TargetColumn(Room(targets))
         if targets[0].size != known[0].size:
             raise ValueError(
                 f"y has {targets[0].size} targets for each row, but the model was fitted with "

@@ -1,6 +1,7 @@
 """Joining batches of results into the arrays that the caller gets."""
 
-from collections.abc import Callable, Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias, cast
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..backends.download import Download
+from ..backends.host import free_host_memory
 from ..core.devices import (
     device_of,
     is_portable,
@@ -17,6 +19,10 @@ from ..core.devices import (
     to_host,
     to_tensor,
 )
+from ..inputs.parameters import format_size
+
+# A result of up to this many bytes is made sooner than the free memory is found out.
+SMALL_RESULT_BYTES = 2**26
 
 
 class Coded(NamedTuple):
@@ -74,10 +80,24 @@ def _arrivals(
         yield tuple(arrive() for arrive in travelling)
 
 
-def _with_rows(part: Array, total: int) -> Array:
-    """An empty array of `total` rows, and otherwise like `part`."""
-    with on_device_of(part):
-        return np.empty_like(part, shape=(total, *part.shape[1:]), order="C")
+def refuse_too_large(size: int) -> None:
+    """Before a result of so many bytes is allocated on the host."""
+    if size > SMALL_RESULT_BYTES and size > (free := free_host_memory()):
+        raise MemoryError(
+            f"The result would take {format_size(size)}, but only {format_size(free)} is free. "
+            "Lower k, or pass fewer queries at a time."
+        )
+
+
+def with_rows(parts: Sequence[Array], total: int) -> tuple[Array, ...]:
+    """Empty arrays of `total` rows, and otherwise like some `parts`."""
+    on_host = [part for part in parts if device_of(part) is None]
+    refuse_too_large(total * sum(part.itemsize * math.prod(part.shape[1:]) for part in on_host))
+    results = []
+    for part in parts:
+        with on_device_of(part):
+            results.append(np.empty_like(part, shape=(total, *part.shape[1:]), order="C"))
+    return tuple(results)
 
 
 def gather(batches: Iterable[tuple[Part, ...]], total: int, like: Any) -> tuple[Any, ...]:
@@ -92,7 +112,7 @@ def gather(batches: Iterable[tuple[Part, ...]], total: int, like: Any) -> tuple[
         if len(batch[0]) == total and all(part.flags.c_contiguous for part in batch):
             outputs = batch
             continue
-        outputs = outputs or tuple(_with_rows(part, total) for part in batch)
+        outputs = outputs or with_rows(batch, total)
         for output, part in zip(outputs, batch, strict=True):
             with on_device_of(output):
                 output[done : done + len(part)] = part

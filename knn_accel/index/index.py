@@ -11,6 +11,7 @@ import numpy as np
 
 from ..arrays import Array, spans
 from ..backends.protocol import Backend
+from ..core.devices import device_of
 from ..core.lists import Found, Lists
 from ..core.request import Indices, Request
 from ..core.rows import Rows
@@ -18,11 +19,11 @@ from ..metrics import Metric
 from . import radius_results, underflow
 from .columns import Column
 from .dispatch import load_backend
-from .gather import gather, placed_like
+from .gather import gather, placed_like, refuse_too_large
 from .leave_one_out import including_self, without_self
 from .merging import Source, search_segments
 from .placement import Placement
-from .reducing import PIECE_NEIGHBOURS, Reducing, Reduction, backend_holding, reduce_found
+from .reducing import PIECE_NEIGHBOURS, Listing, Reducing, Reduction, backend_holding, reduce_found
 from .segments import Segments
 from .settings import DEFAULT_SETTINGS, Progress, Settings
 from .short_lists import refuse_too_few_rows
@@ -59,7 +60,6 @@ class Index:
     Examples
     --------
     >>> import numpy as np
-    >>> from knn_accel.index.reducing import Listing
     >>> from knn_accel.metrics import resolve_metric
     >>> index = Index.build(Rows(np.array([[0], [1], [8]])), resolve_metric("manhattan", 1))
     >>> index.without(np.array([2])).search(Request(Rows(np.array([[7]])), k=2), Listing())
@@ -179,6 +179,11 @@ class Index:
         With `count_only`, that is just the lists' lengths. Errors count the queries from `start`.
         """
         table = self.table
+        if request.k and request.allow_fewer and request.k > table.count:  # no list can be so long
+            if isinstance(reduction, Listing):
+                reduction = replace(reduction, width=request.k)
+                refuse_too_large(reduction.query_bytes)
+            request = request._replace(k=max(1, table.count))
         if not isinstance(table, Segments):
             return table.search(request, reduction, settings, output_like)
         if request.queries.is_lazy:
@@ -186,7 +191,8 @@ class Index:
 
             return search_replicas(self, request, reduction, settings)
         if request.k is None:
-            lists = self.find(request, settings)
+            is_result = isinstance(reduction, Listing) and not request.count_only
+            lists = self.find(request, settings, device_of(output_like) if is_result else None)
             return placed_like(reduce_found(reduction, request, table.metric, lists), output_like)
         reducing, count = Reducing(reduction, request, table.metric, start), request.queries.count
         with contextlib.closing(self.batches(request, settings, reduction.query_bytes)) as batches:
@@ -195,8 +201,10 @@ class Index:
                 return placed_like(reducing.on_threads(batches, settings.threads), output_like)
             return gather(itertools.starmap(reducing.reduce, batches), count, output_like)
 
-    def find(self, request: Request, settings: Settings = DEFAULT_SETTINGS) -> Lists:
-        """The lists of all the queries, on the host."""
+    def find(
+        self, request: Request, settings: Settings = DEFAULT_SETTINGS, device: int | None = None
+    ) -> Lists:
+        """The lists of all the queries, on the host. Those by radius may be asked for on a GPU."""
         count = request.queries.count
         if request.k is None and not request.count_only:
             find_counts = functools.partial(self.find, settings=settings._replace(progress=False))
@@ -206,6 +214,8 @@ class Index:
                 Found(span, without_self(backend.xp, self.metric, request, span, lists))
                 for backend, (span, lists) in batches
             )
+            if device is not None:
+                return radius_results.join_on_gpu(finished, device)
             if request.k is None:
                 return radius_results.join_batches(finished, count)
             return Lists(*gather((found.lists.arrays for found in finished), count, None))

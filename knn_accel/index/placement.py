@@ -9,7 +9,8 @@ from ..backends.protocol import Backend, Searcher
 from ..core.request import Budget, Request
 from ..core.rows import Rows
 from . import memory
-from .dispatch import check_backend, choose_backend, load_backend, outgrows_numpy
+from .auto import Job, choose_backend, outgrows_numpy, suits_gpu
+from .dispatch import check_backend, cuda_name, is_usable, load_backend
 from .segments import Segments
 from .settings import Settings
 
@@ -49,6 +50,7 @@ class Placement:
     def __init__(self, column_bytes: int) -> None:
         self.column_bytes = column_bytes
         self._outgrew_numpy = False
+        self._on_gpu: bool | None = None
         self._default_memory: dict[str, int] = {}
         self._decision: _Decision | None = None
 
@@ -57,11 +59,8 @@ class Placement:
 
     def backend(self, segments: Segments, settings: Settings) -> Backend:
         """The backend of the first segment, which is the largest."""
-        return self._backend_for(_first_rows(segments), settings, self._outgrew_numpy)
-
-    @staticmethod
-    def _backend_for(rows: Rows, settings: Settings, prefers_numba: bool) -> Backend:
-        return choose_backend(settings.backend, rows, prefers_numba)
+        rows = _first_rows(segments)
+        return choose_backend(settings.backend, rows, self._outgrew_numpy, self._on_gpu)
 
     def _least_memory(self, segments: Segments, backend: Backend, k: int, query_bytes: int) -> int:
         searcher_bytes = memory.least_for_searcher(
@@ -85,7 +84,8 @@ class Placement:
         self, segments: Segments, settings: Settings, k: int, query_bytes: int
     ) -> _Decision:
         check_backend(settings.backend)
-        key = settings.backend, settings.memory_limit, self._outgrew_numpy, k, query_bytes
+        learnt = self._outgrew_numpy, self._on_gpu
+        key = settings.backend, settings.memory_limit, learnt, k, query_bytes
         last = self._decision
         if last and last.segments() is segments and last.key == key:
             return last
@@ -97,7 +97,7 @@ class Placement:
         for part in segments.parts:
             rows, size = part.store.rows, shared
             if shares and backend.device is None:  # a later segment may be worth numba by itself
-                backend = self._backend_for(rows, settings, backend.name == "numba")
+                backend = choose_backend(settings.backend, rows, backend.name == "numba", False)
             if shares or (len(segments.parts) > 1 and settings.memory_limit):
                 share = memory.LATER_SEGMENT_SHARE if shares else memory.FIRST_SEGMENT_SHARE
                 least = memory.least_for_searcher(backend, segments.metric, rows, k)
@@ -127,25 +127,46 @@ class Placement:
         """`place`, for a request whose caller allocates `query_bytes` for each query of a batch."""
         k = request.k or 1
         query_bytes += 2 * request.queries.read_bytes  # two batches' rows are alive at once
-        may_move = settings.backend == "auto" and not self._outgrew_numpy
-        if may_move and self.backend(segments, settings).name == "numpy":
-            self._outgrew_numpy = self._should_leave_numpy(segments, settings, request, query_bytes)
+        if settings.backend == "auto":
+            self._weigh(segments, settings, request, query_bytes)
         places, total = self.place(segments, settings, k, query_bytes, threads)
         if request.k is None or len(places) > 1 or not request.row_filter.is_open:
             query_bytes += 2 * request.queries.row_bytes  # some queries may be copied
         max_queries = memory.max_queries(total, k, query_bytes, threads)
         return places, Budget(threads, max_queries, memory.max_entries(total))
 
-    def _should_leave_numpy(
+    def _weigh(
         self, segments: Segments, settings: Settings, request: Request, query_bytes: int
-    ) -> bool:
-        k = request.k or 1
-        rows, count = _first_rows(segments), request.queries.count
-        if not outgrows_numpy(rows, segments.metric, count, k):
-            return False
-        # A limit that suits NumPy must not become an error.
-        least = self._least_memory(segments, load_backend("numba"), k, query_bytes)
-        return least <= (settings.memory_limit or math.inf)
+    ) -> None:
+        """Go over to a backend that would be quicker with this request, move included."""
+        rows, metric, k = _first_rows(segments), segments.metric, request.k or 1
+
+        def can_run(name: str) -> bool:  # a limit that suits one backend must not become an error
+            if not is_usable(name):
+                return False
+            least = self._least_memory(segments, load_backend(name), k, query_bytes)
+            return least <= (settings.memory_limit or math.inf)
+
+        was_on_gpu = rows.device is not None if self._on_gpu is None else self._on_gpu
+        job = Job(rows, metric, request.queries, k, settings.threads, settings.memory_limit)
+        on_gpu = suits_gpu(job, was_on_gpu)
+        if on_gpu and not was_on_gpu:
+            job = job._replace(share=_eligible_share(segments, request))
+            on_gpu = suits_gpu(job, False) and can_run(cuda_name(rows.device))
+        if on_gpu != was_on_gpu:
+            self._on_gpu = on_gpu
+        if not self._outgrew_numpy and self.backend(segments, settings).name == "numpy":
+            has_outgrown = outgrows_numpy(rows, metric, request.queries.count, k)
+            self._outgrew_numpy = has_outgrown and can_run("numba")
+
+
+def _eligible_share(segments: Segments, request: Request) -> float:
+    """About what share of the first segment's rows a query may find."""
+    segment, (mask, terms) = segments.parts[0], request.row_filter
+    eligible = segment.unmasked(mask)
+    if terms:
+        eligible = segment.meeting(eligible, terms, request.queries.count)
+    return float(eligible.shares().mean())
 
 
 def _first_rows(segments: Segments) -> Rows:

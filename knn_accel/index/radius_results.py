@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from ..backends.host import free_host_memory
+from ..core.devices import on_device_of, to_gpu
 from ..core.lists import Found, Lists
 from ..core.request import Request
 from ..inputs.parameters import format_size
@@ -49,6 +50,16 @@ def refuse_hopeless(request: Request, rows: int, find: Callable[[Request], Lists
         if size == count or not _fits(count * np.sort(counts)[:-OUTLIERS].mean()):
             raise _too_large(estimate)
         size *= GROWTH
+
+
+def join_on_gpu(batches: Iterable[Found], device: int) -> Lists:
+    """The lists of all the queries, on a GPU."""
+    parts = [
+        (*(to_gpu(each, device) for each in lists.arrays), lists.counts) for _, lists in batches
+    ]
+    with on_device_of(parts[0][0]):
+        fields = zip(*parts, strict=True)
+        return Lists(*(each[0] if len(each) == 1 else np.concatenate(each) for each in fields))
 
 
 def join_batches(batches: Iterable[Found], queries: int) -> Lists:

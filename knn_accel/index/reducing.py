@@ -7,16 +7,17 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ..arrays import Array, ceil_div, shifted, spans
+from ..arrays import Array, Namespace, ceil_div, shifted, spans
 from ..backends.protocol import Backend
-from ..core.devices import device_of
+from ..core.devices import device_of, namespace_of, on_device_of
 from ..core.lists import NO_ROW, Found, Lists
 from ..core.request import Request
+from ..forking import cached_property
 from ..metrics import Metric
 from ..threads import for_each_span
 from . import memory
 from .dispatch import load_backend
-from .gather import Part, decoded, gather
+from .gather import Part, decoded, gather, with_rows
 from .leave_one_out import without_self
 from .short_lists import refuse_short_lists
 
@@ -44,15 +45,15 @@ class Batch:
     measure: Callable[[], Array]
     """Gives the distances, which many reductions never need."""
     present: Array | None = None
-    """A mask of the places that rows take, unless that is all. Such lists are on the host."""
+    """A mask of the places that rows take, unless that is known to be all."""
 
-    @functools.cached_property
+    @cached_property
     def distances(self) -> Array:
         return self.measure()
 
-    def take(self, values: Array, columns: slice = slice(None)) -> Array:
+    def take(self, values: Array) -> Array:
         """The neighbours' entries in a host array that has one for each training row."""
-        return self.backend.resident(values)[self.indices[:, columns]]
+        return self.backend.resident(values)[self.indices]
 
 
 class Reduction(Protocol):
@@ -81,18 +82,32 @@ class Listing:
     """Whether rows with no column in common are at NaN, as in scikit-learn, and not at infinity."""
     in_any_order: bool = False
     """Whether lists by radius may be left as scikit-learn finds them, if it does the search."""
-    query_bytes = 0
+    width: int = 0
+    """Lists of k are padded to this many places."""
     calls_user_code = False
+
+    @property
+    def query_bytes(self) -> int:
+        return 16 * self.width
+
+    def _padded(self, xp: Namespace, values: Array, filler: float) -> Array:
+        if self.width <= values.shape[1]:
+            return values
+        padded = xp.full((len(values), self.width), filler, values.dtype)
+        padded[:, : values.shape[1]] = values
+        return padded
 
     def reduce(self, batch: Batch) -> tuple[Array, ...]:
         xp, indices = batch.backend.xp, batch.indices
         if batch.present is not None:
             indices = xp.where(batch.present, indices, ABSENT)
+        indices = self._padded(xp, indices, ABSENT)
         if not self.with_distances:
             return (indices,)
+        distances = self._padded(xp, batch.distances, np.inf)
         if self.unrelated_as_nan:
-            return xp.where(batch.distances == np.inf, np.nan, batch.distances), indices
-        return batch.distances, indices
+            distances = xp.where(distances == np.inf, np.nan, distances)
+        return distances, indices
 
 
 def backend_holding(lists: Lists, searcher: Backend) -> Backend:
@@ -103,10 +118,11 @@ def backend_holding(lists: Lists, searcher: Backend) -> Backend:
 
 def _split_absent(indices: Array) -> tuple[Array, Array | None]:
     """A batch's `indices` and `present`."""
-    if not isinstance(indices, np.ndarray) or not (indices[:, -1] == NO_ROW).any():
+    xp = namespace_of(indices)
+    if xp is np and not (indices[:, -1] == NO_ROW).any():  # to ask a GPU would make it wait
         return indices, None
     present = indices != NO_ROW
-    return np.where(present, indices, 0), present
+    return xp.where(present, indices, 0), present
 
 
 class Reducing(NamedTuple):
@@ -126,8 +142,6 @@ class Reducing(NamedTuple):
     def reduce_lists(self, backend: Backend, lists: Lists, span: slice) -> tuple[Part, ...]:
         indices, present = lists.indices, None
         if self.request.allow_fewer:
-            if backend.device is not None:
-                backend, lists = load_backend("numpy"), lists.on_host()
             indices, present = _split_absent(lists.indices)
         elif self.request.may_be_short:
             refuse_short_lists(self.request, indices, span.start)
@@ -142,8 +156,8 @@ class Reducing(NamedTuple):
         nothing = Found(
             slice(0, 0), Lists.allocate(np, 0, k + (self.request.self_indices is not None))
         )
-        samples = map(decoded, self.reduce(load_backend("numpy"), nothing))
-        results = tuple(np.empty_like(each, shape=(count, *each.shape[1:])) for each in samples)
+        samples = [decoded(each) for each in self.reduce(load_backend("numpy"), nothing)]
+        results = with_rows(samples, count)
 
         def store(backend: Backend, found: Found, piece: slice) -> None:
             span = shifted(piece, found.span.start)
@@ -168,8 +182,7 @@ def reduce_on_host(reduction: Reduction, lists: Lists, start: int = 0) -> tuple[
     if isinstance(reduction, Listing):
         return lists.rdists, lists.indices, lists.offsets()
     count = len(lists.counts)
-    results = _reduce_lines(reduction, Lists.empty(0, 1), 0)
-    results = tuple(np.empty_like(each, shape=(count, *each.shape[1:])) for each in results)
+    results = with_rows(_reduce_lines(reduction, Lists.empty(0, 1), 0), count)
     size_classes = np.frexp(lists.counts)[1]
     for size_class in np.unique(size_classes):
         alike = np.flatnonzero(size_classes == size_class)
@@ -198,11 +211,19 @@ def _reduce_lines(reduction: Reduction, lists: Lists, start: int) -> tuple[Array
 def reduce_found(
     reduction: Reduction, request: Request, metric: Metric, lists: Lists, start: int = 0
 ) -> tuple[Array, ...]:
-    """The results of a request, from all its host lists. Their rdists are overwritten."""
+    """The results of a request, from all its lists. Their rdists are overwritten.
+
+    Only lists by radius, for a `Listing`, may be on a GPU.
+    """
     if request.count_only:
         return (lists.lengths,)
     if request.k is not None and not request.allow_fewer:
         refuse_short_lists(request, lists.indices, start)
-    for span in spans(len(lists.rdists), CHUNK_ENTRIES):
-        lists.rdists[span] = metric.distances(np, lists.rdists[span])
+    if device_of(lists.rdists) is None:
+        for span in spans(len(lists.rdists), CHUNK_ENTRIES):
+            lists.rdists[span] = metric.distances(np, lists.rdists[span])
+    else:
+        with on_device_of(lists.rdists):
+            distances = metric.distances(namespace_of(lists.rdists), lists.rdists)
+        lists = lists._replace(rdists=distances)
     return reduce_on_host(reduction, lists, start)

@@ -29,7 +29,9 @@ class Room:
     def extended(self, added: Array) -> "Room":
         """With some more entries, in a dtype that holds them all."""
         length, buffer = len(self.values), self.values
-        stop, dtype = length + len(added), np.promote_types(buffer.dtype, added.dtype)
+        stop, dtype = length + len(added), added.dtype
+        if length:
+            dtype = np.promote_types(buffer.dtype, dtype)
         with contextlib.suppress(IndexError):  # another extension has it
             buffer = self._unclaimed.pop()
         if stop > len(buffer) or dtype != buffer.dtype:

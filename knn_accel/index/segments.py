@@ -259,6 +259,10 @@ class _LivingRows(Rows):
         return self.segments.dtype
 
     @property
+    def device(self) -> int | None:
+        return self.tables[0].device if self.tables else None
+
+    @property
     def row_bytes(self) -> int:
         return max([rows.row_bytes for rows in self.tables], default=1)
 

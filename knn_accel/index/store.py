@@ -1,7 +1,6 @@
 """A segment's rows, and what has been worked out from them: checks, orders and a searcher."""
 
 import contextlib
-import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -17,6 +16,7 @@ from ..core.filters import SortedColumn, Term
 from ..core.magnitudes import least_size
 from ..core.numbering import Numbering
 from ..core.rows import Rows
+from ..forking import cached_property
 from ..inputs.parameters import format_size
 from ..metrics import Metric
 from . import large_codes, sphere
@@ -95,7 +95,7 @@ class Store:
                 raise ValueError(f"The model's training rows are damaged. {error}") from None
         return self._magnitude
 
-    @functools.cached_property
+    @cached_property
     def least_size(self) -> float:
         """The least absolute value of the rows that is not zero."""
         return least_size(self.rows.stored)

@@ -20,6 +20,7 @@ from ..core.lists import Found
 from ..core.magnitudes import CHUNK_VALUES, least_size
 from ..core.request import Request
 from ..core.rows import Rows
+from ..forking import cached_property
 from ..metrics import Metric, Primitive
 from .segments import Segments
 
@@ -68,17 +69,20 @@ class UnderflowGuard:
         self.metric = segments.metric
         self.tiny = TINY_ANGLE if self.metric.on_sphere else TINY
 
-    @functools.cached_property
+    @cached_property
     def _least_of_rows(self) -> float:
         return min(part.store.least_size for part in self.segments.parts)
 
-    @functools.cached_property
+    @cached_property
     def _is_possible(self) -> bool:
+        if _can_underflow(self.metric, _grain(self.segments.dtype, self._least_of_rows)):
+            return True
         queries = self.request.queries
-        batches = spans(queries.count, queries.rows_within(CHUNK_VALUES))
-        least = min(least_size(queries.part(span).stored) for span in batches)
-        grains = _grain(queries.dtype, least), _grain(self.segments.dtype, self._least_of_rows)
-        return _can_underflow(self.metric, min(grains))
+        if not _can_underflow(self.metric, _finest_grain(queries.dtype)):
+            return False
+        size = queries.rows_within(CHUNK_VALUES) if queries.read_bytes else queries.count
+        least = min(least_size(queries.part(span).stored) for span in spans(queries.count, size))
+        return _can_underflow(self.metric, _grain(queries.dtype, least))
 
     def audit(self) -> Request | None:
         """A request that lists every pair in doubt, if the radius may hinge on them."""

@@ -1,11 +1,11 @@
-"""Errors for constructor keywords that belong to another estimator, with the remedy."""
+"""Errors for keywords that belong to another estimator, with the remedy."""
 
 import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
-Init = TypeVar("Init", bound=Callable[..., None])
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 _ON_DROP_INS = "The classes of knn_accel.neighbors take it."
 _ON_KNN = "knn_accel.KNN takes it."
@@ -23,24 +23,25 @@ DROP_IN_REMEDIES = {
 }
 
 
-def explain_keywords(remedies: Mapping[str, str]) -> Callable[[Init], Init]:
-    """Make an `__init__` name its public class, and any remedy, when it refuses a keyword.
+def explain_keywords(remedies: Mapping[str, str]) -> Callable[[Method], Method]:
+    """Make a method name any remedy, and an `__init__` its public class, when it refuses a keyword.
 
     Its signature, from which scikit-learn reads the parameters, stays as it was.
     """
 
-    def decorate(init: Init) -> Init:
-        known = frozenset(inspect.signature(init).parameters)
+    def decorate(method: Method) -> Method:
+        known = frozenset(inspect.signature(method).parameters)
 
-        @functools.wraps(init)
-        def checked(self: Any, *args: Any, **keywords: Any) -> None:
+        @functools.wraps(method)
+        def checked(self: Any, *args: Any, **keywords: Any) -> Any:
             for keyword in keywords:
                 if keyword not in known:
-                    owner = type(self).__name__
+                    is_init = method.__name__ == "__init__"
+                    owner = type(self).__name__ if is_init else method.__name__
                     problem = f"{owner}() got an unexpected keyword argument {keyword!r}."
                     raise TypeError(f"{problem} {remedies.get(keyword, '')}".rstrip())
-            init(self, *args, **keywords)
+            return method(self, *args, **keywords)
 
-        return cast(Init, checked)
+        return cast(Method, checked)
 
     return decorate

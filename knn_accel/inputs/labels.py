@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from numbers import Number
 from typing import Any, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy.sparse import issparse
 from sklearn.utils import column_or_1d
 
 from ..arrays import Array, spans
 from .arrow import for_numpy, plain_arrow, plain_values
-from .matching import UNORDERED, check_rising, positions_in, search_sorted
+from .matching import UNORDERED, check_rising, positions_in, search_sorted, would_pad
 from .matching import UNSEEN as UNSEEN
 from .matching import like as like
 from .times import time_array
@@ -20,6 +21,7 @@ from .times import time_array
 CHUNK_LABELS = 2**14
 # Objects of these types are never missing, and any two of a type are in order.
 PLAIN_TYPES = {str, bytes, int, bool}
+POLARS_TEXT = (nw.String, nw.Categorical, nw.Enum)
 
 FRACTIONAL = (
     "Unknown label type: continuous. y has a fractional label, first in row {row}, and a "
@@ -109,6 +111,8 @@ def _from_objects(labels: Array, listed: bool, name: str) -> Array:
         raise TypeError(f"{name} has complex numbers, which are not labels.")
     if any(issubclass(kind, tuple if listed else str | tuple) for kind in kinds):
         return labels
+    if values and isinstance(values[0], str | bytes) and would_pad(values):
+        return labels
     if kinds in ({np.datetime64}, {np.timedelta64}):
         return time_array(values, name)
     plain = np.array(values)
@@ -129,6 +133,11 @@ def as_labels(y: Any, count: int, name: str = "y") -> Array:
     """A 1-D array of `count` labels, none missing. Those of y are classes, so not fractional."""
     missing = name + " has a missing label (None, NaN or masked), first in row {row}."
     refuse_sparse(y)
+    if (
+        nw.dependencies.is_polars_series(y)
+        and nw.from_native(y, series_only=True).dtype in POLARS_TEXT
+    ):
+        y = y.to_list()  # which polars would pad for NumPy
     y = plain_values(y) if isinstance(y, list | tuple) else for_numpy(y)
     if np.ma.is_masked(y):
         _refuse_first(np.ma.getmaskarray(y), 0, missing)
@@ -213,7 +222,7 @@ def encode_labels(y: Any, count: int, name: str = "y") -> Labels:
     has_own_order = classes.dtype.kind == "O" and not set(map(type, classes)) <= PLAIN_TYPES
     if has_own_order:
         check_rising(classes[:-1], classes[1:], name)
-    codes = np.empty(count, np.min_scalar_type(len(classes) - 1))
+    codes = np.empty(count, np.min_scalar_type(max(0, len(classes) - 1)))
     for span in spans(count, CHUNK_LABELS):
         codes[span] = search_sorted(classes, labels[span])
         if has_own_order:

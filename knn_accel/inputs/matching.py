@@ -19,11 +19,31 @@ from .times import as_numpy_time, in_unit, shared_unit, ticks, time_array
 UNSEEN = -1
 # So few are always looked up by hash, which also serves `classes_` that a user has renamed.
 FEW_CLASSES = 256
+# Strings may be padded to this many bytes, and by this many times their own. Else they are objects.
+SHORT_TEXT_BYTES, MOST_PADDING, CHARACTER_BYTES = 256, 4, 4
 KINDS = {"strings": str, "bytes": bytes, "numbers": Number}
 UNORDERED = (
     "The labels of {name} cannot be sorted, as neither of {first!r} and {second!r} comes before "
     "the other. Use labels that have an order, such as sorted tuples in place of sets."
 )
+
+
+def is_too_padded(count: int, longest_bytes: int, needed_bytes: int) -> bool:
+    """Whether NumPy's strings, each as wide as the longest, would far outgrow their text."""
+    return count * (longest_bytes - SHORT_TEXT_BYTES) > MOST_PADDING * needed_bytes
+
+
+def _pad_each_other(classes: Array, labels: Array) -> bool:
+    if not {classes.dtype.kind, labels.dtype.kind} <= set("US"):
+        return False
+    longest = max(classes.itemsize, labels.itemsize)
+    return is_too_padded(len(classes) + len(labels), longest, classes.nbytes + labels.nbytes)
+
+
+def would_pad(texts: list[Any]) -> bool:
+    """`is_too_padded`, for Python's strings or bytes."""
+    lengths = np.fromiter(map(len, texts), np.int64, len(texts)) * CHARACTER_BYTES
+    return is_too_padded(len(texts), int(lengths.max(initial=0)), int(lengths.sum()))
 
 
 def _by_value(label: Any) -> tuple[str, Hashable]:
@@ -70,8 +90,8 @@ def _as_comparable(classes: Array, labels: Array) -> Array | None:
     if kinds in ("mO", "MO") and _by_value(labels[0])[0] == _by_value(classes[0])[0]:
         with contextlib.suppress(ValueError):  # they have no one unit
             return in_unit(time_array(list(map(as_numpy_time, labels)), ""), classes.dtype)
-    if kinds == "UO" and isinstance(labels[0], str):
-        text = labels.astype(str)  # which drops trailing NULs
+    if kinds == "UO" and isinstance(labels[0], str) and classes.itemsize <= SHORT_TEXT_BYTES:
+        text = labels.astype(classes.dtype)  # which cuts long ones, and drops trailing NULs
         return text if text.tolist() == labels.tolist() else None
     return None
 
@@ -96,7 +116,8 @@ def positions_in(classes: Array, labels: Array, name: str) -> Array:
     """Where each of some different labels is among `classes`, or UNSEEN."""
     if not len(classes) or not len(labels):
         return np.full(len(labels), UNSEEN)
-    if labels.dtype.kind == classes.dtype.kind and classes.dtype.kind in "biufUS":
+    is_alike = labels.dtype.kind == classes.dtype.kind and classes.dtype.kind in "biufUS"
+    if is_alike and not _pad_each_other(classes, labels):
         return _search(classes, labels)
     if (comparable := _as_comparable(classes, labels)) is not None:
         return _search(classes, comparable)
@@ -144,6 +165,7 @@ def with_classes(classes: Array, new: Array, name: str) -> tuple[Array, Array]:
         return new, np.zeros(len(new), np.int64)
     new = like(classes, new, name)
     dtype = new.dtype if new.dtype.kind in "mM" else np.result_type(classes, new)
+    dtype = np.dtype(object) if _pad_each_other(classes, new) else dtype
     classes, new = classes.astype(dtype, copy=False), new.astype(dtype, copy=False)
     try:
         before = search_sorted(classes, new)

@@ -7,11 +7,13 @@ from typing import Any
 
 import joblib
 import numpy as np
+from sklearn.utils._openmp_helpers import _openmp_effective_n_threads, _openmp_parallelism_enabled
 
 from ..arrays import Array
 from .arrow import for_numpy
 
 _cpu_count = functools.cache(joblib.cpu_count)
+_HAS_OPENMP = _openmp_parallelism_enabled()
 
 
 def check_count(value: Any, name: str) -> int:
@@ -23,39 +25,56 @@ def check_count(value: Any, name: str) -> int:
     return int(value)
 
 
+def _threads_named_by(variable: str) -> int:
+    setting = os.environ.get(variable, "").partition(",")[0].strip()
+    return int(setting) if setting.isdecimal() else 0
+
+
+def _default_threads() -> int:
+    for_openmp = _threads_named_by("OMP_NUM_THREADS") or _cpu_count()
+    if _HAS_OPENMP and (now := _openmp_effective_n_threads(None, False)) < min(
+        for_openmp, _cpu_count()
+    ):
+        return int(now)  # threadpoolctl has set a limit
+    return int(_threads_named_by("NUMBA_NUM_THREADS") or for_openmp)
+
+
 def thread_count(n_jobs: Any) -> int:
     """`n_jobs` as in scikit-learn, except that None means all that the environment allows."""
     if n_jobs is None:
-        for variable in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"):
-            setting = os.environ.get(variable, "").partition(",")[0].strip()
-            if setting.isdecimal() and int(setting) > 0:
-                return int(setting)
-        return int(_cpu_count())
+        return _default_threads()
     if isinstance(n_jobs, bool) or not isinstance(n_jobs, Integral) or n_jobs == 0:
         raise ValueError(f"n_jobs must be None or a non-zero integer, got {n_jobs!r}.")
     return int(n_jobs) if int(n_jobs) > 0 else max(1, _cpu_count() + 1 + int(n_jobs))
+
+
+def _parse_size(text: str) -> int:
+    import humanfriendly  # which takes a while, and most scripts never need
+
+    try:
+        return int(humanfriendly.parse_size(text))
+    except humanfriendly.InvalidSize:
+        raise ValueError from None
 
 
 def parse_memory_limit(limit: Any) -> int | None:
     """`memory_limit` in bytes."""
     if limit is None:
         return None
-    import humanfriendly  # which takes a while, and most scripts never need
-
     problem = f"memory_limit must be a number of bytes or a size such as '2GB', got {limit!r}."
     try:
-        size = humanfriendly.parse_size(limit) if isinstance(limit, str) else int(limit)
-    except (humanfriendly.InvalidSize, TypeError, ValueError, OverflowError):
+        size = _parse_size(limit) if isinstance(limit, str) else int(limit)
+    except (TypeError, ValueError, OverflowError):
         raise ValueError(problem) from None
     if size <= 0:
         raise ValueError(problem)
     return int(size)
 
 
-def format_size(size: int) -> str:
-    import humanfriendly
+def format_size(size: float) -> str:
+    from tqdm import tqdm
 
-    return str(humanfriendly.format_size(size))
+    return tqdm.format_sizeof(size, "B")
 
 
 def as_indices(indices: Any) -> Array:

@@ -10,6 +10,8 @@ from .arrow import for_numpy
 from .places import refuse_wide_radius
 
 LARGEST = float(np.finfo(np.float64).max)
+# A square and a square root are both rounded correctly, so a guess is within this many ulps.
+SQUARE_DOUBT = 4
 
 
 def _greatest_rdists(metric: Metric, radii: Array) -> Array:
@@ -20,6 +22,7 @@ def _greatest_rdists(metric: Metric, radii: Array) -> Array:
         # Below p = 1 the root may underflow, and then any number of rdists have the same one.
         top = int(np.float64(LARGEST).view(np.int64))
         doubt = int(min(2**12 + 8 * metric.p, top)) if metric.p >= 1 else top
+        doubt = SQUARE_DOUBT if metric.p == 2 else doubt
         inside = np.maximum(guesses - doubt, 0)
         outside = np.minimum(guesses, top - doubt) + doubt + 1
         while (outside - inside > 1).any():

@@ -11,12 +11,12 @@ from scipy import sparse
 
 from ..arrays import Array
 from ..core import compressed
-from ..core.devices import is_tensor
+from ..core.devices import device_of, is_tensor
 from ..core.lazy_rows import LazyRows
 from ..core.memory_maps import is_read_only_map
 from ..core.rows import Rows, StoredRows, StoredTable
 from ..core.sparse_rows import SparseRows
-from .arrow import plain_arrow
+from .arrow import plain_arrow, without_int128
 from .frames import as_frame
 from .tables import as_table, is_on_disk, is_sparse
 
@@ -80,14 +80,14 @@ def _is_converted(table: Array, X: Any) -> bool:
     if is_tensor(X):
         return bool(table.dtype.itemsize != X.element_size())  # bfloat16 was widened
     if not isinstance(table, np.ndarray):
-        return table is not X
+        return table is not X and device_of(X) is not None
     if isinstance(X, np.ndarray):
         return not np.may_share_memory(table, X)
     if isinstance(X, list | tuple) or is_on_disk(X) or is_dask(X):
         return True
     if not table.flags.writeable:  # as Arrow, polars and pandas 3 lend their memory
         return False
-    X = plain_arrow(X)
+    X = plain_arrow(without_int128(X))
     frame = as_frame(X)
     if frame is not None and frame.shape == table.shape:
         return not np.may_share_memory(table, frame[:, 0].to_numpy())

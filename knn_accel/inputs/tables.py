@@ -7,10 +7,10 @@ from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 from ..arrays import Array
-from ..core.devices import device_of, from_tensor, is_tensor, on_device_of
+from ..core.devices import device_of, from_dlpack, from_tensor, is_tensor, on_device_of
 from ..core.magnitudes import finite_magnitude
 from ..core.rows import StoredTable
-from .arrow import plain_arrow
+from .arrow import plain_arrow, without_int128
 from .features import column_names
 from .frames import naming_bad_column, refuse_time_columns, vectors_of
 from .mistakes import refuse_non_table
@@ -74,7 +74,7 @@ def unpacked(X: Any) -> Any:
     """
     if (row := first_masked_row(X)) is not None:
         raise ValueError(f"X has a masked value, first in row {row}. Fill or drop those rows.")
-    X = with_fill_values(plain_arrow(X))
+    X = with_fill_values(plain_arrow(without_int128(X)))
     if (vectors := vectors_of(X)) is not None:
         X = vectors
     refuse_non_table(X)
@@ -117,8 +117,8 @@ def as_table(X: Any, *, allow_empty: bool) -> Array:
 
     Queries are what may be empty. Then they may have shape (0, 0), and may be a `StoredTable`.
     """
-    if is_tensor(X):
-        X = from_tensor(X)
+    if not isinstance(X, np.ndarray):
+        X = from_tensor(X) if is_tensor(X) else from_dlpack(X)
     if device_of(X) is not None:
         return _device_table(X, allow_empty)
     plain = type(X) is np.ndarray and X.dtype.kind in "biuf" and X.dtype.isbuiltin < 2

@@ -17,6 +17,7 @@ from ..index.id_column import IdColumn
 from ..index.index import Index
 from ..index.label_columns import GroupColumn
 from ..index.reducing import Listing
+from ..inputs.keywords import KNN_REMEDIES, explain_keywords
 from ..inputs.labels import shared_if_single
 from ..inputs.parameters import as_indices, check_count
 from ..inputs.reading import is_dask, read_rows
@@ -96,6 +97,11 @@ class NeighbourModel(IndexedEstimator):
         ids : array-like of shape (rows,), optional
             Your own name for each row, for `lookup` and `remove`: unique integers or strings.
         """
+        if not is_dask(X) and getattr(X, "shape", (1,))[:1] == (0,):
+            raise ValueError(
+                f"Found array with 0 sample(s) (shape={X.shape}), but fit needs at least one. To "
+                "start a model that has no rows, call partial_fit instead."
+            )
         rows = read_rows(X, allow_empty=False)
         index = self._first_index(X, rows, y, groups, ids, check_copy(self.copy))
         with updating(), all_or_nothing(self):
@@ -121,7 +127,9 @@ class NeighbourModel(IndexedEstimator):
         if is_dask(X):
             raise TypeError("partial_fit needs rows in memory. Call .compute() on X first.")
         if self._index is None:
-            rows = read_rows(X, allow_empty=False).host_copy()
+            rows = read_rows(X, allow_empty=True).host_copy()
+            if not rows.features:
+                raise ValueError("A model that starts with no rows needs X of shape (0, features).")
             self._record_features(X, rows.features)
             return self._first_index(X, rows, y, shared_if_single(groups, None), ids, copy=False)
         index = self._fitted_index()
@@ -177,6 +185,7 @@ class NeighbourModel(IndexedEstimator):
         indices = index.table.indices[:] if indices is None else as_indices(indices)
         return look_up(index, indices, self._y_column)
 
+    @explain_keywords({"n_neighbors": KNN_REMEDIES["n_neighbors"]})
     def kneighbors(
         self,
         X: Any = None,

@@ -20,9 +20,11 @@ def as_graph(lists: Lists, rows: int, with_distances: bool) -> Any:
     values = lists.rdists.ravel() if with_distances else np.ones(lists.indices.size)
     offsets = lists.offsets()
     arrays = values, lists.indices.ravel(), offsets
-    graph = sparse.csr_matrix(arrays, shape=(len(offsets) - 1, rows))
-    wants_array = sklearn.get_config().get("sparse_interface") == "sparray"
-    return sparse.csr_array(graph) if wants_array else graph
+    shape, interface = (len(offsets) - 1, rows), sklearn.get_config().get("sparse_interface")
+    if interface is None:  # such a scikit-learn builds a matrix, which narrows its indices
+        return sparse.csr_matrix(arrays, shape=shape)
+    graph = sparse.csr_array(arrays, shape=shape)
+    return graph if interface == "sparray" else sparse.csr_matrix(graph)
 
 
 def own_index_first(distances: Array, indices: Array, own_is_nearest: bool) -> Array:

@@ -6,22 +6,23 @@ a column that few rows have, gets a search among that column's donors alone.
 """
 
 import contextlib
-import functools
 from collections.abc import Callable
 
 import numpy as np
 
 from ..arrays import Array, spans
+from ..backends.portable.means import SHRINK, enlarged
 from ..core.filters import NO_FILTER, RowFilter
 from ..core.lists import NO_ROW, Lists
 from ..core.request import Request
 from ..core.rows import Rows
+from ..forking import cached_property
 from ..index.index import Index
 from ..index.reducing import reduce_on_host
 from ..index.settings import Progress, Settings
 from ..metrics import UNRELATED, resolve_metric
 from .imputation_costs import Columns, shared_width
-from .means import SHRINK, Mean, enlarged
+from .means import Mean
 from .weights import Weighting
 
 METRIC = resolve_metric("nan_euclidean", 2)
@@ -48,7 +49,7 @@ class Donors:
         self.columns = Columns.of(is_missing)
         self.index = Index.build(Rows(self.rows), METRIC)
 
-    @functools.cached_property
+    @cached_property
     def means(self) -> Array:
         """Each column's mean, which a hole gets if no donor has a column in common with its row."""
         means = np.full(self.rows.shape[1], np.nan)

@@ -6,14 +6,15 @@ tally of every k.
 """
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, Namespace, spans
-from ..core.devices import to_host
+from ..arrays import Array, ceil_div, spans
+from ..backends.protocol import Ballots
+from ..core.devices import device_of, from_tensor, is_tensor, namespace_of, on_device_of, to_host
 from ..index.reducing import Batch
 from ..inputs.labels import Labels
 from ..inputs.parameters import check_count
@@ -22,7 +23,7 @@ from ..sweep_result import SweepResult
 from .weights import Weighting, resolve_weighting, vote_weights
 
 # Marks are stored as bits, and expanded to bytes this many at a time to be counted.
-CHUNK_MARKS = 2**16
+CHUNK_MARKS, DEVICE_CHUNK_MARKS = 2**16, 2**24
 MOST_VALUES = 10**6
 
 
@@ -45,16 +46,18 @@ class Grid(NamedTuple):
     def size(self) -> int:
         return len(self.weightings) * len(self.ks) * len(self.tops)
 
-    def runs(self) -> Iterator[tuple[Weighting, tuple[int, ...]]]:
+    def runs(self, width: int) -> Iterator[tuple[Weighting, tuple[int, ...]]]:
         """Each weighting, in the order of the cells, with values of k that share their weights.
 
         A callable sees whole rows, so its first weights may depend on k. The others' do not.
+        No k is above the `width` of the lists.
         """
+        ks = tuple(min(k, width) for k in self.ks)
         for weighting in self.weightings:
             if callable(weighting.rule):
-                yield from ((weighting, (k,)) for k in self.ks)
+                yield from ((weighting, (k,)) for k in ks)
             else:
-                yield weighting, self.ks
+                yield weighting, ks
 
 
 def _listed(values: Any, name: str) -> list[Any]:
@@ -76,37 +79,6 @@ def resolve_grid(ks: Any, weights: Any, top: Any, temperature: Any, metric: Metr
     rules = [resolve_weighting(rule, temperature, metric) for rule in _listed(weights, "weights")]
     tops = [check_count(n, "top") for n in _listed(top, "top")]
     return Grid(tuple(sorted(counts)), tuple(dict.fromkeys(rules)), tuple(dict.fromkeys(tops)))
-
-
-def _beats(votes: Array, code: Array, rival_votes: Array, rival_code: Array) -> Array:
-    return (votes > rival_votes) | ((votes == rival_votes) & (code < rival_code))
-
-
-def _leaders(
-    xp: Namespace, codes: Array, weights: Array | None, classes: int, places: int, ks: Sequence[int]
-) -> Iterator[Array]:
-    """The leading classes, shape (places, queries), after each of `ks` neighbours have voted.
-
-    A vote raises one class, so that class alone can move up. Moving it costs `places` steps,
-    however many classes there are.
-    """
-    queries = len(codes)
-    tallies, starts = xp.zeros(queries * classes), classes * xp.arange(queries)
-    # Row 0 is a sentinel that beats every class, so that each place has one above it.
-    leaders = xp.repeat(xp.arange(-1, places)[:, None], queries, axis=1)
-    votes = xp.zeros(leaders.shape)
-    votes[0] = np.inf
-    for done, k in zip((0, *ks), ks, strict=False):
-        for column in range(done, k):
-            code = codes[:, column].astype(xp.int64)
-            cells = starts + code
-            before = tallies[cells]
-            tallies[cells] = after = before + (1.0 if weights is None else weights[:, column])
-            ahead = _beats(votes, leaders, after, code)
-            stays = ahead[1:] | _beats(before, code, votes[1:], leaders[1:])
-            for table, entry in (votes, after), (leaders, code):
-                table[1:] = xp.where(stays, table[1:], xp.where(ahead[:-1], entry, table[:-1]))
-        yield leaders[1:]
 
 
 @dataclass(frozen=True)
@@ -132,34 +104,41 @@ class Marks:
     @property
     def query_bytes(self) -> int:
         # The tallies; the leaders, their votes and temporaries of both; the marks, twice.
-        return 8 * len(self.labels.classes) + 48 * (self.places + 1) + 2 * self.grid.size
+        return 8 * len(self.labels.classes) + 48 * (self.places + 1) + 8 + 2 * self.grid.size
 
     def reduce(self, batch: Batch) -> tuple[Array, ...]:
         backend, xp = batch.backend, batch.backend.xp
-        codes = batch.take(self.labels.codes)
-        truth = backend.to_device(self.truth[batch.span])
-        marks = xp.empty((self.grid.size, len(truth)), bool)
-        cell = 0
-        classes = max(len(self.labels.classes), 1)
-        for weighting, ks in self.grid.runs():
+        codes = batch.take(self.labels.codes).astype(np.int64)
+        truth = xp.asarray(self.truth[batch.span].astype(np.int64))
+        classes, line_bytes = max(len(self.labels.classes), 1), ceil_div(self.grid.size, 8)
+        marks, cell = xp.zeros((len(truth), 8 * line_bytes), bool), 0
+        for weighting, ks in self.grid.runs(codes.shape[1]):
             weights = vote_weights(weighting, self.class_weights, batch, codes, ks[-1])
-            for leaders in _leaders(xp, codes, weights, classes, self.places, ks):
-                for top in self.grid.tops:
-                    marks[cell] = (leaders[:top] == truth).any(axis=0)
-                    cell += 1
+            placed = backend.placings(Ballots(codes, weights, classes), truth, ks, self.grid.tops)
+            marks[:, cell : cell + placed.shape[1]] = placed
+            cell += placed.shape[1]
         if batch.present is not None:  # a query with no neighbours is wrong
-            marks &= batch.present[:, 0]
-        return (np.packbits(backend.to_host(marks).T, axis=1),)
+            marks &= batch.present[:, :1]
+        return (xp.packbits(marks).reshape(len(truth), line_bytes),)
+
+
+def _counts(bits: Array) -> Array:
+    """How many lines have each bit, counted where they are."""
+    xp, cells = namespace_of(bits), 8 * bits.shape[1]
+    size = CHUNK_MARKS if xp is np else DEVICE_CHUNK_MARKS
+    with on_device_of(bits):
+        chunks = (bits[span] for span in spans(len(bits), max(1, size // cells)))
+        return to_host(sum(xp.unpackbits(each).reshape(-1, cells).sum(axis=0) for each in chunks))
 
 
 def accuracies(marks: Any, grid: Grid, sample_weight: Any) -> SweepResult:
     """The accuracies of a grid, from the answer to its `Marks`."""
-    bits = np.asarray(to_host(marks))
+    if sample_weight is None and device_of(marks) is not None:
+        bits = from_tensor(marks) if is_tensor(marks) else marks
+    else:
+        bits = np.asarray(to_host(marks))
     if sample_weight is None:
-        counts = np.zeros(grid.size, np.int64)
-        for span in spans(len(bits), max(1, CHUNK_MARKS // grid.size)):
-            counts += np.unpackbits(bits[span], axis=1, count=grid.size).sum(axis=0, dtype=np.int64)
-        scores = counts / len(bits)
+        scores = _counts(bits)[: grid.size] / len(bits)
     else:
         cells = (bits[:, cell // 8] >> 7 - cell % 8 & 1 for cell in range(grid.size))
         scores = np.array([np.average(each == 1, weights=sample_weight) for each in cells])

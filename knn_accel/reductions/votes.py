@@ -1,17 +1,25 @@
 """The reductions of classification: votes among the neighbours' classes."""
 
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
 from ..backends.portable.vote import FEW_CLASSES
+from ..backends.protocol import Ballots
 from ..core.devices import is_portable
 from ..index.gather import Coded, Part, decoded
 from ..index.reducing import Batch
 from ..inputs.labels import Labels
-from .weights import Weighting, total_weight, vote_weights
+from .weights import Weighting, vote_weights
+
+
+def _no_votes(query: int) -> ValueError:
+    return ValueError(
+        f"Query {query} has no neighbours to vote. Widen the search, or tell predict what such a "
+        "query gets, with outlier_label=."
+    )
 
 
 @dataclass(frozen=True)
@@ -46,32 +54,29 @@ class Vote:
         weights = vote_weights(self.weighting, self.class_weights, batch, codes)
         if self.shares:
             return (self._shares(batch, codes, weights),)
-        winners = batch.backend.elect(codes, weights, max(len(self.labels.classes), 1))
-        if batch.present is not None and not batch.present[:, 0].all():
-            self._check_outlier_label(batch.span.start + int(batch.present[:, 0].argmin()))
-            winners = np.where(batch.present[:, 0], winners, len(self.labels.classes))
+        winners = batch.backend.elect(Ballots(codes, weights, max(len(self.labels.classes), 1)))
+        if batch.present is not None:
+            has_votes = batch.present[:, 0]
+            if self.outcomes is None and not has_votes.all():
+                raise _no_votes(batch.span.start + int(has_votes.argmin()))
+            winners = batch.backend.xp.where(has_votes, winners, len(self.labels.classes))
         outcomes = self.labels.classes if self.outcomes is None else self.outcomes
         if is_portable(outcomes.dtype):
             return (batch.backend.resident(outcomes)[winners],)
         return (Coded(outcomes, winners),)
 
-    def _check_outlier_label(self, query: int) -> None:
-        if self.outcomes is None:
-            raise ValueError(
-                f"Query {query} has no neighbours to vote. Widen the search, or tell predict what "
-                "such a query gets, with outlier_label=."
-            )
-
     def _shares(self, batch: Batch, codes: Array, weights: Array | None) -> Array:
         """A query with no neighbours has no shares: they are all 0."""
         xp, class_count = batch.backend.xp, len(self.labels.classes)
         if not class_count:  # every row has been removed
-            return np.zeros((len(codes), 0))
-        tallies = batch.backend.vote(codes, weights, class_count)
-        total = total_weight(weights, codes.shape[1])
+            return xp.zeros((len(codes), 0))
+        tallies = batch.backend.vote(Ballots(codes, weights, class_count))
+        if weights is None:
+            return tallies / codes.shape[1]
+        total = batch.backend.vote(Ballots(xp.zeros(codes.shape, np.int64), weights, 1))
         if self.class_weights is None and batch.present is None:
             return tallies / total
-        has_no_votes = cast(Array, total) == 0  # every class ties
+        has_no_votes = total == 0  # every class ties
         shares = xp.where(
             has_no_votes, 1 / class_count, tallies / xp.where(has_no_votes, 1.0, total)
         )

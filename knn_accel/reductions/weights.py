@@ -9,6 +9,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..backends.protocol import Backend
+from ..core.devices import to_host
 from ..index.reducing import Batch
 from ..inputs.labels import codes_in
 from ..inputs.matching import UNSEEN
@@ -36,11 +37,11 @@ class Weighting:
         if self.rule == "uniform":
             return None if present is None else present.astype(np.float64)
         weights = self._of_distances(batch.backend, batch.distances[:, :k], present)
-        return weights if present is None else np.where(present, weights, 0.0)
+        return weights if present is None else batch.backend.xp.where(present, weights, 0.0)
 
     def _of_distances(self, backend: Backend, distances: Array, present: Array | None) -> Array:
         if callable(self.rule):
-            return backend.to_device(_call(self.rule, backend.to_host(distances), present))
+            return backend.to_device(_call(self.rule, backend.to_host(distances), to_host(present)))
         if self.rule == GIVEN:
             return distances
         xp = backend.xp
@@ -100,18 +101,6 @@ def _checked_weighting(weights: Any, temperature: Any, primitive: Primitive) -> 
 
 
 _named_weighting = functools.lru_cache(maxsize=16)(_checked_weighting)
-
-
-def total_weight(weights: Array | None, k: int) -> Array | float:
-    """Each query's weights added in neighbour order, as a column (or just k)."""
-    if weights is None:
-        return float(k)
-    if isinstance(weights, np.ndarray):  # NumPy defines this as one step after another
-        return np.add.accumulate(weights, axis=1)[:, -1:]
-    total = weights[:, :1].copy()
-    for column in range(1, k):
-        total += weights[:, column : column + 1]
-    return total
 
 
 def check_class_weight(class_weight: Any) -> None:

@@ -1,5 +1,6 @@
 """Saved models: an uncompressed .npz archive with a JSON manifest (docs/large-jobs.md)."""
 
+import hashlib
 import json
 import math
 import operator
@@ -20,13 +21,23 @@ from ..index.columns import StoredColumn
 from ..index.index import Index
 from ..inputs.ids import as_ids
 from . import json_labels, migrate
-from .members import check_sizes, map_array, read_array, verifier
+from .members import (
+    MOST_TEXT_BYTES,
+    check_sizes,
+    description,
+    map_array,
+    read_array,
+    read_text,
+    verifier,
+)
 from .replacing import replacing
 from .snapshot import Snapshot, restored_index, stored_columns
 
 # A file names the class that saved it.
 FORMAT_PREFIX = "knn_accel.KNN"
 MANIFEST = "model.json"
+# A hash of the manifest and of each array's header. An edit to those could pass all other checks.
+SEAL = "seal.txt"
 # The members for `Rows.arrays`. The first has a name whose length puts its values on a 64-byte
 # boundary, for mapping.
 ROWS = {"rows": "train_rows.npy", "columns": "train_columns.npy", "offsets": "train_offsets.npy"}
@@ -41,6 +52,7 @@ LABEL_COLUMNS = {
 }
 # Labels take a byte or so for each index, even a removed one, so no real model has had more.
 MOST_INDICES = 2**36
+MOST_FEATURES = np.iinfo(np.int64).max
 
 Model = TypeVar("Model")
 
@@ -103,16 +115,28 @@ def _contents(saved_as: str, model: SavedModel) -> tuple[dict[str, Any], dict[st
     return manifest, arrays
 
 
+def _seal(archive: zipfile.ZipFile, manifest: dict[str, Any]) -> bytes:
+    names = sorted(name for name in archive.namelist() if name.endswith(".npy"))
+    headers = [description(archive, name) for name in names]
+    text = json.dumps([manifest, headers], sort_keys=True, default=npy.dtype_to_descr)
+    return hashlib.sha256(text.encode()).hexdigest().encode()
+
+
 def write_model(path: str | os.PathLike[str], saved_as: str, model: SavedModel) -> None:
     parts = model.contents.segments("save").parts
     mapped_paths = filter(None, (mapped_path(part.store.rows.stored) for part in parts))
     manifest, arrays = _contents(saved_as, model)
     text = json.dumps(manifest, indent=1, default=_plain)
+    if len(text) > MOST_TEXT_BYTES:
+        raise ValueError(
+            f"The model's ids and labels are over {MOST_TEXT_BYTES:,} bytes. Pickle it."
+        )
     with replacing(path, mapped_paths) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(name, "w", force_zip64=True) as member:
                 npy.write_array(member, array, version=(2, 0), allow_pickle=False)
         archive.writestr(MANIFEST, text)
+        archive.writestr(SEAL, _seal(archive, json.loads(text)))
 
 
 def _read_labels(
@@ -122,7 +146,9 @@ def _read_labels(
         values = read_array(archive, f"{name}.npy")
     else:
         decoded = np.fromiter(map(json_labels.decode, manifest[name]), object)
-        values = decoded.astype(manifest[f"{name}_dtype"])
+        if (dtype := np.dtype(manifest[f"{name}_dtype"])).kind not in "OT":
+            raise ValueError(f"its {name} are listed, but not as objects or strings")
+        values = decoded.astype(dtype)
     if values.ndim != 1 or not (values[1:] > values[:-1]).all() or (values != values).any():
         raise ValueError(f"its {name} are not a sorted list of different labels")
     codes = read_array(archive, LABEL_COLUMNS[name][0])
@@ -155,7 +181,7 @@ def _read_indices(archive: zipfile.ZipFile, manifest: dict[str, Any], count: int
     members, next_index = archive.namelist(), operator.index(manifest["issued"])
     if NEXT_INDEX in members and read_array(archive, NEXT_INDEX).tolist() != next_index:
         raise ValueError(f"its manifest and {NEXT_INDEX} disagree on how many indices were issued")
-    if count == next_index > 0 and INDICES not in members:
+    if count == next_index and INDICES not in members:
         return None
     if INDICES not in members or not count < next_index <= MOST_INDICES:
         raise ValueError(f"its {count} rows cannot be what is left of {next_index} issued indices")
@@ -184,7 +210,7 @@ class _OtherFormatError(Exception):
 
 
 def _read_manifest(archive: zipfile.ZipFile, saved_as: str) -> dict[str, Any]:
-    manifest = json.loads(archive.read(MANIFEST))
+    manifest = json.loads(read_text(archive, MANIFEST))
     if not manifest["format"].startswith(FORMAT_PREFIX):
         raise ValueError(f"its format is {manifest['format']!r}")
     if manifest["version"] > migrate.FORMAT:
@@ -199,7 +225,7 @@ def _read_manifest(archive: zipfile.ZipFile, saved_as: str) -> dict[str, Any]:
 
 def _read_archive(file: Any, archive: zipfile.ZipFile, saved_as: str, mmap: bool) -> SavedModel:
     check_sizes(file, archive)
-    manifest = _read_manifest(archive, saved_as)
+    manifest = as_written = _read_manifest(archive, saved_as)
     present = {name: member for name, member in ROWS.items() if member in archive.namelist()}
     mapped = [member for name, member in present.items() if mmap and name != "offsets"]
     rows = {
@@ -215,6 +241,8 @@ def _read_archive(file: Any, archive: zipfile.ZipFile, saved_as: str, mmap: bool
         parameters["class_weight"] = weights
 
     features = manifest["sparse_features"] if "offsets" in rows else rows["rows"].shape[-1]
+    if not 0 < operator.index(features) <= MOST_FEATURES:
+        raise ValueError(f"its rows have {features} features")
     indices, next_index = _read_indices(archive, manifest, count), manifest["issued"]
     metric = parameters["metric"], parameters["p"]
     snapshot = Snapshot(rows, operator.index(features), metric, indices, next_index)
@@ -225,6 +253,9 @@ def _read_archive(file: Any, archive: zipfile.ZipFile, saved_as: str, mmap: bool
         segments.check_rows()
     columns = _read_columns(archive, manifest, count)
     _check_room(columns.values(), count, next_index)
+    needs_seal = SEAL in archive.namelist() or migrate.is_sealed(as_written)
+    if needs_seal and read_text(archive, SEAL) != _seal(archive, as_written):
+        raise ValueError("its manifest or an array's header has been edited")
     return SavedModel(parameters, names, restored_index(segments, columns))
 
 

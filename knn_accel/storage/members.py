@@ -18,6 +18,10 @@ from ..arrays import Array, spans
 LOCAL_HEADER = struct.Struct("<26xHH")
 # Deflate shrinks nothing by more than this.
 MOST_COMPRESSION = 1032
+# No array is longer than this on any axis, even if another axis makes it empty.
+MOST_LENGTH = 2**40
+# Parsed text takes many times its size. So it is limited, and more so if it is compressed.
+MOST_TEXT_BYTES, MOST_TEXT_COMPRESSION, SHORT_TEXT_BYTES = 2**32, 20, 2**20
 # A checksum is taken this many bytes at a time, so that Ctrl-C is prompt.
 CHECKSUM_BYTES = 2**24
 
@@ -25,6 +29,8 @@ CHECKSUM_BYTES = 2**24
 def check_sizes(file: Any, archive: zipfile.ZipFile) -> None:
     size = os.fstat(file.fileno()).st_size
     for member in archive.infolist():
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ValueError(f"{member.filename} is compressed by another method than deflate")
         if member.file_size > (MOST_COMPRESSION if member.compress_type else 1) * size:
             raise ValueError("it is too short for what it lists")
 
@@ -36,12 +42,27 @@ def _read_header(file: Any, member: zipfile.ZipInfo) -> tuple[tuple[int, ...], b
         npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
     )
     shape, fortran, dtype = read(file)
-    if (
-        dtype.hasobject
-        or file.tell() - start + dtype.itemsize * math.prod(shape) != member.file_size
-    ):
+    size = file.tell() - start + dtype.itemsize * math.prod(shape)
+    is_plain = dtype.itemsize and not dtype.hasobject and all(0 <= n <= MOST_LENGTH for n in shape)
+    if not is_plain or size != member.file_size:
         raise ValueError(f"the header of {member.filename} is wrong")
     return shape, fortran, dtype
+
+
+def read_text(archive: zipfile.ZipFile, name: str) -> bytes:
+    member = archive.getinfo(name)
+    if member.file_size > MOST_TEXT_BYTES:
+        raise ValueError(f"{name} is over {MOST_TEXT_BYTES:,} bytes")
+    if member.file_size > SHORT_TEXT_BYTES + MOST_TEXT_COMPRESSION * member.compress_size:
+        raise ValueError(f"{name} is compressed to under 1/{MOST_TEXT_COMPRESSION} of its size")
+    with archive.open(name) as file:
+        return file.read(member.file_size)  # which inflates no more than the size that it claims
+
+
+def description(archive: zipfile.ZipFile, name: str) -> tuple[Any, ...]:
+    """An array's name, and what its header says."""
+    with archive.open(name) as member:
+        return name, *_read_header(member, archive.getinfo(name))
 
 
 def read_array(archive: zipfile.ZipFile, name: str) -> Array:

@@ -5,7 +5,7 @@
 | 2      | Groups, removed rows, declared classes and class weights                          |
 | 3      | Ids and a regressor's targets                                                     |
 | 4      | Sparse rows                                                                       |
-| 5      | `copy`. Every key of a manifest is present, and a pickle has its index in one key |
+| 5      | `copy`, attributes and a seal. A manifest has every key, and a pickle one index   |
 
 Formats 1 to 4 were each written whenever they could hold the model.
 """
@@ -35,6 +35,10 @@ def newest_manifest(manifest: dict[str, Any], rows: int) -> dict[str, Any]:
     if manifest["version"] == FORMAT:
         return manifest
     return _LATER_KEYS | {"issued": rows} | manifest
+
+
+def is_sealed(manifest: dict[str, Any]) -> bool:
+    return bool(manifest["version"] >= 5)
 
 
 def missing_record(manifest: dict[str, Any], indices: Array) -> int | None:

@@ -32,6 +32,25 @@ def _refuse_precious(target: Path, path: str, mapped_paths: Iterable[str]) -> No
         )
 
 
+def _copy_attributes(source: Path, copy: Path) -> None:
+    """The mode and extended attributes, and as much of the owner as this user may give away."""
+    status = source.stat()
+    for owner in ((-1, status.st_gid), (status.st_uid, -1)) if hasattr(os, "chown") else ():
+        with contextlib.suppress(OSError):
+            os.chown(copy, *owner)
+    shutil.copystat(source, copy)
+
+
+def _sync_folder(folder: Path) -> None:
+    """So that a rename outlasts a power cut. Windows and some file systems do not allow it."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str], mapped_paths: Iterable[str]) -> Iterator[Any]:
     """A new file beside `path`, which takes its name once it has been written."""
@@ -40,13 +59,14 @@ def replacing(path: str | os.PathLike[str], mapped_paths: Iterable[str]) -> Iter
         _refuse_precious(target, os.fspath(path), mapped_paths)
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("xb") as file:
+        with partial.open("xb+") as file:
             if target.is_file():
-                shutil.copymode(target, partial)
+                _copy_attributes(target, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(target)
+        _sync_folder(target.parent)
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from error
     finally:

@@ -97,3 +97,28 @@ def test_a_bad_command_is_refused(monkeypatch, capsys, arguments, message):
     with pytest.raises(SystemExit, match="2"):
         main()
     assert message in capsys.readouterr().err
+
+
+WITH_A_POOL = """
+import multiprocessing, sys
+from sklearn.neighbors import NearestNeighbors
+
+class Own:
+    pass
+
+def work(number):
+    NearestNeighbors().fit([[0]] * 9).kneighbors()
+    return Own()
+
+if __name__ == "__main__":
+    with multiprocessing.get_context(sys.argv[1]).Pool(1) as pool:
+        print([type(each) is Own for each in pool.map_async(work, range(3)).get(60)])
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_a_pool_may_return_the_script_s_own_classes(tmp_path, method):
+    write(tmp_path, WITH_A_POOL)
+    done = python(tmp_path, "-m", "knn_accel.accel", "--report", "tools/job.py", method)
+    assert done[:2] == (0, "[True, True, True]\n")
+    assert bool(re.search(r"kneighbors +scikit-learn +3 ", done[2])) == (method == "fork")

@@ -17,7 +17,7 @@ from sklearn.impute import KNNImputer
 from sklearn.semi_supervised import LabelSpreading
 
 from knn_accel import accel
-from knn_accel.accel import borrowed, gain, patches
+from knn_accel.accel import borrowed, gain, reliance
 
 from ..holes import holey, with_holes
 
@@ -236,15 +236,52 @@ def test_other_metrics_and_values_are_served_with_no_new_warning(compare, job):
     assert compare(job) == []
 
 
-def test_an_unknown_release_is_left_alone(compare, monkeypatch):
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
+def test_sparse_rows_are_served(compare, metric):
+    rows, queries = map(sparse.csr_matrix, (np.nan_to_num(with_holes(ROWS, 0.2)), QUERIES))
+    model = neighbors.KNeighborsClassifier(metric=metric).fit(rows, LABELS)
+    assert compare(lambda: (*model.kneighbors(queries), model.predict_proba(queries))) == []
+
+
+def test_any_release_is_served_if_it_is_as_we_rely_on(compare, monkeypatch):
     monkeypatch.setattr(sklearn, "__version__", "2.0.0")
-    assert compare(lambda: nearest().kneighbors()) == [patches.UNKNOWN_RELEASE]
+    reliance.broken_reliance.cache_clear()
+    assert compare(lambda: nearest().kneighbors()) == []
 
 
-def test_a_method_with_other_parameters_is_left_alone(compare, monkeypatch):
+def rows_held_elsewhere(monkeypatch):
+    fit = neighbors.NearestNeighbors.fit
+
+    def changed(self, X):
+        self._fit_X = fit(self, X)._fit_X.T
+        return self
+
+    monkeypatch.setattr(neighbors.NearestNeighbors, "fit", changed)
+
+
+def other_parameters(monkeypatch):
     owner = neighbors._base.KNeighborsMixin
     monkeypatch.setattr(owner, "kneighbors", lambda self, X=None, exact=True: ROWS)
-    assert compare(lambda: nearest().kneighbors(QUERIES)) == [patches.UNKNOWN_RELEASE]
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [(rows_held_elsewhere, "all of scikit-learn"), (other_parameters, "parameters have changed")],
+)
+def test_what_has_changed_is_left_alone_and_named_once(monkeypatch, caplog, change, said):
+    change(monkeypatch)
+    before = neighbors.NearestNeighbors.kneighbors
+    reliance.broken_reliance.cache_clear()
+    try:
+        for _ in range(2):
+            accel.install()
+            assert neighbors.NearestNeighbors.kneighbors is before
+    finally:
+        accel.uninstall()
+        reliance.broken_reliance.cache_clear()
+    (message,) = caplog.messages
+    assert "accelerator is off for" in message
+    assert said in message
 
 
 def test_it_is_right_where_scikit_learn_rounds_wrongly(eager, accelerated):

@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 from knn_accel.__main__ import main
 from knn_accel._comparison.data import load_job
@@ -47,7 +48,7 @@ def test_the_same_tenth_is_held_out_each_time_with_its_labels(tmp_path):
 
 
 def test_given_queries_leave_all_the_rows_to_search(tmp_path):
-    job = load(tmp_path, {"X": X, "queries": X[:7] + 1, "notes": np.array([{}])})
+    job = load(tmp_path, {"X": X, "queries": X[:7] + 1})
     np.testing.assert_array_equal(job.rows, X, strict=True)
     np.testing.assert_array_equal(job.queries, X[:7] + 1, strict=True)
 
@@ -126,3 +127,40 @@ def test_a_pickle_is_not_loaded(tmp_path, capsys):
     for contents in (pickle.dumps(holder), holder, {"X": holder}):
         refusal(capsys, saved(tmp_path, contents))
     assert not (tmp_path / "made").exists()
+
+
+def test_arrays_that_would_be_ignored_are_named(tmp_path, capsys):
+    path = saved(tmp_path, {"X": X, "Y": np.arange(50), "Q": X[:3]})
+    assert "also holds Y, Q" in refusal(capsys, path)
+
+
+@pytest.mark.parametrize("suffix", [".hdf5", ".fvecs", ".csv", ".parquet"])
+def test_another_format_is_refused_with_a_way_to_convert_it(tmp_path, capsys, suffix):
+    (path := tmp_path / f"rows{suffix}").write_text("1,2")
+    assert re.search(r"must be a \.npy .* Convert it with np\.save", refusal(capsys, path))
+
+
+@pytest.mark.parametrize(("task", "said"), [(None, "as 45 classes"), ("regress", "as numbers")])
+def test_whole_targets_are_classes_unless_the_task_says_otherwise(
+    tmp_path, capsys, quick, task, said
+):
+    path = saved(tmp_path, {"X": X, "y": np.arange(50)})
+    assert main([str(path), *["--task", task] * bool(task)]) == 0
+    printed = capsys.readouterr().out
+    assert (said in printed, "R^2" in printed) == (True, bool(task))
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    monkeypatch.setattr("knn_accel._comparison.command.ROUND_SECONDS", 0.005)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "nan_euclidean"])
+def test_sparse_rows_and_rows_with_holes_are_compared(tmp_path, capsys, quick, metric):
+    path, rows = tmp_path / "rows.npz", normal(200, 12)
+    if metric == "cosine":
+        sparse.save_npz(path, sparse.coo_array(np.where(rows > 0.3, rows, 0)))
+    else:
+        np.savez(path, X=np.where(rows > 1, np.nan, rows))
+    assert main([str(path), "--metric", metric]) == 0
+    assert "scikit-learn agrees on all 20 queries" in capsys.readouterr().out

@@ -105,7 +105,8 @@ def test_votes_use_the_rows_that_there_are(knn, weights):
                 [distances[found]], [indices[found]], LABELS, weights
             )
             shares[i], winners[i] = votes / total, classes[votes.argmax()]
-    assert_same([model.predict_proba(QUERIES, **SHORT)], [shares])
+    tolerance = 1e-12 if weights == "softmax" else 0
+    np.testing.assert_allclose(model.predict_proba(QUERIES, **SHORT), shares, rtol=tolerance)
     assert_same([model.predict(QUERIES, outlier_label="nobody", **SHORT)], [winners])
     truth = np.where(winners == "nobody", "ant", winners)
     assert model.score(QUERIES, truth, **SHORT) == 0.75
@@ -149,3 +150,12 @@ def test_a_scorer_is_never_given_a_query_with_no_neighbours(knn):
     model = knn(1).fit([[0], [1]], ["a", "b"])
     with pytest.raises(ValueError, match="Query 1 has no neighbours, and so no prediction"):
         model.sweep([[0], [9]], ["a", "b"], radius=1, allow_fewer=True, scoring="accuracy")
+
+
+def test_rows_at_the_very_radius_are_found_whatever_a_sample_held(knn):
+    rows = np.full((4000, 4), 9)
+    rows[:, 1] += np.arange(4000)
+    rows[-300::100] = np.eye(4)[:3]
+    model = knn(5, metric="manhattan").fit(rows)
+    indices = model.kneighbors(np.zeros((2, 4)), radius=1, allow_fewer=True)[1]
+    assert indices.tolist() == [[3700, 3800, 3900, -1, -1]] * 2

@@ -1,15 +1,16 @@
 """Sparse rows and queries give the very bits of their dense forms, in every kind of call."""
 
-import _thread
-import threading
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
-from knn_accel import KNN, KNNRegressor, neighbors
+from knn_accel import KNN, KNNRegressor, estimator, neighbors
+from knn_accel.core.rows import Rows
+from knn_accel.core.sparse_rows import SparseRows
+from knn_accel.index import auto
+from knn_accel.metrics import resolve_metric
 
 from .. import oracle
 from ..helpers import assert_same, segments_of
@@ -200,7 +201,7 @@ def test_progress_is_shown_and_ctrl_c_stops_a_search(knn, interruptible, capsys)
     model = knn(metric="minkowski", p=1.5, progress=True).fit(rows)
     before = model.kneighbors(rows[:2])
     assert "100%" in capsys.readouterr().err
-    threading.Timer(0.1, _thread.interrupt_main).start()
+    interruptible(0.1)
     with pytest.raises(KeyboardInterrupt):
         model.kneighbors(rows)  # 10¹⁰ powers
     assert_same(model.kneighbors(rows[:2]), before)
@@ -227,6 +228,9 @@ def test_the_drop_ins_search_sparse_rows_themselves(backend, metric):
 def test_cuda_refuses_sparse_rows_and_auto_stays_on_the_cpu(monkeypatch):
     with pytest.raises(ValueError, match="backend='cuda' does not search sparse rows"):
         KNN(backend="cuda").fit(csr(ROWS))
-    monkeypatch.setattr("knn_accel.index.dispatch.CUDA_VALUES", 0)
-    monkeypatch.setattr("knn_accel.index.dispatch._usable", lambda name: True)
-    assert KNN(5).fit(csr(ROWS)).backend_ == "numpy"
+    rows = SparseRows.of(estimator.read_rows(csr(ROWS), allow_empty=False))
+    monkeypatch.setattr(auto, "LEAST_TERMS", 0)
+    monkeypatch.setattr(auto, "_gpu_seconds", lambda *arguments: 0)
+    job = auto.Job(rows, resolve_metric("cosine", 2), rows, 5, 1, None)
+    assert auto.suits_gpu(job._replace(rows=Rows(ROWS)), False)
+    assert not auto.suits_gpu(job, False)

@@ -177,6 +177,15 @@ class TestOnACluster:
         lazy = da.from_array(queries, (25, -1))
         assert_same(dask.compute(*model.kneighbors(lazy)), local.kneighbors(queries))
 
+    def test_rows_with_holes_are_searched_as_they_are_locally(self, client):
+        rows = np.where(np.random.default_rng(0).random(ROWS.shape) < 0.85, np.nan, ROWS)
+        local, sharded = (
+            KNN(metric="nan_euclidean").fit(X) for X in (rows, da.from_array(rows, (250, -1)))
+        )
+        for model in (local, sharded):
+            found = model.kneighbors(da.from_array(rows[:60], (25, -1)))
+            assert_same(dask.compute(*found), local.kneighbors(rows[:60]))
+
     def test_an_update_reaches_the_workers_and_a_sharded_model_refuses_one(self, client):
         model, lazy = KNN(1).fit(ROWS[:5]), da.from_array(QUERIES, 40)
         model.kneighbors(lazy)[1].compute()

@@ -1,9 +1,7 @@
 """Memory limits, mapped files, progress and Ctrl-C."""
 
-import _thread
 import gc
 import re
-import threading
 import time
 import tracemalloc
 
@@ -113,13 +111,15 @@ def test_free_memory_respects_any_cgroup_above_the_process(
     monkeypatch.setattr(host.psutil, "LINUX", True)
     (tmp_path / "own").write_text(f"3:pids:/other\n0:{listed}:/slurm/job_7\n")
     (folder := tmp_path / controller / limited).mkdir(parents=True, exist_ok=True)
-    limit, usage = (folder / name for name in host.CGROUP_FILES[controller])
-    limit.write_text("9000\n")
-    usage.write_text("5000\n")
     (folder / "memory.stat").write_text("anon 3000\ninactive_file 1500\nactive_file 500\n")
-    assert host.free_host_memory() == 6000
-    limit.write_text("max\n")
-    assert host.free_host_memory() > 10**6
+    version_1 = [("memory.limit_in_bytes", "memory.usage_in_bytes")]
+    version_2 = [("memory.max", "memory.current"), ("memory.high", "memory.current")]
+    for limit, usage in version_1 if controller else version_2:
+        (folder / limit).write_text("9000\n")
+        (folder / usage).write_text("5000\n")
+        assert host.free_host_memory() == 6000
+        (folder / limit).write_text("max\n")
+        assert host.free_host_memory() > 10**6
 
 
 @pytest.mark.parametrize("library", ["h5py", "zarr"])
@@ -154,7 +154,7 @@ def test_ctrl_c_stops_a_search_and_leaves_the_model_usable(knn, interruptible, n
     rows = normal(40_000, 64)
     model = knn(metric="minkowski", p=1.5, n_jobs=n_jobs).fit(rows)
     before = model.kneighbors(rows[:1])
-    threading.Timer(0.3, _thread.interrupt_main).start()
+    interruptible(0.3)
     with pytest.raises(KeyboardInterrupt):
         model.kneighbors(rows)  # 10¹¹ powers: a minute or more
     busy = time.process_time()

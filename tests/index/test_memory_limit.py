@@ -4,8 +4,6 @@ import functools
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from knn_accel import KNN, KNNRegressor
 
@@ -53,8 +51,8 @@ def fitted(backend, history, limit):
 
 
 @pytest.mark.parametrize("call", CALLS)
-@given(history=st.sampled_from(list(HISTORIES)), name=st.sampled_from(list(FILTERS)))
-@settings(max_examples=4)
+@pytest.mark.parametrize("name", FILTERS)
+@pytest.mark.parametrize("history", HISTORIES)
 def test_every_query_keeps_the_limit_and_its_answer(backend, call, history, name):
     model, scope = fitted(backend, history, LIMIT), dict(FILTERS[name])
     if "where" in scope:
@@ -83,7 +81,7 @@ def test_a_limit_that_suits_one_fit_suits_its_updates_and_an_error_quotes_it(knn
     rows = normal(20_000, 16)
     model = knn(memory_limit="8MB").fit(rows).partial_fit(rows[:100] + 1).remove([0, 20_000])
     assert model.kneighbors(rows[1:2] + 1, 1)[1].tolist() == [[20_001]]
-    with pytest.raises(ValueError, match="memory_limit is 8 MB"):
+    with pytest.raises(ValueError, match="memory_limit is 8\\.00MB"):
         model.kneighbors(rows[:1], 20_000)
     least = minimum(lambda: knn(memory_limit=1).fit(rows))
     assert model.set_params(memory_limit=least).kneighbors(rows[1:2])[1][0, 0] == 1

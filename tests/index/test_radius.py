@@ -1,8 +1,6 @@
 """Radius search at its limits: bad radii, memory, progress, and the methods that it reaches."""
 
-import _thread
 import re
-import threading
 
 import numpy as np
 import pytest
@@ -105,7 +103,7 @@ def test_ctrl_c_stops_a_radius_search(knn, interruptible):
     rows = normal(40_000, 64)
     model = knn(metric="minkowski", p=1.5).fit(rows)
     model.radius_neighbors(rows[:30], radius=13)
-    threading.Timer(0.3, _thread.interrupt_main).start()
+    interruptible(0.3)
     with pytest.raises(KeyboardInterrupt):
         model.radius_neighbors(radius=13)  # 10¹¹ powers: a minute or more
 

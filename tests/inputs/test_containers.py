@@ -215,3 +215,44 @@ def test_labels_survive_saving(tmp_path, labels):
     loaded = KNN.load(tmp_path / "model")
     assert_same([loaded.predict(X)], [model.predict(X)])
     assert list(map(repr, loaded.classes_)) == list(map(repr, model.classes_))
+
+
+class OnlyDlpack:
+    def __init__(self, array):
+        self._array = array
+
+    def __dlpack__(self, **keywords):
+        return self._array.__dlpack__(**keywords)
+
+    def __dlpack_device__(self):
+        return self._array.__dlpack_device__()
+
+
+def as_list_view(rows):
+    """The lists lie in reverse order."""
+    count, width = rows.shape
+    starts = width * np.arange(count, dtype=np.int32)[::-1]
+    return pa.ListViewArray.from_arrays(starts, [width] * count, rows[::-1].ravel())
+
+
+def as_int128(values):
+    if not hasattr(pl, "Int128"):
+        pytest.skip("needs a later polars")
+    return (pl.DataFrame if values.ndim == 2 else pl.Series)(values).cast(pl.Int128)
+
+
+@pytest.mark.parametrize(
+    ("for_rows", "for_labels"),
+    [
+        (OnlyDlpack, OnlyDlpack),
+        (as_list_view, list),
+        (lambda rows: pa.table({"vectors": as_list_view(rows)}), list),
+        (as_int128, as_int128),
+    ],
+)
+def test_rarer_containers_are_read_and_copied(for_rows, for_labels):
+    rows, labels = np.random.default_rng(0).integers(99, size=(30, 3)), np.arange(30) % 4
+    expected, queries = KNN(3).fit(rows, labels).predict_proba(rows), for_rows(rows.copy())
+    model = KNN(3).fit(for_rows(rows), for_labels(labels))
+    rows[:] = 0
+    assert_same([model.predict_proba(queries)], [expected])

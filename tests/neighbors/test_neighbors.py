@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+import sklearn.neighbors
 from scipy import sparse
 from sklearn import neighbors as theirs
 from sklearn.exceptions import DataConversionWarning, NotFittedError
@@ -14,6 +15,7 @@ from sklearn.utils.estimator_checks import (
     parametrize_with_checks,
 )
 
+import knn_accel.neighbors
 from knn_accel import neighbors as ours
 
 from .. import hard_inputs, oracle
@@ -323,3 +325,14 @@ def test_bad_queries_are_refused(metric):
         for search in (model.kneighbors, model.radius_neighbors):
             with pytest.raises(ValueError, match="Call fit again"):
                 search()
+
+
+@pytest.mark.parametrize("method", ["kneighbors_graph", "radius_neighbors_graph"])
+def test_a_graph_has_scikit_learn_s_index_dtypes(method):
+    rows = np.random.default_rng(0).random((30, 2))
+    ours, theirs = (
+        getattr(module.NearestNeighbors().fit(rows), method)()
+        for module in (knn_accel.neighbors, sklearn.neighbors)
+    )
+    assert (type(ours), ours.indices.dtype) == (type(theirs), theirs.indices.dtype)
+    assert ours.indptr.dtype == theirs.indptr.dtype

@@ -8,6 +8,7 @@ on the card (`selftest`). `resident` chooses the path, and `searcher` fits it in
 
 import threading
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 from knn_accel.arrays import Array, Namespace
@@ -19,13 +20,14 @@ from knn_accel.errors import INSTALL_CUPY, cuda_unavailable
 from knn_accel.metrics import Metric, resolve_metric
 
 from ..host import HostBackend
+from ..portable.means import running_means
+from ..portable.placings import placings
 from ..portable.vote import elect, tally
-from ..protocol import Searcher
-from . import device_lists, searcher, selftest
+from ..protocol import Ballots, Searcher
+from . import device_lists, reductions, searcher, selftest
 from .gpu import Gpu, first_line
 from .programs import TensorTile, tile_for
 from .transfer import upload
-from .vote import fused_tally
 
 # The first with fp16 mma.m16n8k8.
 OLDEST_FUSED_ARCHITECTURE = 75
@@ -63,7 +65,7 @@ class CudaBackend:
         with self._testing:
             if self.portable_because is None and metric not in self._tested:
                 try:
-                    selftest.check_vote(self.gpu)
+                    selftest.check_reductions(self.gpu)
                     selftest.check_search(self.gpu, metric, self.tile)
                 except MemoryError:  # says nothing about the kernels
                     raise
@@ -107,8 +109,7 @@ class CudaBackend:
         return searcher.least_memory(features, k)
 
     def prepare(self, rows: Rows, metric: Metric, memory: int, threads: int) -> Searcher:
-        has_kernels = not metric.allows_nan
-        tile = self.tile if has_kernels and self._fused(metric) else None
+        tile = self.tile if self._fused(metric) else None
         return searcher.CudaSearcher(self.gpu, self.gpu.index, metric, tile, rows, memory, self)
 
     @property
@@ -133,10 +134,22 @@ class CudaBackend:
                     return one
         return first.on_host().merged(second.on_host())
 
-    def vote(self, codes: Array, weights: Array | None, classes: int) -> Array:
-        if self._has_kernels:
-            return fused_tally(self.gpu, codes, weights, classes)
-        return tally(self.xp, codes, weights, classes)
+    def vote(self, ballots: Ballots) -> Array:
+        return reductions.vote(self.gpu, ballots) if self._has_kernels else tally(self.xp, ballots)
 
-    def elect(self, codes: Array, weights: Array | None, classes: int) -> Array:
-        return elect(self.xp, self.vote, codes, weights, classes)
+    def elect(self, ballots: Ballots) -> Array:
+        return reductions.elect(self.gpu, ballots) if self._has_kernels else elect(self.xp, ballots)
+
+    def placings(
+        self, ballots: Ballots, truth: Array, ks: Sequence[int], tops: Sequence[int]
+    ) -> Array:
+        if self._has_kernels:
+            return reductions.placings(self.gpu, ballots, truth, ks, tops)
+        return placings(self.xp, ballots, truth, ks, tops)
+
+    def means(
+        self, indices: Array, targets: Array, weights: Array | None, ks: tuple[int, ...]
+    ) -> Array:
+        if self._has_kernels:
+            return reductions.means(self.gpu, indices, targets, weights, ks)
+        return running_means(self.xp, indices, targets, weights, ks)

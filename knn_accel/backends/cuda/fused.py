@@ -169,13 +169,12 @@ class FusedSearch:
             attempts[-1] = Attempt(self.screens[-1], self.screens[-1].rows.points, 1)
         counts = np.zeros(len(queries), np.int64)
         pending, pieces = np.arange(len(queries)), []
-        for attempt in dict.fromkeys(each._replace(share=1) for each in attempts):  # none samples
-            capacity = min(attempt.capacity, attempt.screen.rows.points)
-            size = min(
-                self.block_size(capacity * RADIUS_BYTES // CANDIDATE_BYTES), self._size(attempt)
-            )
+        attempts = list(dict.fromkeys(each._replace(share=1) for each in attempts))  # none samples
+        for attempt in attempts:
+            if attempt is not attempts[0] and len(pending) <= self._radius_size(attempts[-1]):
+                attempt = attempts[-1]  # one block settles them all
             overflowed = [pending[:0]]
-            for span in spans(len(pending), max(1, min(size, RADIUS_ENTRIES // capacity))):
+            for span in spans(len(pending), self._radius_size(attempt)):
                 chosen, room = pending[span], max_entries - int(counts.sum())
                 piece, is_lost = self._list(attempt, queries, restriction, chosen, room)
                 counts[chosen] = piece.lengths
@@ -185,6 +184,12 @@ class FusedSearch:
         if not 0 < counts.sum() <= max_entries:
             return Lists.of_counts(counts)
         return joined(self.gpu, counts, [each for each in pieces if len(each[1].indices)])
+
+    def _radius_size(self, attempt: Attempt) -> int:
+        """How many queries a block may have."""
+        capacity = min(attempt.capacity, attempt.screen.rows.points)
+        fitting = self.block_size(capacity * RADIUS_BYTES // CANDIDATE_BYTES)
+        return max(1, min(fitting, self._size(attempt), RADIUS_ENTRIES // capacity))
 
     def _list(
         self, attempt: Attempt, queries: Array, restriction: Restriction, chosen: Array, room: int

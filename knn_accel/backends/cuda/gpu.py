@@ -1,14 +1,12 @@
 """One card, as CuPy presents it: opening it, its memory, and launching kernels on it."""
 
-import functools
 from typing import Any
 
 from knn_accel.errors import cuda_unavailable, import_cupy
 
-from ..uploads import Uploads
 from .programs import OPTIONS, Program
 from .records import by_value
-from .transfer import upload
+from .uploads import Uploads
 
 # cudaError_t values.
 INSUFFICIENT_DRIVER = 35
@@ -71,7 +69,7 @@ class Gpu:
                 'uninstall cupy-cuda13x`, and then `pip install "knn_accel[cuda12]"`.'
             )
         self.processors: int = properties["multiProcessorCount"]
-        self.resident = Uploads(functools.partial(upload, self.xp)).get
+        self.resident = Uploads(self.xp).get
         """The card's copy of a host array that never changes."""
         self._modules: dict[Program, Any] = {}
         self._kernels: dict[tuple[Program, str], Any] = {}

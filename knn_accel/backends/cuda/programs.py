@@ -82,7 +82,7 @@ NARROW_TILE = TensorTile(query_warps=1, row_warps=4, query_panels=1, row_panels=
 
 # As in direct.cu: 16 by 16 threads, and two slabs of 16 by 132 words and 128 indices.
 DIRECT_SHAPE = BlockShape(128, 128, threads=256, shared_bytes=2 * 4 * (16 * 132 + 128), groups=16)
-VOTE, LISTS = Program(("vote.cu",)), Program(("lists.cu",))
+REDUCTIONS, LISTS = Program(("reductions.cu",)), Program(("lists.cu",))
 
 
 def tile_for(architecture: int) -> TensorTile:

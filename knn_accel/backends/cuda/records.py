@@ -57,6 +57,21 @@ class DeviceLists(NamedTuple):
     width: int = 0
 
 
+class Neighbours(NamedTuple):
+    values: Array
+    weights: Array | None
+    queries: int
+    k: int
+    weighted: int
+
+
+class GridAxes(NamedTuple):
+    ks: Array
+    tops: Array
+    k_count: int
+    top_count: int
+
+
 class Packed(NamedTuple):
     fragments: Array | None = None
     terms: Array | None = None

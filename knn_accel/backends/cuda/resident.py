@@ -8,6 +8,7 @@ import numpy as np
 from knn_accel.arrays import Array
 from knn_accel.core.lists import Lists
 from knn_accel.core.request import Request
+from knn_accel.forking import cached_property
 from knn_accel.metrics import Metric, Primitive
 
 from ..batches import collect
@@ -65,7 +66,7 @@ class ResidentRows:
         query_bytes = packed_bytes(metric, features) + 8 * features + 64
         self.fused = FusedSearch(chosen, query_bytes, scratch // 2)
 
-    @functools.cached_property
+    @cached_property
     def portable(self) -> DenseScan:
         return DenseScan(portable_device(self.gpu), self.rows, self.metric, self.scratch)
 

@@ -13,7 +13,11 @@ from knn_accel.metrics import Metric
 
 from ..portable.dense_scan import by_sorting
 from ..portable.distance import as_points
-from ..portable.vote import tally
+from ..portable.means import running_means
+from ..portable.placings import placings
+from ..portable.vote import elect, tally
+from ..protocol import Ballots
+from . import reductions
 from .device_lists import merged
 from .fused import Attempt
 from .gpu import Gpu
@@ -22,7 +26,6 @@ from .records import OVERFLOWED
 from .resident import ResidentRows
 from .restriction import Restriction
 from .transfer import upload
-from .vote import fused_tally
 
 # Lists in every direction, with enough rows for a sample pass, enough features to go round the
 # ring of stages, and batches for both the wide and the narrow tile.
@@ -43,6 +46,8 @@ def _problem(metric: Metric) -> tuple[Metric, Array]:
     table = np.random.default_rng(0).uniform(-0.5, 0.5, (ROWS + max(BATCHES), FEATURES))
     if metric.primitive.counts:
         table = (table + 0.5) * (256 if metric.packed else 2)
+    if metric.allows_nan:
+        table[table < -0.3] = np.nan
     # Copies make ties, distances of zero, and rows that need not be listed.
     table[1:40:2] = table[ROWS : ROWS + 20] = table[:40:2]
     table[100 : 100 + 2 * K] = table[0]
@@ -99,10 +104,24 @@ def _half_of_the_rows(number: int, queries: int) -> Eligibility:
     return Eligibility(ROWS, ROWS, places=SortedColumn.of(parities).places[None], spans=spans)
 
 
-def check_vote(gpu: Gpu) -> None:
-    """Raise unless the vote kernel compiles and adds as the host does."""
-    xp, rng, classes = gpu.xp, np.random.default_rng(0), 3
+def check_reductions(gpu: Gpu) -> None:
+    """Raise unless the kernels for votes and means compile and add as the host does."""
+    xp, rng, classes, ks, tops = gpu.xp, np.random.default_rng(0), 3, (2, 9), (1, 2)
     codes, weights = rng.integers(classes, size=(150, 9)), rng.random((150, 9))
-    tallies = fused_tally(gpu, upload(xp, codes), upload(xp, weights), classes)
-    if not np.array_equal(xp.asnumpy(tallies), tally(np, codes, weights, classes)):
-        raise SelfTestError("its votes differ from the host's")
+    truth, targets = codes[:, 4].copy(), rng.random((classes, 2))
+    ballots = Ballots(codes, weights, classes)
+    on_card = Ballots(upload(xp, codes), upload(xp, weights), classes)
+    expected = (
+        tally(np, ballots),
+        elect(np, ballots),
+        placings(np, ballots, truth, ks, tops),
+        running_means(np, codes, targets, weights, ks),
+    )
+    found = (
+        reductions.vote(gpu, on_card),
+        reductions.elect(gpu, on_card),
+        reductions.placings(gpu, on_card, upload(xp, truth), ks, tops),
+        reductions.means(gpu, on_card.codes, upload(xp, targets), on_card.weights, ks),
+    )
+    if not all(map(np.array_equal, map(xp.asnumpy, found), expected)):
+        raise SelfTestError("its votes or means differ from the host's")

@@ -31,9 +31,8 @@ def arriving(
         return table, spans(len(table), size)
     dtype = device_dtype(table.dtype)
     if table.nbytes <= SMALL_BYTES:
-        return xp.asarray(np.ascontiguousarray(table, dtype), blocking=blocking), spans(
-            len(table), size
-        )
+        target = xp.asarray(np.ascontiguousarray(table, dtype), blocking=blocking)
+        return target, spans(len(table), size)
     target = xp.empty(table.shape, dtype)
     return target, _copy(xp, table, target, size)
 
@@ -61,9 +60,9 @@ def _copy(xp: Namespace, table: Array, target: Array, size: int) -> Iterator[sli
         copying.record().synchronize()  # the buffers are about to return to CuPy's pool
 
 
-def upload(xp: Namespace, table: Array) -> Array:
+def upload(xp: Namespace, table: Array, *, blocking: bool = True) -> Array:
     """`table` on the device, copied only if it is on the host."""
-    target, parts = arriving(xp, table, max(1, len(table)), blocking=True)
+    target, parts = arriving(xp, table, max(1, len(table)), blocking=blocking)
     for _ in parts:
         pass
     return target

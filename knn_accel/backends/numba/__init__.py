@@ -18,7 +18,7 @@ from knn_accel.core.sparse_rows import SparseRows
 from knn_accel.metrics import Metric
 
 from ..host import HostBackend
-from ..protocol import Searcher
+from ..protocol import Ballots, Searcher
 from . import executor, searcher, vote
 from .jit import KERNELS
 from .screen import tiles
@@ -59,8 +59,8 @@ class NumbaBackend(HostBackend):
     def prepare(self, rows: Rows, metric: Metric, memory: int, threads: int) -> Searcher:
         return SEARCHERS[rows.form](self.cpu, rows, metric, memory, threads)
 
-    def vote(self, codes: Array, weights: Array | None, classes: int) -> Array:
-        return vote.tally(codes, weights, classes)
+    def vote(self, ballots: Ballots) -> Array:
+        return vote.tally(*ballots)
 
-    def elect(self, codes: Array, weights: Array | None, classes: int) -> Array:
-        return vote.elect(codes, weights, classes)
+    def elect(self, ballots: Ballots) -> Array:
+        return vote.elect(*ballots)

@@ -29,7 +29,7 @@ TRIAL_QUERIES = 24
 WORTHWHILE = 0.85
 # What looking and building cost in Python's own overhead, however few the rows.
 FIXED_COST = 5e6
-# Estimates is gathered when the work asked is this many times its price, and at each doubling.
+# Estimates are made when the work asked is this many times its price, and at each doubling.
 LOOK_RATIO = 8
 # Until it is measured, packets of many queries are taken to screen this share of the cells.
 HOPED_SHARE = 0.5

@@ -1,19 +1,18 @@
 """The vote in array code."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from knn_accel.arrays import Array, Namespace
 
+from ..protocol import Ballots
+
 # Up to this many classes, tallying them all is quicker than finding those that have a vote.
 FEW_CLASSES = 128
 
-Tally = Callable[[Array, Array | None, int], Array]
 
-
-def tally(xp: Namespace, codes: Array, weights: Array | None, classes: int) -> Array:
+def tally(xp: Namespace, ballots: Ballots) -> Array:
     """Each query's votes for each class."""
+    codes, weights, classes = ballots
     queries, k = codes.shape
     cells = codes + classes * xp.arange(queries)[:, None]
     if weights is None:
@@ -28,13 +27,14 @@ def tally(xp: Namespace, codes: Array, weights: Array | None, classes: int) -> A
     return tallies.reshape(queries, classes)
 
 
-def elect(xp: Namespace, vote: Tally, codes: Array, weights: Array | None, classes: int) -> Array:
-    """`Backend.elect`, by a backend's own `vote`."""
+def elect(xp: Namespace, ballots: Ballots) -> Array:
+    """`Backend.elect`."""
+    codes, weights, classes = ballots
     queries, k = codes.shape
     if classes <= max(k, FEW_CLASSES):
-        return vote(codes, weights, classes).argmax(axis=1)
+        return tally(xp, ballots).argmax(axis=1)
     voted_for, places = _classes_present(xp, codes)
-    tallies = vote(places, weights, k)
+    tallies = tally(xp, Ballots(places, weights, k))
     winners = voted_for[xp.arange(queries), tallies.argmax(axis=1)]
     return xp.where(tallies.max(axis=1) > 0, winners, 0)
 

@@ -13,7 +13,6 @@ METRICS = {name: resolve_metric(name, 2) for name in METRIC_NAMES} | {
 }
 for same_as_euclidean in ("cosine", "haversine", "minkowski"):
     del METRICS[same_as_euclidean]
-del METRICS["nan_euclidean"]  # which takes the portable path
 TILES = {
     "wide": programs.WIDE_TILE,
     "compact": programs.COMPACT_TILE,
@@ -23,7 +22,7 @@ PROGRAMS = (
     {name: tile.program(filtered=False) for name, tile in TILES.items()}
     | {f"filtered {name}": tile.program(filtered=True) for name, tile in TILES.items()}
     | {"with terms": programs.direct_program(METRICS["manhattan"], has_terms=True)}
-    | {"vote": programs.VOTE, "lists": programs.LISTS}
+    | {"reductions": programs.REDUCTIONS, "lists": programs.LISTS}
     | {name: programs.metric_program(metric) for name, metric in METRICS.items()}
     | {
         f"direct {name}": programs.direct_program(metric, has_terms=False)

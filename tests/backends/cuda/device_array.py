@@ -34,6 +34,8 @@ class Machine:
         self.edit_source = lambda source: source
         self.used = self.peak = self.downloaded = 0
         self.launches = []
+        self.array_kernels = 0
+        """How many of CuPy's own kernels have run."""
         self.drains = 0
         """How often the host has waited for all that is queued."""
         self.owners = weakref.WeakValueDictionary()
@@ -112,8 +114,9 @@ def unwrap(value):
     return type(value)(map(unwrap, value)) if isinstance(value, tuple | list) else value
 
 
-def wrap(values):
+def wrap(values, is_view=False):
     """Even a scalar result stays on the device."""
+    machine.array_kernels += not is_view
     return ndarray(np.asarray(values))
 
 
@@ -123,6 +126,7 @@ def arithmetic(function):
             result = flushed(function(*(flushed(unwrap(each)) for each in operands), **keywords))
         if out is None:
             return wrap(result)
+        machine.array_kernels += 1
         np.copyto(unwrap(out), result, casting="same_kind")
         return out
 
@@ -198,6 +202,7 @@ class ndarray:
         if isinstance(value, np.ndarray) and value.dtype != self.dtype:
             with np.errstate(all="ignore"):
                 value = flushed(flushed(value).astype(self.dtype))
+        machine.array_kernels += 1
         unwrap(self)[unwrap(key)] = value
 
     def astype(self, dtype, order="K"):
@@ -207,13 +212,13 @@ class ndarray:
         return wrap(unwrap(self).copy())
 
     def ravel(self):
-        return wrap(unwrap(self).ravel())
+        return wrap(unwrap(self).ravel(), self.flags.c_contiguous)
 
     def reshape(self, *shape):
-        return wrap(unwrap(self).reshape(*shape))
+        return wrap(unwrap(self).reshape(*shape), self.flags.c_contiguous)
 
     def view(self, dtype):
-        return wrap(unwrap(self).view(dtype))
+        return wrap(unwrap(self).view(dtype), is_view=True)
 
     def get(self, stream=None, out=None, blocking=True):
         if blocking or (out.dtype, out.shape) != (self.dtype, self.shape):
@@ -258,7 +263,7 @@ def _define_operator(name, function):
 
 for _name in ("dtype", "flags", "nbytes", "ndim", "shape", "size", "strides"):
     setattr(ndarray, _name, property(operator.attrgetter(f"_values.{_name}")))
-for _name in ("any", "argmax", "max", "min"):
+for _name in ("all", "any", "argmax", "argmin", "max", "min"):
     setattr(ndarray, _name, _reduction(_name))
 for _name in (*ARITHMETIC, *COMPARISONS, "floordiv", "mod", "neg", "invert", "rshift"):
     _define_operator(_name, getattr(operator, f"__{_name}__"))

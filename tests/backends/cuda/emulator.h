@@ -53,7 +53,8 @@ inline To bits_as(From from) {
 }
 
 inline float from_half(unsigned short bits) {
-  const float size = bits_as<float>((bits & 0x7FFFu) << 13) * 0x1p112f;
+  float size = bits_as<float>((bits & 0x7FFFu) << 13) * 0x1p112f;
+  if (size > 65504) size = bits_as<float>(0x7F800000u | (bits & 0x3FFu) << 13);  // infinity or NaN
   return bits >> 15 ? -size : size;
 }
 

@@ -23,6 +23,7 @@ ELEMENTS = {
     "double": np.float64,
     "float": np.float32,
     "long long": np.int64,
+    "bool": bool,
     "int": np.int32,
     "unsigned char": np.uint8,
     "unsigned": np.uint32,

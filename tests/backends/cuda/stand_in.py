@@ -121,7 +121,7 @@ def from_dlpack(array):
 
 
 def ascontiguousarray(a):
-    return wrap(np.ascontiguousarray(unwrap(a)))
+    return wrap(np.ascontiguousarray(unwrap(a)), a.flags.c_contiguous)
 
 
 def argpartition(a, kth, axis=-1):
@@ -162,6 +162,18 @@ def flatnonzero(a):
 
 def frexp(x):
     return tuple(map(wrap, np.frexp(unwrap(x))))
+
+
+def packbits(a):
+    return wrap(np.packbits(unwrap(a)))
+
+
+def unpackbits(a):
+    return wrap(np.unpackbits(unwrap(a)))
+
+
+def searchsorted(a, v, side="left"):
+    return wrap(np.searchsorted(unwrap(a), unwrap(v), side))
 
 
 def repeat(a, repeats, axis=None):
@@ -206,6 +218,7 @@ def build():
         *(ndarray, RawKernel, RawModule, empty, full, zeros, arange, asarray, asnumpy, from_dlpack),
         *(ascontiguousarray, argpartition, argsort, bincount, concatenate, copyto, count_nonzero),
         *(cumsum, flatnonzero, frexp, repeat, take_along_axis, where, np.float64, np.int64),
+        *(packbits, unpackbits, searchsorted),
         abs=arithmetic(np.abs),
         exp=arithmetic(_last_bit_off(np.exp)),
         power=arithmetic(_last_bit_off(np.power)),
@@ -233,7 +246,8 @@ def build():
 
 def forget_backends():
     dispatch.load_backend.cache_clear()
-    dispatch._usable.cache_clear()
+    dispatch._started.discard("cuda")
+    dispatch.why_unusable.cache_clear()
 
 
 @contextlib.contextmanager

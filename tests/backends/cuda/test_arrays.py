@@ -116,13 +116,6 @@ def test_a_device_is_chosen_by_number_or_by_the_rows(emulated):
             assert_same(on_host(xp, results), EXPECTED)
 
 
-def test_auto_takes_the_gpu_for_large_or_resident_rows(cuda, monkeypatch):
-    assert KNN().fit(ROWS).backend_ == "numpy"
-    assert KNN().fit(cuda.xp.asarray(ROWS)).backend_ == "cuda"
-    monkeypatch.setattr(dispatch, "CUDA_VALUES", ROWS.size)
-    assert KNN().fit(ROWS).backend_ == "cuda"
-
-
 def test_a_model_fitted_on_a_gpu_opens_without_cupy(cuda, tmp_path):
     model = KNN(backend="cuda").fit(cuda.xp.asarray(ROWS), cuda.xp.asarray(LABELS))
     (tmp_path / "model").write_bytes(pickle.dumps((model, QUERIES)))

@@ -14,7 +14,7 @@ from knn_accel.backends.portable.dense_scan import DenseScan
 from knn_accel.backends.portable.distance import as_points
 from knn_accel.core.request import Request
 from knn_accel.core.rows import Rows
-from knn_accel.metrics import resolve_metric
+from knn_accel.metrics import UNRELATED, resolve_metric
 from tests import oracle
 from tests.helpers import METRICS, awkward_tables, normal
 
@@ -47,6 +47,7 @@ def excluded(cuda, rows, queries, metric, p=2, screen=0):
     with np.errstate(over="ignore", under="ignore"):
         rdists = oracle.rdists(queries[:, None], rows[indices], metric, p)
     rdists = np.rint(rdists * rows.shape[1]) if metric == "hamming" else rdists
+    rdists = np.minimum(rdists, UNRELATED) if metric == "nan_euclidean" else rdists
     order = np.lexsort((indices, rdists))
     candidates, rdists, indices = (
         np.take_along_axis(each, order, 1)
@@ -76,6 +77,14 @@ def test_a_limit_admits_every_row_that_is_as_good(cuda, metric, p, screen, table
     elif form == "whole":
         tables = [np.rint(table) for table in tables]
     assert not excluded(cuda, *tables, metric, p, screen)
+
+
+@given(tables=awkward_tables(most_rows=24), share=st.sampled_from([0, 0.3, 0.9]))
+@pytest.mark.slow
+def test_a_limit_admits_every_row_with_holes_that_is_as_good(cuda, tables, share):
+    rng = np.random.default_rng(0)
+    tables = [np.where(rng.random(table.shape) < share, np.nan, table) for table in tables]
+    assert not excluded(cuda, *tables, "nan_euclidean")
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "inner_product"])

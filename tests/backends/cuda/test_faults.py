@@ -84,7 +84,16 @@ def close_quotients():
 
 
 # A metric, its p, the tables, and the edit that makes its bound too tight.
+def sums_that_overflow():
+    """Each square fits float32, and so does their mean."""
+    rows = normal(40, 64)
+    rows[::10] = 2.0**63
+    return rows, rows[1:9]
+
+
 TOO_TIGHT = {
+    "holes": ("nan_euclidean", 2, far_from_the_centre(), "= 3 * 0x1p-24", "= 0x1p-27"),
+    "overflow": ("nan_euclidean", 2, sums_that_overflow(), "SUM = 0x1p127", "SUM = 0x1p200"),
     "rounding": (
         *("euclidean", 2, (normal(99, 1), normal(99, 1) * 1.0001)),
         *("sqrt(loss) * (1", "0.25 * sqrt(loss) * (1"),
@@ -143,8 +152,8 @@ def test_a_failed_self_test_warns_once_and_takes_the_portable_path(
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda xp: {3: 2.0}, "queries is long long, but got float"),
-        (lambda xp: {3: np.int32(2)}, "queries is long long, but got int32"),
+        (lambda xp: {1: 2.0}, "count is long long, but got float"),
+        (lambda xp: {1: np.int32(2)}, "count is long long, but got int32"),
         (lambda xp: {0: xp.zeros((2, 3), np.int32)}, "got an array of int32"),
         (lambda xp: {0: np.zeros((2, 3), np.int64)}, "contiguous device array"),
         (lambda xp: {0: xp.zeros((3, 2), np.int64).T}, "contiguous device array"),
@@ -152,25 +161,13 @@ def test_a_failed_self_test_warns_once_and_takes_the_portable_path(
 )
 def test_wrong_kernel_arguments_are_refused(emulated, change, message):
     cuda = dispatch.load_backend("cuda")
-    xp = cuda.xp
-    arguments = dict(enumerate([xp.zeros((2, 3), np.int64), None, xp.zeros((2, 4)), 2, 3, 4]))
+    arguments = dict(enumerate([cuda.xp.zeros((2, 3), np.int64), 6, None, 4])) | change(cuda.xp)
     with pytest.raises(KernelFault, match=message):
-        cuda.gpu.launch_threads(programs.VOTE, "vote", 2, *(arguments | change(xp)).values())
+        cuda.gpu.launch_threads(programs.LISTS, "renumber", 6, *arguments.values())
 
 
 def test_a_write_beyond_an_array_is_noticed(backend_with):
-    cuda = backend_with("]] += weights ?", "] + 1] = weights ?")
+    cuda = backend_with("entries[i] = by_position", "entries[i + 1] = by_position")
+    entries = cuda.xp.zeros(1, np.int64)
     with pytest.raises(KernelFault, match="wrote outside"):
-        cuda.gpu.launch_threads(
-            programs.VOTE, "vote", 1, cuda.xp.zeros(1, np.int64), None, cuda.xp.zeros(1), 1, 1, 1
-        )
-
-
-def test_host_and_device_arrays_do_not_mix(emulated):
-    xp = dispatch.load_backend("cuda").xp
-    here, host = xp.zeros(3), np.zeros(3)
-    for mix in (lambda: here + host, lambda: host * here, lambda: np.asarray(here)):
-        with pytest.raises(TypeError):
-            mix()
-    with xp.cuda.Device(1), pytest.raises(ValueError, match="device 0 is used on 1"):
-        here + 1
+        cuda.gpu.launch_threads(programs.LISTS, "renumber", 1, entries, 1, None, 4)

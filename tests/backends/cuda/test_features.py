@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from knn_accel import KNN, neighbors
+from knn_accel.impute import KNNImputer
 from knn_accel.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from tests.contract.test_metrics import COUNTING, table_for
 from tests.helpers import assert_same, normal
@@ -151,3 +152,24 @@ def test_dask_rows_with_device_chunks(lazy, cuda):
 
     compare(cuda, eager)
     compare(cuda, deferred, on_card=False)
+
+
+@pytest.mark.parametrize("class_weight", [None, {0: 0, 3: 0, 4: 2}])
+def test_a_sweep_places_the_true_class_as_the_cpu_does(cuda, backend, class_weight):
+    truth = np.arange(300) % 9 - 1  # with classes that no row has
+    options = {"weights": ["uniform", "distance"], "top": [1, 2, 5, 9], "ks": [1, 2, 5, 30]}
+    ours, theirs = (
+        KNN(backend=name, class_weight=class_weight)
+        .fit(ROWS, GROUPS)
+        .sweep(place(ROWS + 0.5), truth, radius=1.5, allow_fewer=True, **options)
+        for name, place in ((backend, cuda.xp.asarray), ("numpy", np.asarray))
+    )
+    assert ours.top_scores == theirs.top_scores
+
+
+def test_the_imputer_returns_the_kind_of_array_that_it_was_given(cuda, backend):
+    def work(name, place):
+        table = place(np.where(abs(ROWS) < 0.2, np.nan, ROWS)[:80])
+        return [KNNImputer(backend=name).fit_transform(table)]
+
+    compare(cuda, work)

@@ -72,8 +72,10 @@ def test_no_device(emulated, monkeypatch):
     assert "no device 2. Choose cuda:0 to cuda:1" in refusal("cuda:2")
     emulated.devices = 0
     assert "no GPU is visible" in refusal()
-    monkeypatch.setattr(dispatch, "CUDA_VALUES", 0)
-    assert KNN().fit(normal(20, 3)).backend_ == "numpy"
+    monkeypatch.setattr("knn_accel.index.placement.suits_gpu", lambda *arguments: True)
+    model = KNN().fit(normal(20, 3))
+    model.kneighbors()
+    assert model.backend_ == "numpy"
 
 
 @pytest.mark.parametrize(

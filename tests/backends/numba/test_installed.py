@@ -1,15 +1,18 @@
 """The package as users get it: a wheel, run by new processes with an empty home."""
 
 import compileall
+import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
-import sysconfig
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from packaging import tags
+from packaging.utils import parse_wheel_filename
 
 from knn_accel.backends.numba import packaging
 from knn_accel.backends.numba.jit import KERNELS, machine
@@ -21,6 +24,8 @@ pytestmark = pytest.mark.slow
 NOTICE = "is compiling its kernels"
 NUMBA = "knn_accel/backends/numba"
 WITHOUT_NUMBA = "import sys; sys.modules['numba'] = None\n"
+WITHOUT_LLVM = WITHOUT_NUMBA + "sys.modules['llvmlite'] = None\n"
+CHANGED_NUMBA = "from numba.core import codegen; del codegen.AOTCPUCodegen\n"
 SEARCH = """
 import numpy as np, knn_accel
 rng = np.random.default_rng(0)
@@ -83,8 +88,8 @@ def run(home):
 
 
 def test_the_wheel_is_for_one_platform_and_any_python(wheel):
-    tag = sysconfig.get_platform().replace("-", "_").replace(".", "_")
-    assert wheel.name.endswith(f"-py3-none-{tag}.whl")
+    assert next(iter(parse_wheel_filename(wheel.name)[3])) in set(tags.sys_tags())
+    assert re.search(r"-py3-none-(manylinux_2_17|macosx_11_0|win)_", wheel.name)
     with zipfile.ZipFile(wheel) as archive:
         compiled = [name for name in archive.namelist() if name.endswith(".bin")]
     assert sorted(compiled) == sorted(f"{NUMBA}/jit/compiled/{n}.bin" for n in machine.LEVELS)
@@ -130,22 +135,64 @@ def test_a_damaged_zip_with_no_writable_folder_compiles_and_says_so_once(site, t
     assert (printed.startswith(archive), compilations) == (True, 1)
 
 
-def test_with_damaged_code_and_no_numba_auto_stays_on_numpy(site, run):
+@pytest.mark.parametrize(
+    "breakage", [WITHOUT_NUMBA, WITHOUT_LLVM, CHANGED_NUMBA], ids=["numba", "llvmlite", "changed"]
+)
+def test_with_damaged_code_and_no_compiler_auto_takes_numpy_and_says_why(site, run, breakage):
     damage(site)
     script = """
-import numpy, pytest, knn_accel
+import logging, sys, numpy, pytest, knn_accel
 rows = numpy.zeros((50_000, 2))
-with pytest.raises(RuntimeError, match="numba backend cannot run.*pip install"):
+with pytest.raises(RuntimeError, match="numba backend cannot run.*(pip install|older Numba)"):
     knn_accel.KNN(backend="numba").fit(rows)
-print(knn_accel.KNN().fit(rows).backend_)
+logging.basicConfig(stream=sys.stdout, format="%(message)s")
+print({knn_accel.KNN().fit(rows).backend_ for _ in range(2)})
 """
-    assert run(WITHOUT_NUMBA + script, site)[0] == "numpy"
+    *_, said, backends = run(breakage + script, site)[0].splitlines()
+    assert (
+        said.startswith("knn_accel is using its slower numpy backend. The numba"),
+        backends,
+    ) == (True, "{'numpy'}")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_where_llvm_has_no_wheel_the_build_succeeds_without_it(tmp_path):
+    """musl is imitated: the C library's name, and that the compilers cannot be imported."""
+    source = copy_checkout(tmp_path / "source", compiled=False)
+    script = f"""{WITHOUT_LLVM}
+import platform, hatchling.build
+platform.libc_ver = lambda: ("", "")
+print(hatchling.build.build_wheel("."))
+"""
+    environment = {**os.environ, "KNN_ACCEL_REQUIRE_KERNELS": ""}
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=source, env=environment, capture_output=True, text=True
+    )
+    assert "built without its kernels" in done.stderr
+    (wheel,) = source.glob("*-py3-none-musllinux_1_2_*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        (metadata,) = (archive.read(name) for name in archive.namelist() if "METADATA" in name)
+    assert (b"Requires-Dist: numpy" in metadata, b"Requires-Dist: numba" in metadata) == (
+        True,
+        False,
+    )
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs x86")
+def test_a_misspelt_cpu_never_aborts_the_process(site, run):
+    script = "import knn_accel; print(knn_accel.available_backends()[:2])"
+    assert run(script, site, NUMBA_CPU_FEATURES="avx2", CUDA_VISIBLE_DEVICES="")[0] == "['numpy']"
+    assert run(SEARCH, site, NUMBA_CPU_NAME="skylight", NUMBA_CPU_FEATURES="+sse2")[1] == 0
 
 
 @pytest.mark.parametrize(
     ("files", "addition", "recompiles"),
     [
-        (["knn_accel/metrics.py", f"{NUMBA}/search.py", f"{NUMBA}/planner.py"], "# edited", False),
+        (
+            ["knn_accel/metrics.py", f"{NUMBA}/searcher.py", f"{NUMBA}/planner.py"],
+            "# edited",
+            False,
+        ),
         ([f"{NUMBA}/screen/bounds.py"], "# only helpers are here", True),
         ([f"{NUMBA}/jit/compiler.py"], "# which is not even imported", True),
         ([f"{NUMBA}/screen/microkernel.py"], "MOST_SCORE = 2.0**119", True),

@@ -124,6 +124,7 @@ __device__ inline float score_of_key(unsigned key) { return __uint_as_float(flip
 
 // The direct screen works with sums that are not negative, whose bits rise with them.
 __device__ inline unsigned key_of_sum(float sum) { return __float_as_uint(sum) + 1; }
+constexpr unsigned UNRELATED_KEY = 0x7F800002u;  // for no column in common: after any sum's
 
 // Points rounded to fp16. A pair's score is its product + query's slope · row's spread + row's
 // base. Queries for the direct screen have only sizes.

@@ -16,6 +16,7 @@ struct Slab {
 };
 
 __device__ inline unsigned word_of(float framed) {
+  if (HAS_HOLES && framed != framed) return __float_as_uint(framed);
   return __float_as_uint(fminf(fmaxf(framed, -LARGEST_VALUE), LARGEST_VALUE));
 }
 
@@ -92,12 +93,20 @@ __device__ inline unsigned with_term(unsigned total, unsigned query, unsigned ro
   const float sum = __uint_as_float(total), left = __uint_as_float(query);
   const float right = __uint_as_float(row), gap = fabsf(left - right);
   if (PRIMITIVE == UNEQUAL) return __float_as_uint(sum + (left != right ? 1.0f : 0.0f));
+  if (HAS_HOLES) return gap == gap ? __float_as_uint(fmaf(gap, gap, sum)) : total;
   if (BY_MAXIMUM) return __float_as_uint(fmaxf(sum, gap));
   if (!POWER) return __float_as_uint(sum + rough_exp2(p * rough_log2(gap)));
   return __float_as_uint(plus_power<POWER ? POWER : 1>(sum, gap));
 }
 
-__device__ inline unsigned key_of_total(unsigned total) {
+__device__ inline bool both_have(unsigned query, unsigned row) {
+  const float gap = __uint_as_float(query) - __uint_as_float(row);
+  return gap == gap;
+}
+
+// `shared` counts the columns that both points have, if they may have holes.
+__device__ inline unsigned key_of_total(unsigned total, int shared) {
+  if (HAS_HOLES) return shared ? key_of_sum(__uint_as_float(total) / shared) : UNRELATED_KEY;
   if (PRIMITIVE == BITS) return key_of_sum(static_cast<float>(total));
   if (PRIMITIVE != SETS) return key_of_sum(__uint_as_float(total));
   return key_of_sum(total ? static_cast<float>(total & 0xFFFF) / (total >> 16) : 0);
@@ -141,6 +150,7 @@ __device__ inline void screen(const Geometry& geometry, const DeviceTable& queri
       right.points[threadIdx.x] = unwanted ? -1 : row;
     }
     unsigned totals[REACH][REACH] = {};
+    int shared[REACH][REACH] = {};
     for (int first = 0; first < words; first += DEPTH) {
       __syncthreads();  // the slabs are free
       if (words > DEPTH || first_row == static_cast<int>(blockIdx.y) * SPAN) {
@@ -161,6 +171,7 @@ __device__ inline void screen(const Geometry& geometry, const DeviceTable& queri
         for (int pair = 0; pair < REACH * REACH; ++pair) {
           const int i = pair / REACH, j = pair % REACH;
           totals[i][j] = with_term(totals[i][j], own[i], other[j], p);
+          if (HAS_HOLES) shared[i][j] += both_have(own[i], other[j]);
         }
       }
     }
@@ -169,7 +180,10 @@ __device__ inline void screen(const Geometry& geometry, const DeviceTable& queri
     for (int i = 0; i < REACH; ++i) {
       unsigned keys[REACH], least = ~0u;
 #pragma unroll
-      for (int j = 0; j < REACH; ++j) least = min(least, keys[j] = key_of_total(totals[i][j]));
+      for (int j = 0; j < REACH; ++j) {
+        keys[j] = key_of_total(totals[i][j], shared[i][j]);
+        least = min(least, keys[j]);
+      }
       if (least > key_of(limits[i]) || first_query + query_place(i) >= queries.points) continue;
 #pragma unroll 1
       for (int j = 0; j < REACH; ++j) {
@@ -198,7 +212,7 @@ __device__ inline void screen(const Geometry& geometry, const DeviceTable& queri
 
 // Two blocks on a multiprocessor, so that one computes while the other fills its slabs, unless
 // registers would then spill.
-constexpr int BLOCKS = HAS_TERMS ? 1 : 2;
+constexpr int BLOCKS = HAS_TERMS || HAS_HOLES ? 1 : 2;
 
 extern "C" __global__ void __launch_bounds__(SIDE * SIDE, PRIMITIVE == SETS && PACKED ? 1 : BLOCKS)
 sample_pass(Geometry geometry, DeviceTable queries, DeviceTable rows, Filter filter,

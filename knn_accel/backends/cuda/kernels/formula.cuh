@@ -2,12 +2,14 @@
 // never the __d*_rn functions.
 
 // As in metrics.py.
-enum Primitive { SQUARES, ABSOLUTES, MAXIMUM, PRODUCTS, POWERS, UNEQUAL, BITS, SETS };
-static_assert(PRIMITIVE >= SQUARES && PRIMITIVE <= SETS, "`term` lacks this primitive");
+enum Primitive { SQUARES, ABSOLUTES, MAXIMUM, PRODUCTS, POWERS, UNEQUAL, BITS, SETS, SHARED_SQUARES };
+static_assert(PRIMITIVE >= SQUARES && PRIMITIVE <= SHARED_SQUARES, "`term` lacks this primitive");
 constexpr long long MOST_BITS = 1 << 26;
 constexpr bool HAS_PRODUCT_FORM = PRIMITIVE == SQUARES || PRIMITIVE == PRODUCTS;
 constexpr bool OF_BITS = PRIMITIVE == BITS || PRIMITIVE == SETS;
 constexpr bool COUNTS = OF_BITS || PRIMITIVE == UNEQUAL;
+constexpr bool HAS_HOLES = PRIMITIVE == SHARED_SQUARES;
+constexpr double UNRELATED = 0x1.FFFFFFFFFFFFFp1023;
 
 enum Kind { F32, F64, F16, U8, I8, U16, I16, U32, I32, U64, I64 };  // as in records.py
 
@@ -62,7 +64,7 @@ __device__ inline double value(const DeviceTable& table, long long point, long l
 
 // To the direct screen, a zero vector under cosine is the origin, which is nearer to every point.
 __device__ inline double centred(const Geometry& geometry, double number, long long feature) {
-  return (number == number ? number : 0) - (geometry.centre ? geometry.centre[feature] : 0);
+  return (HAS_HOLES || number == number ? number : 0) - (geometry.centre ? geometry.centre[feature] : 0);
 }
 
 // Not inlined, as pow is long.
@@ -85,6 +87,7 @@ __device__ inline double term(const Geometry& geometry, double query, double row
   }
   const double gap = fabs(__dsub_rn(query, row));
   if (PRIMITIVE == SQUARES) return __dmul_rn(gap, gap);
+  if (HAS_HOLES) return gap == gap ? __dmul_rn(gap, gap) : 0;
   return PRIMITIVE == POWERS ? power(gap, geometry.p, geometry.whole_power) : gap;
 }
 
@@ -111,12 +114,17 @@ __device__ inline double exact_rdist(const Geometry& geometry, const DeviceTable
     const double left = value(queries, query, j), right = value(rows, row, j);
     partial = combine(partial, term(geometry, left, right));
     if (PRIMITIVE == SQUARES && rows.units && left != 0 && right != 0) shared = 1;
+    if (HAS_HOLES) shared += left == left && right == right;
   }
   const double total = combine_lanes(partial);
   if (PRIMITIVE == PRODUCTS) return __dsub_rn(0.0, total);
   if (PRIMITIVE == SETS) {
     const long long both = static_cast<long long>(total);
     return both ? __ddiv_rn(both % MOST_BITS, both / MOST_BITS) : 0;
+  }
+  if (HAS_HOLES) {
+    const double columns = combine_lanes(shared);
+    return columns ? __dmul_rn(total, __ddiv_rn(rows.features, columns)) : UNRELATED;
   }
   if (PRIMITIVE != SQUARES || !rows.units) return total;
   const bool shares_a_column = combine_lanes(shared) != 0;

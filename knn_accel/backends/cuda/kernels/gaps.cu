@@ -18,6 +18,11 @@
 // under d + 16 times, each by u at most, and underflow only lowers them. Powers by logarithm have
 // |log₂| ≤ 128, so their exponents err by under p · 2⁻¹⁵ + 2⁻¹⁷.
 //
+// Holes. The key is the mean square of the gaps in the columns that both points have, and rdist / d
+// is the true one. The root of a mean square is a norm, and is at most the largest entry. So the
+// same holds for it, with the largest s as the slack, and one more rounding. A sum that overflows
+// says nothing of its mean, so there is no limit that d such terms could overflow.
+//
 // Ties. If a pair whose rdist is below r is certain to have a key below that of r, a limit can name
 // the last index that may tie, and a mass of ties costs nothing. That is so for a count, which the
 // screen never overstates. It is so for whole numbers while they and their sum stay below 2²⁴, as
@@ -30,6 +35,7 @@ constexpr double LEAST_SLACK = 0x1p-60;
 constexpr double SUM_ERROR = 0x1p-23;  // for each rounding, with room for their products
 constexpr double LOGARITHM_ERROR = 0x1p-13;
 constexpr double EXACT_BELOW = 0x1p24;
+constexpr double SAFE_SUM = 0x1p127;
 constexpr int MOST_TIED_BITS = 1 << 12;
 
 __device__ inline double screen_power(const Geometry& geometry, double gap) {
@@ -37,7 +43,7 @@ __device__ inline double screen_power(const Geometry& geometry, double gap) {
 }
 
 __device__ inline double root(const Geometry& geometry, double sum) {
-  if (PRIMITIVE == SQUARES) return sqrt(sum);
+  if (PRIMITIVE == SQUARES || HAS_HOLES) return sqrt(sum);
   return PRIMITIVE == POWERS && geometry.p > 1 ? power(sum, 1 / geometry.p, 0) : sum;
 }
 
@@ -53,7 +59,8 @@ extern "C" __global__ void measure_gaps(Geometry geometry, DeviceTable queries, 
   const double error = is_narrow(geometry, queries) && is_narrow(geometry, rows) ? 0 : GAP_ERROR;
   double slack = 0, peak = 0;
   const auto include = [&](double more_slack, double other_peak) {
-    slack = BY_MAXIMUM ? fmax(slack, more_slack) : slack + more_slack, peak = fmax(peak, other_peak);
+    slack = BY_MAXIMUM || HAS_HOLES ? fmax(slack, more_slack) : slack + more_slack;  // fmax skips NaN
+    peak = fmax(peak, other_peak);
   };
   for (long long j = threadIdx.x % PARTIAL_SUMS; j < features; j += PARTIAL_SUMS) {
     const double number = value(queries, query, j), size = fabs(centred(geometry, number, j));
@@ -77,8 +84,10 @@ __device__ inline Candidate direct_limit(const Geometry& geometry, const DeviceT
     return candidate_of(key_of_sum(static_cast<float>(rdist)), strict ? index : NO_POSITION);
   }
   const double slack = queries.sizes[2 * query], peak = queries.sizes[2 * query + 1];
-  const double total = rdist * (rows.units ? 2 : 1), unit = screen_power(geometry, geometry.scale);
-  const bool own_terms = POWER && BY_MAXIMUM == (PRIMITIVE == MAXIMUM);
+  if (HAS_HOLES && rdist >= UNRELATED) return candidate_of(UNRELATED_KEY, index);
+  const double total = HAS_HOLES ? rdist / rows.features : rdist * (rows.units ? 2 : 1);
+  const double unit = screen_power(geometry, geometry.scale);
+  const bool own_terms = POWER && !HAS_HOLES && BY_MAXIMUM == (PRIMITIVE == MAXIMUM);
   if (own_terms && rows.whole && peak + total < EXACT_BELOW && 0x1p-100 < unit && unit < 0x1p100) {
     return candidate_of(key_of_sum(static_cast<float>(total * unit)), index);
   }
@@ -90,6 +99,7 @@ __device__ inline Candidate direct_limit(const Geometry& geometry, const DeviceT
   double sum = (rooted ? screen_power(geometry, widest) : widest);
   if (!BY_MAXIMUM) sum *= 1 + (rows.features + 16) * SUM_ERROR;
   if (!POWER) sum *= 1 + (geometry.p + 1) * LOGARITHM_ERROR;
+  if (HAS_HOLES && sum * rows.features > SAFE_SUM) sum = infinity();
   // Rounding is monotonic, even to infinity, so a sum within this is also within its rounding.
   return candidate_of(key_of_sum(static_cast<float>(sum)), NO_POSITION);
 }

@@ -1,7 +1,8 @@
 """Files of object code: those that ship in the package, and those in the user's cache.
 
-A file is a *seal* and then the code. The seal is a hash of the code together with its key, so one
-comparison refuses a file that is damaged, or is for other sources, another platform or another CPU.
+A file is the code and then a *seal*, so tools that audit a wheel still read it as an object file.
+The seal is a hash of the code together with its key, so one comparison refuses a file that is
+damaged, or is for other sources, another platform or another CPU.
 """
 
 import contextlib
@@ -33,16 +34,16 @@ def _seal(key: Key, code: bytes) -> bytes:
 
 
 def _unsealed(key: Key, contents: bytes) -> bytes | None:
-    seal, code = contents[:SEAL_BYTES], contents[SEAL_BYTES:]
+    code, seal = contents[:-SEAL_BYTES], contents[-SEAL_BYTES:]
     return code if seal == _seal(key, code) else None
 
 
 def _cache_path(key: Key) -> Path:
-    import platformdirs  # an installed package never needs it
-
     if numba_folder := os.environ.get("NUMBA_CACHE_DIR"):
         folder = Path(numba_folder, "knn_accel")
     else:
+        import platformdirs  # an installed package never needs it
+
         folder = platformdirs.user_cache_path("knn_accel", appauthor=False)
     return folder / f"{key.fingerprint[:NAME_DIGITS]}-{key.level}.bin"
 
@@ -67,7 +68,7 @@ def write(path: Path, key: Key, code: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{uuid.uuid4().hex}.partial")
     try:
-        partial.write_bytes(_seal(key, code) + code)
+        partial.write_bytes(code + _seal(key, code))
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -1,9 +1,9 @@
 """A kernel's native entry, which checks and unpacks Python's arguments, and releases the GIL.
 
-An entry is `int64 entry(PyObject *arguments, PyObject *expected)`, where `expected` holds the
-classes and dtypes to check against. It calls only CPython's stable ABI, and reads arrays through
-the fields that NumPy's ABI fixes, so one build serves every version of both. The caller's tuple
-keeps all that is unpacked alive.
+An entry is `int64 entry(PyObject *arguments, PyObject *expected, int64 header_bytes)`, where
+`expected` holds the classes and dtypes to check against. It calls only CPython's stable ABI, and
+reads arrays through the fields that NumPy's ABI fixes, so one build serves every version of both.
+The caller's tuple keeps all that is unpacked alive.
 """
 
 import contextlib
@@ -19,14 +19,15 @@ from .signatures import ArrayKind, Kind, TupleKind, parts
 from .simd import F64, I8, I32, I64, Pointer, Value, declare
 
 _OBJECT = I8.as_pointer()
-SIGNATURE = ir.FunctionType(I64, [_OBJECT, _OBJECT])
-Entry = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.py_object)
+SIGNATURE = ir.FunctionType(I64, [_OBJECT, _OBJECT, I64])
+Entry = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.py_object, ctypes.c_int64)
 # What an entry returns in place of the kernel's result: if an argument does not suit it, and if the
 # kernel raises an exception.
 REFUSED, FAILED = -(2**63), 1 - 2**63
 
 HEADER_BYTES = object.__basicsize__
-"""What every Python object begins with. Its last word is the object's class."""
+"""What every Python object begins with. Its last word is the object's class. Without the GIL it is
+longer, so it is not built into the code."""
 _WORD_BYTES = 8
 # The words of a PyArrayObject that follow its header.
 _DATA, _NDIM, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(7)
@@ -74,7 +75,7 @@ class EntryWriter:
     def __init__(self, function: Any, signature: TupleKind) -> None:
         self.builder = ir.IRBuilder(function.append_basic_block())
         self._signature = signature
-        self._arguments, self._expected = function.args
+        self._arguments, self._expected, self._header_bytes = function.args
         self._places = {each: place for place, each in enumerate(expected_objects(signature))}
         self._refusal = function.append_basic_block("refusal")
         ir.IRBuilder(self._refusal).ret(I64(REFUSED))
@@ -106,7 +107,11 @@ class EntryWriter:
 
     def _field(self, instance: Any, word: int, element: Any) -> Value:
         """Words count from the end of the object's header."""
-        place = Pointer(self.builder, instance, I8) + (HEADER_BYTES + word * _WORD_BYTES)
+        place = (
+            Pointer(self.builder, instance, I8)
+            + self._value(self._header_bytes)
+            + word * _WORD_BYTES
+        )
         return place.to(element).load()
 
     def _require_class(self, instance: Any, wanted: type) -> None:

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from . import machine
-from .entries import HEADER_BYTES
 from .marks import DISPATCHED, Caller, Helper
 from .routines import arity
 from .signatures import ArrayKind, Kind, TupleKind, parts
@@ -77,7 +76,7 @@ def _methods(kinds: list[Kind]) -> list[Function]:
 def fingerprint(manifest: list[tuple[Function, TupleKind]]) -> str:
     """Of some kernels' signatures, each file with code that they reach, and each constant."""
     kinds = [part for _, signature in manifest for part in parts(signature)]
-    facts = [machine.TRIPLE.partition("-")[0], sys.platform, HEADER_BYTES, DISPATCHED]
+    facts = [machine.TRIPLE.partition("-")[0], sys.platform, DISPATCHED]
     facts += map(_describe_kind, kinds)
 
     functions = list(dict.fromkeys([*(kernel for kernel, _ in manifest), *_methods(kinds)]))

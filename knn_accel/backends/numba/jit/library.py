@@ -25,7 +25,7 @@ class Kernel:
         if not self._library.loaded:
             self._library.load()
         for entry, expected in self.entries:
-            result = entry(arguments, expected)
+            result = entry(arguments, expected, entries.HEADER_BYTES)
             if result == entries.FAILED:
                 raise RuntimeError(f"The kernel {self.function.__name__} raised an exception.")
             if result != entries.REFUSED:
@@ -76,12 +76,18 @@ class Library:
         """The object code for each of some `machine.LEVELS`."""
         try:
             from . import compiler
+
+            with machine.LOCK:
+                source = compiler.lower(dict(zip(self._symbols(), self.manifest, strict=True)))
         except (ImportError, OSError) as error:
             raise BackendUnavailableError(
                 f"The numba backend cannot run: {error}. Run `pip install --upgrade numba`."
             ) from None
-        with machine.LOCK:
-            source = compiler.lower(dict(zip(self._symbols(), self.manifest, strict=True)))
+        except AttributeError as error:  # the compiler uses parts of Numba that are not public
+            raise BackendUnavailableError(
+                f"The numba backend cannot run: this Numba cannot compile it ({error}). Install "
+                "a wheel of knn_accel, which needs no compiler, or an older Numba."
+            ) from error
         targets = {level: machine.Target(level) for level in levels}
         return {
             level: machine.object_code(source, target, vectorise=True)
@@ -123,7 +129,7 @@ class Library:
                 or self._compile_and_cache(key)
             )
             entries.link_python()
-            addresses = machine.load(code, self._symbols())
+            addresses = machine.load(machine.new_engine(), code, self._symbols())
             for (function, signature), address in zip(self.manifest, addresses, strict=True):
                 entry = entries.Entry(address), entries.expected_objects(signature)
                 self._kernels[function].entries.append(entry)

@@ -4,13 +4,13 @@ import contextlib
 import functools
 import os
 import struct
-import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
 from knn_accel.errors import BackendUnavailableError
+from knn_accel.forking import LOADING
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
@@ -27,14 +27,9 @@ LEVELS: dict[str, set[str]] = _X86_LEVELS if TRIPLE.startswith("x86_64") else {"
 # Of a 64-bit ELF symbol: where its name begins, and its section, which is 0 if it is undefined.
 _ELF_SYMBOL = struct.Struct("=I2xH16x")
 
-LOCK = threading.RLock()
-"""Held while LLVM works. A fork waits for it, so that no child inherits llvmlite's lock taken."""
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release
-    )
+LOCK = LOADING
 
-# An engine owns its code, and kernels hold only addresses.
+# Kernels hold only the addresses of an engine's code.
 _engines: list[Any] = []
 
 
@@ -71,18 +66,38 @@ def host() -> Target:
         # LLVM also calls a CPU that it does not know "generic", but that one keeps its features.
         features = "" if named.lower() == "generic" else _host_features()
         cpu = named or llvm.get_host_cpu_name()
-    return Target(cpu, os.environ.get("NUMBA_CPU_FEATURES", features))
+    features = os.environ.get("NUMBA_CPU_FEATURES", features)
+    if unsigned := [each for each in features.split(",") if each and each[0] not in "+-"]:
+        raise BackendUnavailableError(  # LLVM would abort the process
+            f"The numba backend cannot run: NUMBA_CPU_FEATURES has {unsigned[0]!r}. Each feature "
+            "begins with + or -, as in '+avx2,+fma'."
+        )
+    return Target(cpu, features)
 
 
 def _new_machine(target: Target) -> Any:
     """The options are those of Numba's own JIT."""
     relocation = {"x86": "static", "ppc": "pic"}.get(TRIPLE[:3], "default")
+    # Under a CPU's name that it does not know, LLVM would abort for lack of this feature.
+    features = ["+64bit"] * TRIPLE.startswith("x86_64") + [target.features]
     return llvm.Target.from_triple(TRIPLE).create_target_machine(
-        *target, opt=3, reloc=relocation, codemodel="jitdefault", jit=True
+        target.cpu,
+        ",".join(filter(None, features)),
+        opt=3,
+        reloc=relocation,
+        codemodel="jitdefault",
+        jit=True,
     )
 
 
 _machine = functools.cache(_new_machine)
+
+
+def _free(passes: Any) -> None:
+    """In llvmlite 0.50, closing a pass manager finds the wrong base class, and leaks."""
+    bases = [each for each in type(passes).__mro__ if each is not llvm.ffi.ObjectRef]
+    next(each for each in bases if "_dispose" in vars(each))._dispose(passes)
+    passes.detach()
 
 
 @contextlib.contextmanager
@@ -99,11 +114,10 @@ def _optimised(source: str, target: Target, vectorise: bool) -> Iterator[Any]:
         module.verify()
         options.loop_vectorization = vectorise
         options.slp_vectorization = False
-        with (
-            llvm.create_pass_builder(_machine(target), options) as builder,
-            builder.getModulePassManager() as passes,
-        ):
+        with llvm.create_pass_builder(_machine(target), options) as builder:
+            passes = builder.getModulePassManager()
             passes.run(module, builder)
+            _free(passes)
         yield module
 
 
@@ -129,16 +143,21 @@ def undefined_symbols(code: bytes) -> set[str]:
     return {tables[b".strtab"][start:].partition(b"\0")[0].decode() for start in starts}
 
 
-def load(code: bytes, names: list[str]) -> list[int]:
-    """Put object code in memory for good, and return the addresses of some of its functions."""
+def new_engine() -> Any:
+    """What owns loaded code. It takes half a megabyte, and lives as long as the process."""
     with LOCK:
         try:
             llvm.check_jit_execution()
         except OSError as error:
             raise BackendUnavailableError(f"The numba backend cannot run: {error}") from None
         # Making an engine also opens the process's own symbols to LLVM.
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host()))
-        _engines.append(engine)
+        _engines.append(llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host())))
+        return _engines[-1]
+
+
+def load(engine: Any, code: bytes, names: list[str]) -> list[int]:
+    """Put object code in memory, and return the addresses of functions that are new to `engine`."""
+    with LOCK:
         # LLVM would abort the process over a symbol that it cannot find.
         missing = [name for name in undefined_symbols(code) if not llvm.address_of_symbol(name)]
         if missing:

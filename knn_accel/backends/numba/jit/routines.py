@@ -4,7 +4,9 @@ All have one C signature, `int64 routine(int64 *arguments)`. Each takes some ten
 build, so none is kept on disk.
 """
 
+import functools
 import inspect
+import itertools
 from collections.abc import Callable, Hashable
 from typing import TypeAlias
 
@@ -17,9 +19,10 @@ Emitter: TypeAlias = Callable[..., Value | None]
 """`emitter(code, variant, *arguments)` writes a routine. Its arguments arrive as int64 values."""
 
 SIGNATURE = ir.FunctionType(I64, [I64.as_pointer()])
-_SYMBOL = "routine"
 
 _addresses: dict[tuple[Emitter, Hashable], int] = {}
+_engine = functools.cache(machine.new_engine)
+_numbers = itertools.count()
 
 
 def arity(emitter: Emitter) -> int:
@@ -28,9 +31,9 @@ def arity(emitter: Emitter) -> int:
     return len(arguments)
 
 
-def emit(emitter: Emitter, variant: Hashable) -> str:
+def emit(emitter: Emitter, variant: Hashable, symbol: str = "routine") -> str:
     """The routine's IR."""
-    function = ir.Function(ir.Module(), SIGNATURE, _SYMBOL)
+    function = ir.Function(ir.Module(), SIGNATURE, symbol)
     builder = ir.IRBuilder(function.append_basic_block())
     words = Pointer(builder, function.args[0], I64)
     arguments = [(words + i).load() for i in range(arity(emitter))]
@@ -45,6 +48,7 @@ def routine(emitter: Emitter, variant: Hashable) -> int:
     if key not in _addresses:
         with machine.LOCK:
             if key not in _addresses:  # else another thread has just built it
-                code = machine.object_code(emit(emitter, variant), machine.host())
-                (_addresses[key],) = machine.load(code, [_SYMBOL])
+                symbol = f"routine{next(_numbers)}"
+                code = machine.object_code(emit(emitter, variant, symbol), machine.host())
+                (_addresses[key],) = machine.load(_engine(), code, [symbol])
     return _addresses[key]

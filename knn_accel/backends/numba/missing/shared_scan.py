@@ -3,13 +3,13 @@
 Each block packs the panels anew, so no copy of the rows is kept.
 """
 
-import functools
 from threading import Event
 from typing import NamedTuple
 
 import numpy as np
 
 from knn_accel.arrays import Array, spans
+from knn_accel.forking import cached_property
 from knn_accel.metrics import Metric
 
 from ...frame import Frame, sample_size
@@ -187,7 +187,7 @@ class SharedScan:
         sample = topk.points_of(rows, np.arange(size) * rows.rows // size)
         return frame_with_holes(sample[:, : rows.features])
 
-    @functools.cached_property
+    @cached_property
     def layout(self) -> SharedLayout:
         frame = self.frame()
         screen = routine(screen_panel, self.shape)

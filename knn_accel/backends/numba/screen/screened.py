@@ -1,6 +1,5 @@
 """The method that screens every row with a tile."""
 
-import functools
 import math
 import threading
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ import numpy as np
 from knn_accel.arrays import Array, ceil_div, spans
 from knn_accel.backends.frame import Frame
 from knn_accel.core.lists import NO_ROW
+from knn_accel.forking import cached_property
 from knn_accel.metrics import Metric, Primitive
 
 from .. import costs
@@ -57,7 +57,7 @@ class Screened:
         # Packing a row costs as much as screening it for dozens of queries.
         self.blocking = Blocking(256, 2400, tile.height)
 
-    @functools.cached_property
+    @cached_property
     def screen(self) -> packing.CompiledScreen:
         return packing.compile_screen(self.tile, self.metric, self.frame)
 

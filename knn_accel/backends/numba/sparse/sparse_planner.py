@@ -10,6 +10,7 @@ from knn_accel.arrays import Array
 from knn_accel.core.request import Request
 from knn_accel.core.rows import Rows
 from knn_accel.core.sparse_rows import SparseRows
+from knn_accel.forking import cached_property
 from knn_accel.metrics import Metric, Primitive
 from knn_accel.threads import run_tasks
 
@@ -116,7 +117,7 @@ class SparseSearcher(Pipeline):
             yield InvertedSearch(batch, self.blocks)
         yield panels.PanelScan(batch, self.thread_memory)
 
-    @functools.cached_property
+    @cached_property
     def _typical_size(self) -> float:
         sample = self.rows.take(np.arange(0, self.rows.count, 1 + self.rows.count // SAMPLE_ROWS))
         sizes = sizes_of(self.metric, sample.with_data(sample.data.astype(np.float64)))
