@@ -1,5 +1,6 @@
-"""Why a backend cannot run. This imports nothing of the package, so every layer may use it."""
+"""Why a backend or an optional library cannot run. Every layer may use this."""
 
+import importlib
 from typing import Any
 
 INSTALL_CUPY = (
@@ -24,3 +25,10 @@ def import_cupy() -> Any:
         state = "is not installed" if missing else "is installed, but `import cupy` fails"
         raise cuda_unavailable(f"CuPy {state}. {INSTALL_CUPY}") from None
     return cupy
+
+
+def import_optional(module: str, remedy: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(f"This needs {module.partition('.')[0]}. Run `{remedy}`.") from error

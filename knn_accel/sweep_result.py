@@ -1,11 +1,11 @@
 """What `KNN.sweep` returns: scores to look up, print, tabulate and plot."""
 
-import importlib
 from typing import Any
 
 import numpy as np
 
 from .arrays import Array
+from .errors import import_optional
 from .storage.migrate import newest_sweep_state
 
 # Beyond this many values of k, markers would merge into a thick line.
@@ -13,13 +13,6 @@ MOST_MARKERS = 60
 # Values of k that span more than this ratio, with gaps, read better on a logarithmic axis.
 LOG_AXIS_RATIO = 100
 LINE_STYLES = ("-", "--", ":", "-.")
-
-
-def _optional(module: str, remedy: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise ImportError(f"This needs {module.partition('.')[0]}. Run `{remedy}`.") from error
 
 
 class SweepResult:
@@ -107,14 +100,14 @@ class SweepResult:
             for top, scores in self.top_scores.items()
             for (k, rule), score in scores.items()
         ]
-        pandas = _optional("pandas", "pip install pandas")
+        pandas = import_optional("pandas", "pip install pandas")
         return pandas.DataFrame(records, columns=["k", "weights", "top", "score"])
 
     def plot(self, ax: Any = None) -> Any:
         """Draw score against k on the matplotlib axes `ax`, or on new ones, and return them."""
         remedy = "pip install 'knn_accel[plot]'"
         if ax is None:
-            ax = _optional("matplotlib.pyplot", remedy).subplots(layout="constrained")[1]
+            ax = import_optional("matplotlib.pyplot", remedy).subplots(layout="constrained")[1]
         curves = self._curves()
         lines: list[Any] = []
         for i, (name, curve) in enumerate(curves.items()):
@@ -137,7 +130,7 @@ class SweepResult:
             ax.set_xscale("log")
             ax.xaxis.set_major_formatter("{x:g}")
         else:
-            ticker = _optional("matplotlib.ticker", remedy)
+            ticker = import_optional("matplotlib.ticker", remedy)
             whole = ticker.MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
             ax.xaxis.set_major_locator(whole)
         ax.grid(alpha=0.3)

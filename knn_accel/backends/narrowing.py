@@ -21,6 +21,8 @@ WIDE_SHARE = 0.75
 # About this many rows pass a screen for each that stays in a list.
 PASSES = 3
 ALL_ROWS = -1
+# Queries whose spans have about one length may form a cohort, if they start within so many lengths.
+COHORT_REACHES = (1 / 4, 1, 4)
 
 
 class Costs(NamedTuple):
@@ -31,13 +33,20 @@ class Costs(NamedTuple):
 
 
 class Way(NamedTuple):
-    """What searching a span costs. A *cohort* is the queries that have the same span."""
+    """What searching some rows costs. A *cohort* is queries that search one copy of them."""
 
     cohort: float
     row: float
     """For each row of a cohort's span."""
     query: float
     pair: float
+
+
+class _Choice(NamedTuple):
+    ways: Array
+    starts: Array
+    stops: Array
+    cost: float
 
 
 class Narrowed(NamedTuple):
@@ -75,32 +84,87 @@ def _shortest_spans(eligible: Eligibility, queries: int) -> tuple[int | None, Ar
     return None, np.zeros(queries, np.int64), np.full(queries, eligible.unbarred)
 
 
+def _shared_spans(starts: Array, stops: Array, reach: float) -> tuple[Array, Array, Array]:
+    """The span and size of each query's cohort. With no reach, only equal spans join."""
+    if reach:
+        lengths = np.frexp(stops - starts)[1].astype(np.int64)
+        keys = (starts / (reach * 2.0**lengths)).astype(np.int64) * 64 + lengths
+    else:
+        keys = starts * (int(stops.max()) + 1) + stops
+    _, cohorts, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    firsts, lasts = np.full(len(counts), stops.max()), np.zeros(len(counts), np.int64)
+    np.minimum.at(firsts, cohorts, starts)
+    np.maximum.at(lasts, cohorts, stops)
+    return firsts[cohorts], lasts[cohorts], counts[cohorts]
+
+
+def _rejections(request: Request, eligible_rows: Array, rows: Any) -> Array:
+    """How many rows pass a screen of some `rows`, and are then turned away."""
+    rejections = PASSES * (request.k or 1) * (rows / np.maximum(eligible_rows, 1) - 1)
+    return np.minimum(rejections, rows)
+
+
+def _choose(
+    request: Request,
+    costs: Costs,
+    ways: Sequence[Way],
+    own: tuple[Array, Array],
+    limit: int,
+    reach: float,
+) -> _Choice:
+    """The cheapest way for each query. Those that have a cost for a cohort share spans."""
+    count, rows = request.queries.count, request.eligible.rows
+    eligible_rows = np.broadcast_to(request.eligible.shares() * rows, count)
+    ways_of = np.full(count, ALL_ROWS)
+    best = costs.query + _rejections(request, eligible_rows, rows) * costs.rejection
+    (starts, stops), shared = own, {}
+    for number, way in enumerate(ways):
+        way_reach = reach if way.cohort else 0
+        if (way.cohort or way.row) and way_reach not in shared:
+            shared[way_reach] = _shared_spans(*own, way_reach)
+        firsts, lasts, members = shared.get(way_reach, (*own, 1))
+        sizes = lasts - firsts
+        cost = (way.cohort + sizes * way.row) / members + way.query + sizes * way.pair
+        if way.cohort:
+            cost += _rejections(request, eligible_rows, sizes) * costs.rejection
+        is_better = (cost < best) & (sizes <= min(limit, rows))
+        ways_of[is_better], best = number, np.where(is_better, cost, best)
+        starts, stops = np.where(is_better, firsts, starts), np.where(is_better, lasts, stops)
+    return _Choice(ways_of, starts, stops, float(best.sum()))
+
+
+def _is_hopeless(request: Request, costs: Costs, ways: Sequence[Way], share: float) -> bool:
+    """Whether no way can gain, where the narrowest filter leaves a `share` of the rows."""
+    rows, count = share * request.eligible.rows, request.queries.count
+    least = min((way.cohort + rows * way.row) / count + rows * way.pair for way in ways)
+    return least * share > costs.query * share + PASSES * (request.k or 1) * costs.rejection
+
+
 def narrow(
     request: Request, costs: Costs, ways: Sequence[Way], max_rows: int, together: bool = False
 ) -> Narrowed | None:
     """The cheapest way for each query, unless that is to search all the rows for them all.
 
-    A span may have at most `max_rows`. With `together`, all the queries go one way.
+    A span may have at most `max_rows`. With `together`, all the queries go the first way, or none.
     """
     eligible, queries = request.eligible, request.queries.count
-    if eligible.is_open or not ways or (shares := eligible.shares()).min() >= WIDE_SHARE:
+    if eligible.is_open or not ways:
+        return None
+    share = eligible.least_share()
+    if share >= WIDE_SHARE or _is_hopeless(request, costs, ways, share):
         return None
     term, starts, stops = _shortest_spans(eligible, queries)
-    sizes, rows = stops - starts, eligible.rows
-    rejections = PASSES * (request.k or 1) * (1 / np.maximum(shares, 1 / rows) - 1)
-    whole = costs.query + np.minimum(rejections, rows) * costs.rejection
-    table = [np.broadcast_to(whole, queries)]
-    cohort_sizes: Any = 1
-    if any(way.cohort or way.row for way in ways):
-        _, cohorts, counts = np.unique(starts * (rows + 1) + sizes, False, True, True)
-        cohort_sizes = counts[cohorts]
-    for way in ways:
-        cost = (way.cohort + sizes * way.row) / cohort_sizes + way.query + sizes * way.pair
-        table.append(np.where(sizes <= max_rows, cost, np.inf))
+    rows, sizes = eligible.rows, stops - starts
     if together:
-        chosen = np.full(queries, np.argmin([each.sum() for each in table]) + ALL_ROWS)
+        cost = queries * ways[0].query + int(sizes.sum()) * ways[0].pair
+        is_better = cost < queries * costs.query and sizes.max() <= max_rows
+        chosen = np.full(queries, 0 if is_better else ALL_ROWS)
     else:
-        chosen = np.argmin(table, axis=0) + ALL_ROWS
+        reaches = COHORT_REACHES if term is not None and queries > 1 else ()
+        choices = (
+            _choose(request, costs, ways, (starts, stops), max_rows, r) for r in (0, *reaches)
+        )
+        chosen, starts, stops, _ = min(choices, key=lambda choice: choice.cost)
     if (chosen == ALL_ROWS).all():
         return None
     if term is None:

@@ -8,6 +8,7 @@ consecutive in that order.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import NamedTuple
@@ -22,7 +23,7 @@ MOST_SORTED_ROWS = np.iinfo(np.int32).max
 
 
 class Term(NamedTuple):
-    """`low <= column < high`, or its opposite. A bound is 0-d, or has an entry for each query."""
+    """`low <= column <= high`, or its opposite. A bound is 0-d, or has an entry for each query."""
 
     name: str
     column: Array
@@ -30,6 +31,8 @@ class Term(NamedTuple):
     low: Array
     high: Array
     inside: bool = True
+    version: object = None
+    """It differs between columns of one name whose values do, as their orders are kept by name."""
 
     def for_queries(self, chosen: slice | Array) -> "Term":
         low, high = (bound[chosen] if bound.ndim else bound for bound in (self.low, self.high))
@@ -55,7 +58,7 @@ class RowFilter(NamedTuple):
         admitted = np.ones(len(indices), bool) if self.mask is None else self.mask[indices]
         for term in self.terms:
             values = term.column[indices]
-            admitted &= ((term.low <= values) & (values < term.high)) == term.inside
+            admitted &= ((term.low <= values) & (values <= term.high)) == term.inside
         return admitted
 
 
@@ -68,7 +71,7 @@ class SortedColumn(NamedTuple):
     order: Array
     """The position of the row at each place."""
     places: Array
-    """The int32 place of the row at each position."""
+    """The int32 place of the row at each position, as an array of one line."""
     values: Array
     """The different values, rising."""
     starts: Array
@@ -84,14 +87,22 @@ class SortedColumn(NamedTuple):
             places[order[span]] = np.arange(span.start, span.stop)
         column = column[order]
         starts = np.concatenate([[0], np.flatnonzero(column[1:] != column[:-1]) + 1, [count]])
-        return cls(order, places, column[starts[:-1]], starts.astype(np.int32))
+        return cls(order, places[None], column[starts[:-1]], starts.astype(np.int32))
 
     def first_places(self, bounds: Array) -> Array:
         """The first place whose value is not below each bound."""
-        values = self.values
-        if values.dtype.kind == "u" and values[-1] == len(values) - 1:  # as codes usually are
-            return self.starts.take(bounds, mode="clip")
-        return self.starts[np.searchsorted(values, bounds)]
+        return self.starts[self._values_before(bounds, inclusive=False)]
+
+    def places_after(self, bounds: Array) -> Array:
+        """The first place whose value is above each bound."""
+        return self.starts[self._values_before(bounds, inclusive=True)]
+
+    def _values_before(self, bounds: Array, inclusive: bool) -> Array:
+        values, count = self.values, len(self.values)
+        is_counting = values.dtype.kind == "u" and values.itemsize < 8 and values[-1] == count - 1
+        if is_counting and bounds.ndim:  # as codes usually are
+            return np.minimum(np.maximum(bounds.astype(np.int64) + inclusive, 0), count)
+        return values.searchsorted(bounds, "right" if inclusive else "left")
 
 
 class Eligibility(NamedTuple):
@@ -130,6 +141,14 @@ class Eligibility(NamedTuple):
         if self.spans is None:
             return share
         return share * (self.spans[:, :, 1] / self.rows).prod(axis=1)
+
+    def least_share(self) -> float:
+        if self.spans is None:
+            return self.unbarred / self.rows
+        if len(self.spans) == 1:  # NumPy would take much of a single query's time
+            lengths = self.spans[0, :, 1].tolist()
+            return self.unbarred * math.prod(lengths) / self.rows ** (1 + len(lengths))
+        return float(self.shares().min())
 
     def are_unbarred(self, positions: Array) -> Array:
         if self.barred is None:

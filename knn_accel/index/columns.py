@@ -21,6 +21,8 @@ class StoredColumn(NamedTuple):
     codes: Array | None = None
     declared: tuple[int, ...] = ()
     """The codes of the values that stay even with no rows."""
+    is_zoned: bool = False
+    """Whether the values are dates in UTC that were given with a time zone."""
 
 
 class Column(Protocol):
@@ -36,11 +38,14 @@ class Column(Protocol):
 
     def without(self, indices: Array) -> Self: ...
 
+    def renumbered(self, kept: Array) -> Self:
+        """Of just some rising indices, which include all the living ones, numbered from 0."""
+
     def stored(self, indices: Array | None) -> StoredColumn:
         """For the rows with these `indices`, or for all."""
 
     @classmethod
-    def restored(cls, stored: StoredColumn, indices: Array | None, next_index: int) -> Self: ...
+    def restored(cls, stored: StoredColumn) -> Self: ...
 
 
 class TargetColumn(NamedTuple):
@@ -53,10 +58,8 @@ class TargetColumn(NamedTuple):
         return cls(Room(as_targets(y, count)))
 
     @classmethod
-    def restored(
-        cls, stored: StoredColumn, indices: Array | None, next_index: int
-    ) -> "TargetColumn":
-        return cls(Room.spread(stored.values, indices, next_index))
+    def restored(cls, stored: StoredColumn) -> "TargetColumn":
+        return cls(Room(stored.values))
 
     @property
     def values(self) -> Array:
@@ -87,3 +90,6 @@ class TargetColumn(NamedTuple):
 
     def without(self, indices: Array) -> "TargetColumn":
         return self
+
+    def renumbered(self, kept: Array) -> "TargetColumn":
+        return TargetColumn(self.room.only(kept))

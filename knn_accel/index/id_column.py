@@ -50,13 +50,12 @@ class IdColumn(NamedTuple):
 
     @classmethod
     def read(cls, ids: Any, count: int) -> "IdColumn":
-        return cls.restored(StoredColumn(as_ids(ids, count)), None, count)
+        return cls.restored(StoredColumn(as_ids(ids, count)))
 
     @classmethod
-    def restored(cls, stored: StoredColumn, indices: Array | None, next_index: int) -> "IdColumn":
+    def restored(cls, stored: StoredColumn) -> "IdColumn":
         ids = stored.values
-        run = _Run.of(ids, np.arange(len(ids)) if indices is None else indices)
-        return cls(Room.spread(ids, indices, next_index), (run,) if len(ids) else ())
+        return cls(Room(ids), (_Run.of(ids, np.arange(len(ids))),) if len(ids) else ())
 
     @property
     def nbytes(self) -> int:
@@ -70,6 +69,15 @@ class IdColumn(NamedTuple):
 
     def without(self, indices: Array) -> "IdColumn":
         return self
+
+    def renumbered(self, kept: Array) -> "IdColumn":
+        numbers = np.full(len(self.room.values), UNKNOWN)
+        numbers[kept] = np.arange(len(kept))
+        runs = []
+        for ids, indices in self.runs:
+            if (is_kept := numbers[indices] != UNKNOWN).any():
+                runs.append(_Run(ids[is_kept], numbers[indices[is_kept]]))
+        return IdColumn(self.room.only(kept), tuple(runs))
 
     def find(self, given: Any, is_living: IsLiving) -> Array:
         """The indices of the living rows that have one id, or several."""
@@ -100,7 +108,7 @@ class IdColumn(NamedTuple):
             return self
         if len(taken := np.flatnonzero(self.indices_of(ids, is_living) != UNKNOWN)):
             raise ValueError(
-                f"The id {ids.item(taken[0])!r} is in use. To replace its row, remove that first."
+                f"The id {ids.item(taken[0])!r} is in use. To replace its row, call upsert."
             )
         start = len(self.room.values)
         kept = list(self.runs)

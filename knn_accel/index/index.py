@@ -23,6 +23,7 @@ from .gather import gather, placed_like, refuse_too_large
 from .leave_one_out import including_self, without_self
 from .merging import Source, search_segments
 from .placement import Placement
+from .public_indices import PublicIndices
 from .reducing import PIECE_NEIGHBOURS, Listing, Reducing, Reduction, backend_holding, reduce_found
 from .segments import Segments
 from .settings import DEFAULT_SETTINGS, Progress, Settings
@@ -31,6 +32,8 @@ from .short_lists import refuse_too_few_rows
 Kind = TypeVar("Kind")
 # Columns are read through the living rows' indices this many at a time.
 CHUNK_ROWS = 2**14
+# Rows are renumbered once the indices of those that have gone outnumber the rest by this many.
+SPARE_INDICES = 64
 
 
 class ExternalRows(Protocol):
@@ -69,6 +72,8 @@ class Index:
     table: Segments | ExternalRows
     columns: Mapping[str, Column]
     placement: Placement = field(repr=False)
+    public: PublicIndices | None = None
+    """Unless they are the same as its own. Only a `Listing`'s results are turned into those."""
 
     @classmethod
     def of(cls, table: Segments | ExternalRows, columns: Mapping[str, Column]) -> "Index":
@@ -127,15 +132,28 @@ class Index:
             values[span] = by_index[table.indices[span]]
         return values
 
-    def check_living(self, indices: Array) -> None:
-        if isinstance(self.table, Segments):
-            self.table.check_living(indices)
-        elif ((indices < 0) | (indices >= self.table.count)).any():
-            raise IndexError(f"indices must be in range({self.table.count}).")
+    @property
+    def next_public_index(self) -> int:
+        return self.table.next_index + (self.public.shift if self.public else 0)
+
+    def to_public(self, indices: Array) -> Array:
+        return self.public.of(indices) if self.public else indices
+
+    def from_public(self, public: Array) -> Array:
+        """The indices of some living rows, from the 1-D array that a user gave."""
+        table, limit = self.table, self.next_public_index
+        is_living = (public >= 0) & (public < limit)
+        indices = self.public.find(public) if self.public else public
+        if isinstance(table, Segments):
+            is_living &= table.is_living(indices)
+        if not is_living.all():
+            index = public[~is_living][0]
+            fate = "has been removed" if 0 <= index < limit else f"is not in range({limit})"
+            raise IndexError(f"Row {index} {fate}.")
+        return indices
 
     def take(self, indices: Array) -> Rows:
         """A host copy of some living rows."""
-        self.check_living(indices)
         if isinstance(self.table, Segments):
             return self.table.take(indices)
         return Rows(np.asarray(self.table.rows.take(indices).to_array()))
@@ -149,13 +167,18 @@ class Index:
             name: column.appended(values[name], rows.count, segments.is_living)
             for name, column in self.columns.items()
         }
-        return Index(segments, columns, self.placement)
+        return replace(self, table=segments, columns=columns)
 
     def without(self, indices: Array) -> "Index":
         indices = np.unique(indices)
         segments = self.segments("remove").without(indices)
         columns = {name: column.without(indices) for name, column in self.columns.items()}
-        return Index(segments, columns, self.placement)
+        if segments.next_index <= 2 * segments.held + SPARE_INDICES:
+            return replace(self, table=segments, columns=columns)
+        segments, kept = segments.renumbered()
+        columns = {name: column.renumbered(kept) for name, column in columns.items()}
+        public = PublicIndices(self.to_public(kept), self.next_public_index - len(kept))
+        return Index(segments, columns, self.placement, public)
 
     def backend_name(self, settings: Settings) -> str:
         if isinstance(self.table, Segments):
@@ -179,6 +202,8 @@ class Index:
         With `count_only`, that is just the lists' lengths. Errors count the queries from `start`.
         """
         table = self.table
+        if self.public and isinstance(reduction, Listing) and reduction.is_public:
+            reduction = replace(reduction, public=self.public)
         if request.k and request.allow_fewer and request.k > table.count:  # no list can be so long
             if isinstance(reduction, Listing):
                 reduction = replace(reduction, width=request.k)

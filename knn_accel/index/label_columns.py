@@ -65,29 +65,17 @@ class ClassColumn(NamedTuple):
     """How many rows that have not been removed have each class."""
     declared: Array
     """A mask of the classes that stay even with no rows."""
-    removed_prefix: int = 0
-    """Every row below this index has been removed, and needs no new code."""
-    intact_from: int = 0
-    """No row from this index on has been removed."""
 
     @classmethod
     def read(cls, y: Any, count: int) -> "ClassColumn":
-        return cls.restored(StoredColumn(*encode_labels(y, count)), None, count)
+        return cls.restored(StoredColumn(*encode_labels(y, count)))
 
     @classmethod
-    def restored(
-        cls, stored: StoredColumn, indices: Array | None, next_index: int
-    ) -> "ClassColumn":
+    def restored(cls, stored: StoredColumn) -> "ClassColumn":
         labels = _labels_of(stored)
         declared = np.zeros(len(labels.classes), bool)
         declared[list(stored.declared)] = True
-        room = Room.spread(labels.codes, indices, next_index)
-        column = cls(labels.classes, room, _counted(labels), declared)
-        if indices is None:
-            return column
-        intact = np.count_nonzero(indices == np.arange(next_index - len(indices), next_index))
-        first = int(indices[0]) if len(indices) else next_index
-        return column._replace(removed_prefix=first, intact_from=next_index - int(intact))
+        return cls(labels.classes, Room(labels.codes), _counted(labels), declared)
 
     @property
     def labels(self) -> Labels:
@@ -108,8 +96,8 @@ class ClassColumn(NamedTuple):
         """With each code replaced by its entry of `new_codes`."""
         old, new_codes = self.room.values, new_codes.astype(_code_type(class_count))
         codes = np.zeros(int(GROWTH * len(old)), new_codes.dtype)  # untouched pages cost nothing
-        for span in spans(len(old), CHUNK_LABELS, self.removed_prefix):
-            codes[span] = new_codes[old[span]]
+        for span in spans(len(old), CHUNK_LABELS):
+            codes[span] = new_codes.take(old[span], mode="clip")
         return Room(codes, len(old))
 
     def _including(self, labels: Array, name: str) -> tuple["ClassColumn", Array]:
@@ -144,10 +132,7 @@ class ClassColumn(NamedTuple):
     def without(self, indices: Array) -> "ClassColumn":
         """A class goes with its last row, as it would in a new fit."""
         counts = _recounted(self.counts, self.room.values[indices], -1)
-        intact_from = max(self.intact_from, int(indices.max(initial=-1)) + 1)
-        column = self._replace(counts=counts, intact_from=intact_from)
-        if len(self.room.values) - counts.sum() == intact_from:  # as in a sliding window
-            column = column._replace(removed_prefix=intact_from)
+        column = self._replace(counts=counts)
         stays = (counts > 0) | self.declared
         if stays.all():
             return column
@@ -156,6 +141,9 @@ class ClassColumn(NamedTuple):
         return column._replace(
             classes=classes, room=room, counts=counts[stays], declared=self.declared[stays]
         )
+
+    def renumbered(self, kept: Array) -> "ClassColumn":
+        return self._replace(room=self.room.only(kept))
 
 
 class GroupColumn(NamedTuple):
@@ -174,14 +162,12 @@ class GroupColumn(NamedTuple):
 
     @classmethod
     def read(cls, groups: Any, count: int) -> "GroupColumn":
-        return cls.restored(StoredColumn(*encode_labels(groups, count, "groups")), None, count)
+        return cls.restored(StoredColumn(*encode_labels(groups, count, "groups")))
 
     @classmethod
-    def restored(
-        cls, stored: StoredColumn, indices: Array | None, next_index: int
-    ) -> "GroupColumn":
+    def restored(cls, stored: StoredColumn) -> "GroupColumn":
         labels = _labels_of(stored)
-        room = Room.spread(labels.codes, indices, next_index)
+        room = Room(labels.codes)
         return cls(labels.classes, np.arange(len(labels.classes)), room, _counted(labels))._pruned()
 
     @property
@@ -208,8 +194,7 @@ class GroupColumn(NamedTuple):
 
     def term(self, codes: Array, inside: bool) -> Term:
         """The rows that are in, or are not in, each query's group: a range of one code."""
-        codes = codes.astype(np.int64, copy=False)
-        return Term("groups", self.codes, codes, codes + 1, inside)
+        return Term("groups", self.codes, codes, codes, inside)
 
     def find(self, given: Any, is_living: IsLiving) -> Array:
         """The indices of the living rows of one group, or of several."""
@@ -251,6 +236,9 @@ class GroupColumn(NamedTuple):
         codes = self.codes[indices]
         column = self._replace(counts=_recounted(self.counts, codes, -1))
         return column if column.counts[codes].all() else column._pruned()
+
+    def renumbered(self, kept: Array) -> "GroupColumn":
+        return self._replace(room=self.room.only(kept))
 
     def _pruned(self) -> "GroupColumn":
         stays = self.counts[self.class_codes] > 0

@@ -9,16 +9,17 @@ import numpy as np
 
 from ..arrays import Array, Namespace, ceil_div, shifted, spans
 from ..backends.protocol import Backend
-from ..core.devices import device_of, namespace_of, on_device_of
+from ..core.devices import device_of, namespace_of, on_device_of, to_host
 from ..core.lists import NO_ROW, Found, Lists
 from ..core.request import Request
 from ..forking import cached_property
 from ..metrics import Metric
 from ..threads import for_each_span
 from . import memory
-from .dispatch import load_backend
+from .dispatch import cuda_name, load_backend
 from .gather import Part, decoded, gather, with_rows
 from .leave_one_out import without_self
+from .public_indices import PublicIndices
 from .short_lists import refuse_short_lists
 
 # What `reduce_on_host` may take for a batch is a share of this.
@@ -84,11 +85,17 @@ class Listing:
     """Whether lists by radius may be left as scikit-learn finds them, if it does the search."""
     width: int = 0
     """Lists of k are padded to this many places."""
+    is_public: bool = True
+    """Whether the indices are to be those that users see, which the index gives as `public`."""
+    public: PublicIndices | None = None
     calls_user_code = False
 
     @property
     def query_bytes(self) -> int:
         return 16 * self.width
+
+    def published(self, indices: Array, backend: Backend) -> Array:
+        return self.public.of(indices, backend.resident) if self.public else indices
 
     def _padded(self, xp: Namespace, values: Array, filler: float) -> Array:
         if self.width <= values.shape[1]:
@@ -98,7 +105,7 @@ class Listing:
         return padded
 
     def reduce(self, batch: Batch) -> tuple[Array, ...]:
-        xp, indices = batch.backend.xp, batch.indices
+        xp, indices = batch.backend.xp, self.published(batch.indices, batch.backend)
         if batch.present is not None:
             indices = xp.where(batch.present, indices, ABSENT)
         indices = self._padded(xp, indices, ABSENT)
@@ -177,35 +184,46 @@ def reduce_on_host(reduction: Reduction, lists: Lists, start: int = 0) -> tuple[
 
     Lists by radius whose lengths are within a factor of two are padded alike, and go together.
     """
+    host = load_backend("numpy")
     if lists.counts is None:
-        return _reduce_lines(reduction, lists, start)
+        return reduce_nearest(reduction, lists, host, start)
     if isinstance(reduction, Listing):
-        return lists.rdists, lists.indices, lists.offsets()
+        device = device_of(lists.indices)
+        backend = load_backend("numpy" if device is None else cuda_name(device))
+        with backend.current():
+            return lists.rdists, reduction.published(lists.indices, backend), lists.offsets()
     count = len(lists.counts)
-    results = with_rows(_reduce_lines(reduction, Lists.empty(0, 1), 0), count)
+    results = with_rows(reduce_nearest(reduction, Lists.empty(0, 1), host), count)
     size_classes = np.frexp(lists.counts)[1]
     for size_class in np.unique(size_classes):
         alike = np.flatnonzero(size_classes == size_class)
         width = max(1, int(lists.counts[alike].max()))
         for span in spans(len(alike), memory.max_queries(HOST_MEMORY, width, 0)):
-            parts = _reduce_lines(reduction, lists.padded(width, alike[span]), 0)
+            parts = reduce_nearest(reduction, lists.padded(width, alike[span]), host)
             for result, part in zip(results, parts, strict=True):
                 result[alike[span]] = part
     return results
 
 
-def _reduce_lines(reduction: Reduction, lists: Lists, start: int) -> tuple[Array, ...]:
+def reduce_nearest(
+    reduction: Reduction, lists: Lists, backend: Backend, start: int = 0, like: object = None
+) -> tuple[Array, ...]:
+    """The results of lists of k that hold distances, as the kind of array that `like` is."""
     count, k = lists.indices.shape
 
     def reduce(span: slice) -> tuple[Part, ...]:
-        indices, present = _split_absent(lists.indices[span])
-        places, backend = shifted(span, start), load_backend("numpy")
-        return reduction.reduce(
-            Batch(backend, places, indices, lambda: lists.rdists[span], present)
-        )
+        distances, indices = (_moved(each[span], backend) for each in lists.arrays)
+        indices, present = _split_absent(indices)
+        batch = Batch(backend, shifted(span, start), indices, lambda: distances, present)
+        return reduction.reduce(batch)
 
     size = memory.max_queries(HOST_MEMORY, k, reduction.query_bytes)
-    return gather(map(reduce, list(spans(count, size)) or [slice(0, 0)]), count, like=None)
+    with backend.current():
+        return gather(map(reduce, list(spans(count, size)) or [slice(0, 0)]), count, like)
+
+
+def _moved(array: Array, backend: Backend) -> Array:
+    return array if device_of(array) == backend.device else backend.to_device(to_host(array))
 
 
 def reduce_found(

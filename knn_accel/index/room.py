@@ -17,14 +17,8 @@ class Room:
         self.values = buffer if length is None else buffer[:length]
         self._unclaimed = [buffer]
 
-    @classmethod
-    def spread(cls, values: Array, indices: Array | None, next_index: int) -> "Room":
-        """The values of the rows with these `indices`, each at its index. None means all."""
-        if indices is None:
-            return cls(values)
-        buffer = np.zeros((next_index, *values.shape[1:]), values.dtype)
-        buffer[indices] = values
-        return cls(buffer)
+    def only(self, indices: Array) -> "Room":
+        return Room(self.values[indices])
 
     def extended(self, added: Array) -> "Room":
         """With some more entries, in a dtype that holds them all."""

@@ -53,11 +53,11 @@ class Segment(NamedTuple):
         spans = np.empty((queries, len(terms), 2), np.int32)
         for number, (term, column) in enumerate(zip(terms, columns, strict=True)):
             start = column.first_places(term.low)
-            stop = np.maximum(column.first_places(term.high), start)
+            stop = np.maximum(column.places_after(term.high), start)
             spans[:, number, 0] = start if term.inside else stop
             spans[:, number, 1] = stop - start if term.inside else numbering.count - (stop - start)
         orders = tuple(column.order for column in columns)
-        places = store.places_by(terms, numbering)
+        places = store.places_by(terms, columns)
         return unmasked._replace(orders=orders, places=places, spans=spans)
 
 
@@ -109,18 +109,11 @@ class Segments:
 
     @classmethod
     def restored(
-        cls,
-        rows: Rows,
-        metric: Metric,
-        indices: Array | None,
-        next_index: int,
-        verify: Callable[[], None] | None = None,
+        cls, rows: Rows, metric: Metric, verify: Callable[[], None] | None = None
     ) -> "Segments":
-        """One segment of stored rows. Without `indices`, they have the first."""
+        """One segment of stored rows."""
         store = Store(rows, metric.over(rows.features), verify=verify)
-        if indices is None:
-            return cls._of_store(store, range(rows.count), rows.count)
-        return cls._of_store(store, indices, next_index)
+        return cls._of_store(store, range(rows.count), rows.count)
 
     @classmethod
     def _of_store(cls, store: Store, indices: Array | range, next_index: int) -> "Segments":
@@ -175,17 +168,8 @@ class Segments:
             living |= part.numbering.find(indices)[0]
         return living
 
-    def check_living(self, indices: Array) -> None:
-        living = self.is_living(indices)
-        if not living.all():
-            index = indices[~living][0]
-            was_given = 0 <= index < self.next_index
-            fate = "has been removed" if was_given else f"is not in range({self.next_index})"
-            raise IndexError(f"Row {index} {fate}.")
-
     def without(self, indices: Array) -> "Segments":
-        """With some different rows removed."""
-        self.check_living(indices)
+        """With some different living rows removed."""
         parts = []
         for part in self.parts:
             positions = part.numbering.find(indices)[1]
@@ -193,6 +177,21 @@ class Segments:
                 part = _compacted(part._replace(numbering=part.numbering.without(positions)))
             parts.append(part)
         return self._with(parts)
+
+    @property
+    def held(self) -> int:
+        """The rows that still have a position, removed or not."""
+        return sum(part.numbering.count for part in self.parts)
+
+    def renumbered(self) -> tuple["Segments", Array]:
+        """With the held rows numbered from 0, and the index that each of those had."""
+        parts, kept, start = [], [np.arange(0)], 0
+        for store, old in self.parts:
+            indices = range(start, start + old.count)
+            parts.append(Segment(store, Numbering(indices, old.living, old.removed)))
+            kept.append(old.indices_at(np.arange(old.count)))
+            start = indices.stop
+        return Segments(parts, start, self.no_rows, self.metric), np.concatenate(kept)
 
     def take(self, indices: Array) -> Rows:
         """A host copy of some living rows."""

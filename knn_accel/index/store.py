@@ -65,8 +65,8 @@ class Store:
         self.prepared: Prepared | None = None
         self._magnitude = magnitude
         self._verify = verify
-        self._sorted: dict[str, SortedColumn] = {}
-        self._places: dict[tuple[str, ...], Array] = {}
+        self._sorted: dict[str, tuple[object, SortedColumn]] = {}
+        self._places: tuple[object, Any] = None, None
         # One lock for each process: a fork may copy a lock that another thread holds.
         self._locks: dict[int, threading.Lock] = {}
 
@@ -101,19 +101,20 @@ class Store:
         return least_size(self.rows.stored)
 
     def sorted_by(self, term: Term, numbering: Numbering) -> SortedColumn:
-        if term.name not in self._sorted:
-            column = numbering.select(term.column, slice(numbering.count))
-            self._sorted[term.name] = SortedColumn.of(column)
-        return self._sorted[term.name]
+        version, column = self._sorted.get(term.name, (None, None))
+        if column is None or version != term.version:
+            column = SortedColumn.of(numbering.select(term.column, slice(numbering.count)))
+            self._sorted[term.name] = term.version, column
+        return column
 
-    def places_by(self, terms: Sequence[Term], numbering: Numbering) -> Array:
-        """`Eligibility.places`. It is kept, so that a GPU keeps its copy."""
-        names = tuple(term.name for term in terms)
-        if (places := self._places.get(names)) is None:
-            lines = [self.sorted_by(term, numbering).places for term in terms]
-            places = lines[0][None] if len(lines) == 1 else np.stack(lines)
-            kept = {key: each for key, each in self._places.items() if len(key) == 1}
-            self._places = kept | {names: places}
+    def places_by(self, terms: Sequence[Term], columns: Sequence[SortedColumn]) -> Array:
+        """`Eligibility.places`. The last are kept, so that a GPU keeps its copy."""
+        if len(columns) == 1:
+            return columns[0].places
+        key, (last_key, places) = [(term.name, term.version) for term in terms], self._places
+        if key != last_key:
+            places = np.concatenate([column.places for column in columns])
+            self._places = key, places
         return places
 
     def searcher(self, backend: Backend, memory: int, threads: int) -> Searcher:

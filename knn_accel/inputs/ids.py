@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from .arrow import plain_arrow
-from .labels import as_labels
+from .arrow import for_numpy, plain_arrow
+from .labels import as_labels, as_sequence
 
 INT64 = np.iinfo(np.int64)
 
@@ -33,3 +33,15 @@ def as_ids(given: Any, count: int) -> Array:
         raise TypeError(f"ids must be integers or strings, but has values such as {ids[0]!r}.")
     fits = INT64.min <= min(values) and max(values) <= INT64.max
     return np.array(list(map(int, values)), np.int64 if fits else object)
+
+
+def flattened_ids(given: Any) -> tuple[Any, tuple[int, ...]]:
+    """One id, or an array of them of any shape, as a sequence; and that shape."""
+    if np.ma.is_masked(given):
+        raise ValueError("ids has masked entries. Leave them out with ids.compressed().")
+    given = for_numpy(given)
+    if isinstance(given, str) or not np.iterable(given):
+        return np.asarray(given, object).reshape(1), ()
+    listed = as_sequence(given)
+    ids = np.asarray(listed, object if isinstance(listed, list | tuple) else None)
+    return ids.ravel(), ids.shape

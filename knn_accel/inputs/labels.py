@@ -78,7 +78,7 @@ def _is_nan(label: Any) -> bool:
     return not (isinstance(same, bool | np.bool_) and same)
 
 
-def _is_missing(label: Any) -> bool:
+def is_missing(label: Any) -> bool:
     return label is None or _is_nan(label)
 
 
@@ -92,7 +92,7 @@ def _without_repeats(labels: Array) -> Array:
 
 def _has_missing(labels: Array) -> bool:
     chunks = (_without_repeats(labels[span]) for span in spans(len(labels), CHUNK_LABELS))
-    return any(any(map(_is_missing, chunk)) for chunk in chunks)
+    return any(any(map(is_missing, chunk)) for chunk in chunks)
 
 
 def _refuse_first(bad: Array, start: int, message: str) -> None:
@@ -157,7 +157,7 @@ def as_labels(y: Any, count: int, name: str = "y") -> Array:
             "labels."
         )
     if labels.dtype.hasobject and _has_missing(labels):
-        _refuse_first(np.fromiter(map(_is_missing, labels), bool, count), 0, missing)
+        _refuse_first(np.fromiter(map(is_missing, labels), bool, count), 0, missing)
     if labels.dtype.kind == "O":
         labels = _from_objects(labels, listed=isinstance(y, list | tuple), name=name)
     if labels.dtype.kind in "fmMV":

@@ -1,7 +1,6 @@
 """The `KNN` facade."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -25,8 +24,9 @@ from ..reductions.sweep import Marks, accuracies, resolve_grid
 from ..reductions.votes import Vote, with_outlier_label
 from ..reductions.weights import check_class_weight, resolve_class_weights
 from ..sweep_result import SweepResult
-from .model import NeighbourModel, updating
+from .model import Given, updating
 from .scope import UNSET, Scope
+from .searching import NeighbourModel
 
 
 def _classes(index: Index) -> ClassColumn:
@@ -55,8 +55,9 @@ class KNN(ClassifierMixin, NeighbourModel):
 
     Every query takes a filter, and then answers as a fit on the eligible rows alone would. `where`
     is a boolean mask of the training rows. `within` or `outside` gives one of the `groups` of `fit`
-    for each query, or one for all; with `X=None`, True stands for each row's own. `radius` keeps
-    only the rows within that distance. Fewer than k rows are an error, unless `allow_fewer` is set.
+    for each query, or one for all; with `X=None`, True stands for each row's own. `between` maps
+    attributes to ranges `(low, high)`, which admit `low <= value < high`. `radius` keeps only the
+    rows within that distance. Fewer than k rows are an error, unless `allow_fewer` is set.
 
     Parameters
     ----------
@@ -152,31 +153,41 @@ class KNN(ClassifierMixin, NeighbourModel):
         return None if y is None else ClassColumn.read(y, count)
 
     def partial_fit(
-        self, X: Any, y: Any = None, classes: Any = None, groups: Any = None, ids: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        classes: Any = None,
+        groups: Any = None,
+        ids: Any = None,
+        attributes: Any = None,
     ) -> Self:
         """Add a copy of some rows, which take the next indices. The model need not be fitted.
 
         Parameters
         ----------
         X : array-like of shape (rows, features)
-        y, groups, ids : array-like of shape (rows,), optional
-            Each is needed if and only if the model has them. New labels and groups may appear.
+        y, groups, ids, attributes : optional
+            As in `fit`. Each is needed if and only if the model has them. New labels and groups may
+            appear.
         classes : array-like, optional
             Labels to have in `classes_` even while no row has them.
         """
         if classes is not None and y is None:
             raise ValueError("classes was given without y.")
         with updating(), all_or_nothing(self):
-            index = self._appended(X, y, groups, ids)
+            index = self._with_rows(X, Given(y, groups, ids, attributes), "partial_fit")
             if classes is not None:
                 index = index.with_column("classes", _classes(index).declaring(classes))
             self._index = index
         return self
 
-    def _vote(self, index: Index, shares: bool = False) -> Vote:
+    def _prediction(self, index: Index, shares: bool = False, outlier_label: Any = None) -> Vote:
         column = _classes(index)
         class_weights = resolve_class_weights(self.class_weight, column.classes, column.counts)
-        return Vote(column.labels, self._weighting(index), shares, class_weights)
+        outcomes = (
+            None if outlier_label is None else with_outlier_label(column.classes, outlier_label)
+        )
+        return Vote(column.labels, self._weighting(index), shares, class_weights, outcomes)
 
     def predict(
         self,
@@ -185,6 +196,7 @@ class KNN(ClassifierMixin, NeighbourModel):
         where: Any = UNSET,
         within: Any = UNSET,
         outside: Any = UNSET,
+        between: Any = UNSET,
         radius: Any = None,
         allow_fewer: bool = False,
         outlier_label: Any = None,
@@ -194,10 +206,8 @@ class KNN(ClassifierMixin, NeighbourModel):
         With `allow_fewer`, a query that has no neighbours gets `outlier_label`, or is an error.
         """
         index = self._fitted_index()
-        vote = self._vote(index)
-        if outlier_label is not None:
-            vote = replace(vote, outcomes=with_outlier_label(vote.labels.classes, outlier_label))
-        scope = Scope(where, within, outside, radius, allow_fewer)
+        vote = self._prediction(index, outlier_label=outlier_label)
+        scope = Scope(where, within, outside, between, radius, allow_fewer)
         return self._nearest(index, X, self.k, scope).run(vote)[0]
 
     def predict_proba(
@@ -207,6 +217,7 @@ class KNN(ClassifierMixin, NeighbourModel):
         where: Any = UNSET,
         within: Any = UNSET,
         outside: Any = UNSET,
+        between: Any = UNSET,
         radius: Any = None,
         allow_fewer: bool = False,
     ) -> Array:
@@ -215,8 +226,8 @@ class KNN(ClassifierMixin, NeighbourModel):
         With `allow_fewer`, the shares of a query that has no neighbours are all 0.
         """
         index = self._fitted_index()
-        vote = self._vote(index, shares=True)
-        scope = Scope(where, within, outside, radius, allow_fewer)
+        vote = self._prediction(index, shares=True)
+        scope = Scope(where, within, outside, between, radius, allow_fewer)
         return self._nearest(index, X, self.k, scope).run(vote)[0]
 
     def score(
@@ -228,6 +239,7 @@ class KNN(ClassifierMixin, NeighbourModel):
         where: Any = UNSET,
         within: Any = UNSET,
         outside: Any = UNSET,
+        between: Any = UNSET,
         radius: Any = None,
         allow_fewer: bool = False,
     ) -> float:
@@ -236,10 +248,10 @@ class KNN(ClassifierMixin, NeighbourModel):
         With `allow_fewer`, a query that has no neighbours counts as wrong.
         """
         index = self._fitted_index()
-        vote = self._vote(index).numbered()
+        vote = self._prediction(index).numbered()
         if y is None and X is not None:
             raise ValueError("score(X) needs y, the true labels of X.")
-        scope = Scope(where, within, outside, radius, allow_fewer)
+        scope = Scope(where, within, outside, between, radius, allow_fewer)
         search = self._nearest(index, X, self.k, scope)
         truth = _true_codes(index, search, y)
         sample_weight = as_sample_weights(sample_weight, len(truth))
@@ -259,6 +271,7 @@ class KNN(ClassifierMixin, NeighbourModel):
         where: Any = UNSET,
         within: Any = UNSET,
         outside: Any = UNSET,
+        between: Any = UNSET,
         radius: Any = None,
         allow_fewer: bool = False,
     ) -> SweepResult:
@@ -308,7 +321,7 @@ class KNN(ClassifierMixin, NeighbourModel):
         ks = range(1, check_count(self.k, "k") + 1) if ks is None else ks
         weights = self.weights if weights is None else weights
         grid = resolve_grid(ks, weights, top, self.temperature, index.metric)
-        scope = Scope(where, within, outside, radius, allow_fewer)
+        scope = Scope(where, within, outside, between, radius, allow_fewer)
         search = self._nearest(index, X, grid.ks[-1], scope)
         truth = _true_codes(index, search, y)
         sample_weight = as_sample_weights(sample_weight, len(truth))

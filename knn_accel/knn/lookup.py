@@ -6,8 +6,13 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
+from ..index.attribute_column import ATTRIBUTE_PREFIX
+from ..index.columns import Column
+from ..index.id_column import IdColumn
 from ..index.index import Index
+from ..index.label_columns import GroupColumn
 from ..index.reducing import ABSENT
+from ..index.segments import Segments
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,28 +28,54 @@ class Lookup:
     ids, groups : array, or None if the model was fitted without them
     labels : array, or None if the model was fitted without y
         A regressor's are its targets, with a last axis if it has several.
+    attributes : dict of arrays
+        Dates that had a time zone are in UTC.
     """
 
     indices: Array
     ids: Array | None
     labels: Array | None
     groups: Array | None
+    attributes: dict[str, Array]
 
 
-def look_up(index: Index, indices: Array, y_column: str) -> Lookup:
+def attributes_of(index: Index) -> dict[str, Column]:
+    named = (name for name in index.columns if name.startswith(ATTRIBUTE_PREFIX))
+    return {name.removeprefix(ATTRIBUTE_PREFIX): index.columns[name] for name in named}
+
+
+def values_at(column: Column | None, indices: Array) -> Array | None:
+    """A column's values in the shape of some indices, masked where those are ABSENT."""
+    if column is None:
+        return None
     present = indices != ABSENT
-    found = indices[present]
-    index.check_living(found)
+    values = column.at(indices[present])
+    shape = (*indices.shape, *values.shape[1:])
+    if len(values) == indices.size:
+        return values.reshape(shape)
+    dtype = values.dtype if values.dtype.kind in "fmM" else object
+    nothing: Any = np.array(None, dtype)  # any number or string might be some row's
+    result = np.ma.array(np.full(shape, nothing), mask=True, fill_value=nothing)
+    result[present] = values
+    return result
 
-    def placed(values: Array) -> Array:
-        shape = (*indices.shape, *values.shape[1:])
-        if len(found) == indices.size:
-            return values.reshape(shape)
-        dtype = values.dtype if values.dtype.kind in "fmM" else object
-        nothing: Any = np.array(None, dtype)  # any number or string might be some row's
-        result = np.ma.array(np.full(shape, nothing), mask=True, fill_value=nothing)
-        result[present] = values
-        return result
 
-    values = {name: placed(column.at(found)) for name, column in index.columns.items()}
-    return Lookup(indices, values.get("ids"), values.get(y_column), values.get("groups"))
+def look_up(index: Index, public: Array, y_column: str) -> Lookup:
+    indices, present = np.full(public.shape, ABSENT), public != ABSENT
+    indices[present] = index.from_public(public[present])
+    ids, labels, groups = (
+        values_at(index.columns.get(name), indices) for name in ("ids", y_column, "groups")
+    )
+    attributes: dict[str, Any] = {
+        name: values_at(column, indices) for name, column in attributes_of(index).items()
+    }
+    return Lookup(public, ids, labels, groups, attributes)
+
+
+def rows_named(index: Index, name: str, given: Any) -> Array:
+    """The indices of the living rows that have some "ids", or are in some "groups"."""
+    column, table = index.columns.get(name), index.table
+    if not isinstance(column, IdColumn | GroupColumn):
+        raise ValueError(f"The model has no {name}. Call fit(X, y, {name}=...).")
+    is_living = table.is_living if isinstance(table, Segments) else lambda found: found >= 0
+    return column.find(given, is_living)

@@ -1,31 +1,30 @@
-"""What `KNN` and `KNNRegressor` share: fitting, updating, searching and storing."""
+"""What `KNN` and `KNNRegressor` share: fitting, updating and storing."""
 
 import os
 import threading
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.utils import Tags
 
-from ..arrays import Array
 from ..core.memory_maps import read_only
 from ..core.rows import Rows
 from ..core.sparse_rows import DENSE_METRICS
-from ..estimator import IndexedEstimator, Search, all_or_nothing, check_copy, metric_changed
+from ..estimator import IndexedEstimator, all_or_nothing, check_copy, metric_changed
+from ..index.attribute_column import ATTRIBUTE_PREFIX, AttributeColumn
 from ..index.columns import Column
-from ..index.id_column import IdColumn
+from ..index.id_column import UNKNOWN, IdColumn
 from ..index.index import Index
 from ..index.label_columns import GroupColumn
-from ..index.reducing import Listing
-from ..inputs.keywords import KNN_REMEDIES, explain_keywords
+from ..inputs.attributes import named_columns
+from ..inputs.ids import as_ids
 from ..inputs.labels import shared_if_single
 from ..inputs.parameters import as_indices, check_count
 from ..inputs.reading import is_dask, read_rows
 from ..metrics import resolve_metric
 from ..reductions.weights import Weighting, resolve_weighting
 from ..storage.archive import SavedModel, read_model, write_model
-from .lookup import Lookup, look_up
-from .scope import UNSET, Scope
+from .lookup import attributes_of, rows_named
 
 _locks: dict[int, threading.RLock] = {}
 
@@ -35,8 +34,20 @@ def updating() -> threading.RLock:
     return _locks.setdefault(os.getpid(), threading.RLock())
 
 
-class NeighbourModel(IndexedEstimator):
-    """A subclass says what its y is, and predicts."""
+class Given(NamedTuple):
+    """What the user has said of some rows."""
+
+    y: Any
+    groups: Any
+    ids: Any
+    attributes: Any
+
+    def named_attributes(self) -> dict[str, Any]:
+        return {} if self.attributes is None else named_columns(self.attributes)
+
+
+class StoredModel(IndexedEstimator):
+    """A subclass says what its y is."""
 
     k: int
     metric: str
@@ -80,10 +91,9 @@ class NeighbourModel(IndexedEstimator):
     def _weighting(self, index: Index) -> Weighting:
         return resolve_weighting(self.weights, self.temperature, index.table.metric)
 
-    def _nearest(self, index: Index, X: Any, k: Any, scope: Scope) -> Search:
-        return scope.applied_to(self._search(index, X, check_count(k, "k")))
-
-    def fit(self, X: Any, y: Any = None, groups: Any = None, ids: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any = None, groups: Any = None, ids: Any = None, attributes: Any = None
+    ) -> Self:
         """Index a copy of the training rows, or with `copy=False` the rows themselves.
 
         Parameters
@@ -96,6 +106,8 @@ class NeighbourModel(IndexedEstimator):
             A label of any sortable type for each row, for the `within` and `outside` of queries.
         ids : array-like of shape (rows,), optional
             Your own name for each row, for `lookup` and `remove`: unique integers or strings.
+        attributes : dict or frame, optional
+            Named columns of numbers, dates or durations, for the `between` of queries.
         """
         if not is_dask(X) and getattr(X, "shape", (1,))[:1] == (0,):
             raise ValueError(
@@ -103,13 +115,14 @@ class NeighbourModel(IndexedEstimator):
                 "start a model that has no rows, call partial_fit instead."
             )
         rows = read_rows(X, allow_empty=False)
-        index = self._first_index(X, rows, y, groups, ids, check_copy(self.copy))
+        index = self._first_index(X, rows, Given(y, groups, ids, attributes), check_copy(self.copy))
         with updating(), all_or_nothing(self):
             self._record_features(X, rows.features)
             self._index = index
         return self
 
-    def _first_index(self, X: Any, rows: Rows, y: Any, groups: Any, ids: Any, copy: bool) -> Index:
+    def _first_index(self, X: Any, rows: Rows, given: Given, copy: bool) -> Index:
+        y, groups, ids, _ = given
         k = check_count(self.k, "k")
         metric = resolve_metric(self.metric, self.p)
         resolve_weighting(self.weights, self.temperature, metric)
@@ -120,29 +133,70 @@ class NeighbourModel(IndexedEstimator):
             columns["groups"] = GroupColumn.read(groups, rows.count)
         if ids is not None:
             columns["ids"] = IdColumn.read(ids, rows.count)
+        for name, values in given.named_attributes().items():
+            columns[ATTRIBUTE_PREFIX + name] = AttributeColumn.read(values, rows.count, name)
         return self._new_index(X, rows, metric, columns, k, copy)
 
-    def _appended(self, X: Any, y: Any, groups: Any, ids: Any) -> Index:
+    def _with_rows(self, X: Any, given: Given, action: str) -> Index:
         """The index with a copy of some more rows. The caller is `updating`."""
         if is_dask(X):
-            raise TypeError("partial_fit needs rows in memory. Call .compute() on X first.")
+            raise TypeError(f"{action} needs rows in memory. Call .compute() on X first.")
         if self._index is None:
             rows = read_rows(X, allow_empty=True).host_copy()
             if not rows.features:
                 raise ValueError("A model that starts with no rows needs X of shape (0, features).")
             self._record_features(X, rows.features)
-            return self._first_index(X, rows, y, shared_if_single(groups, None), ids, copy=False)
+            given = given._replace(groups=shared_if_single(given.groups, None))
+            return self._first_index(X, rows, given, copy=False)
         index = self._fitted_index()
-        index.segments("partial_fit")
+        segments = index.segments(action)
         rows = self._read_queries(index, () if X is None else X)
-        values = {self._y_column: y, "groups": groups, "ids": ids}
-        for argument, (name, given) in zip(("y", "groups", "ids"), values.items(), strict=True):
-            if (given is None) == (name in index.columns):
-                fitted, verb = ("with", "needs") if given is None else ("without", "cannot take")
-                raise ValueError(
-                    f"The model was fitted {fitted} {argument}, so partial_fit {verb} {argument}."
-                )
+        values = self._column_values(index, given, action)
+        if action == "upsert" and (ids := index.column("ids", IdColumn)):
+            values["ids"] = as_ids(given.ids, rows.count)
+            replaced = ids.indices_of(values["ids"], segments.is_living)
+            if len(replaced := replaced[replaced != UNKNOWN]):
+                index = index.without(replaced)
         return index.appended(rows, values)
+
+    def _column_values(self, index: Index, given: Given, action: str) -> dict[str, Any]:
+        """What each column is to be given. The user must have given just those."""
+        values = {self._y_column: given.y, "groups": given.groups, "ids": given.ids}
+        titles = dict(zip(values, Given._fields, strict=False))
+        attributes = given.named_attributes()
+        for name in {**attributes_of(index), **attributes}:
+            titles[ATTRIBUTE_PREFIX + name] = f"the attribute {name!r}"
+            values[ATTRIBUTE_PREFIX + name] = (
+                (name, attributes[name]) if name in attributes else None
+            )
+        for name, title in titles.items():
+            if (values[name] is None) == (name in index.columns):
+                fitted, verb = (
+                    ("with", "needs") if values[name] is None else ("without", "cannot take")
+                )
+                raise ValueError(
+                    f"The model was fitted {fitted} {title}, so {action} {verb} {title}."
+                )
+        return values
+
+    def upsert(
+        self, X: Any, y: Any = None, groups: Any = None, ids: Any = None, attributes: Any = None
+    ) -> Self:
+        """Replace the rows that have these `ids`, and add the others, in one step.
+
+        All the rows take new indices. The arguments are those of `partial_fit`.
+
+        Examples
+        --------
+        >>> model = KNN(1).fit([[0], [5]], ids=["a", "b"]).upsert([[9], [2]], ids=["a", "c"])
+        >>> model.get_rows(ids=["a", "b", "c"]).tolist()
+        [[9], [5], [2]]
+        """
+        if ids is None:
+            raise TypeError("upsert needs ids=, to know which rows to replace.")
+        with updating(), all_or_nothing(self):
+            self._index = self._with_rows(X, Given(y, groups, ids, attributes), "upsert")
+        return self
 
     def remove(self, indices: Any = None, *, ids: Any = None, groups: Any = None) -> Self:
         """Take rows out, by their indices, their ids or their groups. Give one of the three.
@@ -154,112 +208,12 @@ class NeighbourModel(IndexedEstimator):
             raise TypeError("remove takes one of indices, ids= and groups=.")
         with updating():
             index = self._fitted_index()
-            if indices is None:
+            if indices is not None:
+                self._index = index.without(index.from_public(as_indices(indices).ravel()))
+            else:
                 name, given = ("groups", groups) if ids is None else ("ids", ids)
-                column = index.columns.get(name)
-                if not isinstance(column, IdColumn | GroupColumn):
-                    raise ValueError(f"The model has no {name}. Call fit(X, y, {name}=...).")
-                indices = column.find(given, index.segments("remove").is_living)
-            self._index = index.without(as_indices(indices))
+                self._index = index.without(rows_named(index, name, given))
         return self
-
-    def get_rows(self, indices: Any) -> Array:
-        """A NumPy copy of training rows, with the shape of `indices` and then the features."""
-        index, indices = self._fitted_index(), as_indices(indices)
-        return index.take(indices.ravel()).for_user(indices.shape)
-
-    def lookup(self, indices: Any = None) -> Lookup:
-        """The ids, labels and groups of training rows, each in the shape of `indices`.
-
-        An index of −1, as `allow_fewer` gives, is masked. By default, the indices are those of all
-        the rows that have not been removed, in the order of the lines of `X=None`.
-
-        Examples
-        --------
-        >>> model = KNN(2).fit([[0], [1], [8]], ["low", "low", "high"], ids=["a", "b", "c"])
-        >>> found = model.lookup(model.kneighbors([[7]], return_distance=False))
-        >>> found.ids.tolist(), found.labels.tolist()
-        ([['c', 'b']], [['high', 'low']])
-        """
-        index = self._fitted_index()
-        indices = index.table.indices[:] if indices is None else as_indices(indices)
-        return look_up(index, indices, self._y_column)
-
-    @explain_keywords({"n_neighbors": KNN_REMEDIES["n_neighbors"]})
-    def kneighbors(
-        self,
-        X: Any = None,
-        k: int | None = None,
-        return_distance: bool = True,
-        *,
-        where: Any = UNSET,
-        within: Any = UNSET,
-        outside: Any = UNSET,
-        radius: Any = None,
-        allow_fewer: bool = False,
-    ) -> Any:
-        """Find each query's nearest training rows, nearest first.
-
-        Parameters
-        ----------
-        X : array-like of shape (queries, features), optional
-            By default, each training row with its own index left out.
-        k : int, optional
-            By default, the model's.
-        return_distance : bool, default=True
-        radius : float or array-like of shape (queries,), optional
-            Find only rows within this distance, as `radius_neighbors` would.
-        allow_fewer : bool, default=False
-            Fill places that no row takes with index −1 and distance infinity, in place of an error.
-
-        Returns
-        -------
-        distances : float64 array of shape (queries, k)
-            Only with `return_distance`.
-        indices : int64 array of shape (queries, k)
-        """
-        scope = Scope(where, within, outside, radius, allow_fewer)
-        search = self._nearest(self._fitted_index(), X, self.k if k is None else k, scope)
-        results = search.run(Listing(with_distances=bool(return_distance)))
-        return results if return_distance else results[0]
-
-    def radius_neighbors(
-        self,
-        X: Any = None,
-        *,
-        radius: Any,
-        count_only: bool = False,
-        where: Any = UNSET,
-        within: Any = UNSET,
-        outside: Any = UNSET,
-    ) -> Any:
-        """Find all the training rows within a distance of each query, nearest first.
-
-        Parameters
-        ----------
-        X : array-like of shape (queries, features), optional
-            By default, each training row with its own index left out.
-        radius : float or array-like of shape (queries,)
-            A row is inside if the distance that `kneighbors` would report is at most this.
-        count_only : bool, default=False
-            Return just the number of such rows for each query, and hold no list.
-
-        Returns
-        -------
-        distances, indices : flat float64 and int64 arrays
-        offsets : int64 array of shape (queries + 1,)
-            Query i owns the entries ``offsets[i]:offsets[i + 1]``.
-
-        Examples
-        --------
-        >>> KNN().fit([[0], [1], [2], [8]]).radius_neighbors([[2], [5], [7]], radius=1)
-        (array([0., 1., 1.]), array([2, 1, 3]), array([0, 2, 2, 3]))
-        """
-        index = self._fitted_index()
-        search = self._search(index, X, k=None).by_radius(radius)
-        search = Scope(where, within, outside).applied_to(search)
-        results = search.changed(count_only=bool(count_only)).run(Listing(with_distances=True))
-        return results[0] if count_only else results
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model, training rows included, to one file for `load`.

@@ -24,8 +24,9 @@ from ..reductions.scoring import (
 )
 from ..reductions.sweep import resolve_grid
 from ..sweep_result import SweepResult
-from .model import NeighbourModel, updating
+from .model import Given, updating
 from .scope import UNSET, Scope
+from .searching import NeighbourModel
 
 
 def _targets(index: Index) -> Array:
@@ -109,14 +110,21 @@ class KNNRegressor(RegressorMixin, NeighbourModel):
             raise ValueError("KNNRegressor requires y to be passed, but the target y is None.")
         return TargetColumn.read(y, count)
 
-    def partial_fit(self, X: Any, y: Any = None, groups: Any = None, ids: Any = None) -> Self:
+    def partial_fit(
+        self, X: Any, y: Any = None, groups: Any = None, ids: Any = None, attributes: Any = None
+    ) -> Self:
         """Add a copy of some rows, which take the next indices. The model need not be fitted.
 
-        It needs `groups` and `ids` if and only if the model has them.
+        It needs `groups`, `ids` and `attributes` if and only if the model has them.
         """
         with updating(), all_or_nothing(self):
-            self._index = self._appended(X, y, groups, ids)
+            self._index = self._with_rows(X, Given(y, groups, ids, attributes), "partial_fit")
         return self
+
+    def _prediction(self, index: Index, shares: bool = False, outlier_label: Any = None) -> Mean:
+        if shares or outlier_label is not None:
+            raise TypeError("A regressor has no predict_proba, and takes no outlier_label.")
+        return Mean(_targets(index), self._weighting(index))
 
     def predict(
         self,
@@ -125,6 +133,7 @@ class KNNRegressor(RegressorMixin, NeighbourModel):
         where: Any = UNSET,
         within: Any = UNSET,
         outside: Any = UNSET,
+        between: Any = UNSET,
         radius: Any = None,
         allow_fewer: bool = False,
     ) -> Array:
@@ -133,8 +142,8 @@ class KNNRegressor(RegressorMixin, NeighbourModel):
         With `allow_fewer`, a query that has no neighbours gets NaN.
         """
         index = self._fitted_index()
-        mean = Mean(_targets(index), self._weighting(index))
-        scope = Scope(where, within, outside, radius, allow_fewer)
+        mean = self._prediction(index)
+        scope = Scope(where, within, outside, between, radius, allow_fewer)
         return self._nearest(index, X, self.k, scope).run(mean)[0]
 
     def score(
@@ -146,13 +155,14 @@ class KNNRegressor(RegressorMixin, NeighbourModel):
         where: Any = UNSET,
         within: Any = UNSET,
         outside: Any = UNSET,
+        between: Any = UNSET,
         radius: Any = None,
         allow_fewer: bool = False,
     ) -> float:
         """R², averaged over the targets. `X=None` is leave-one-out, on the training targets."""
         index = self._fitted_index()
-        mean = Mean(_targets(index), self._weighting(index))
-        scope = Scope(where, within, outside, radius, allow_fewer)
+        mean = self._prediction(index)
+        scope = Scope(where, within, outside, between, radius, allow_fewer)
         search = self._nearest(index, X, self.k, scope)
         truth = _truth(index, search, y)
         sample_weight = as_sample_weights(sample_weight, len(truth))
@@ -170,6 +180,7 @@ class KNNRegressor(RegressorMixin, NeighbourModel):
         where: Any = UNSET,
         within: Any = UNSET,
         outside: Any = UNSET,
+        between: Any = UNSET,
         radius: Any = None,
         allow_fewer: bool = False,
     ) -> SweepResult:
@@ -191,7 +202,7 @@ class KNNRegressor(RegressorMixin, NeighbourModel):
         grid = resolve_grid(ks, weights, 1, self.temperature, index.metric)
         measure = resolve_scoring("r2" if scoring is None else scoring)
         refuse_classification(scoring, measure.name)
-        scope = Scope(where, within, outside, radius, allow_fewer)
+        scope = Scope(where, within, outside, between, radius, allow_fewer)
         search = self._nearest(index, X, grid.ks[-1], scope)
         truth = _truth(index, search, y)
         sample_weight = as_sample_weights(sample_weight, len(truth))

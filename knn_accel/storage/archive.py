@@ -2,23 +2,23 @@
 
 import hashlib
 import json
-import math
 import operator
 import os
 import pickle
 import zipfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import psutil
 from numpy.lib import format as npy
 
 from ..arrays import Array
 from ..core.memory_maps import mapped_path
+from ..index.attribute_column import ATTRIBUTE_PREFIX
 from ..index.columns import StoredColumn
 from ..index.index import Index
+from ..inputs.attributes import read_quantities
 from ..inputs.ids import as_ids
 from . import json_labels, migrate
 from .members import (
@@ -42,6 +42,8 @@ SEAL = "seal.txt"
 # boundary, for mapping.
 ROWS = {"rows": "train_rows.npy", "columns": "train_columns.npy", "offsets": "train_offsets.npy"}
 INDICES, TARGETS = "indices.npy", "targets.npy"
+# Attributes are numbered in the order in which the manifest lists them.
+ATTRIBUTE = "attribute_{}.npy"
 # A second record of the next index, which the indices alone do not fix.
 NEXT_INDEX = "issued.npy"
 # For each column of labels: the member that has its codes, and the key that says if it is there.
@@ -50,8 +52,8 @@ LABEL_COLUMNS = {
     "groups": ("group_codes.npy", "grouped"),
     "ids": ("id_codes.npy", "identified"),
 }
-# Labels take a byte or so for each index, even a removed one, so no real model has had more.
-MOST_INDICES = 2**36
+# This leaves room for any number of later rows within int64.
+MOST_INDICES = 2**62
 MOST_FEATURES = np.iinfo(np.int64).max
 
 Model = TypeVar("Model")
@@ -76,7 +78,7 @@ def _add_labels(
     manifest |= {flag: column is not None, name: None, f"{name}_dtype": None}
     if column is None:
         return
-    values, codes, _ = column
+    values, codes = column.values, column.codes
     if codes is None:
         values, codes = np.unique(values, return_inverse=True)
         codes = codes.astype(np.min_scalar_type(len(codes)))
@@ -90,7 +92,7 @@ def _add_labels(
 
 def _contents(saved_as: str, model: SavedModel) -> tuple[dict[str, Any], dict[str, Array]]:
     """The manifest, and the other members."""
-    snapshot, columns = Snapshot.of(model.contents.segments()), stored_columns(model.contents)
+    snapshot, columns = Snapshot.of(model.contents, "save"), stored_columns(model.contents)
     parameters = dict(model.parameters)
     if isinstance(weights := parameters.pop("class_weight", None), Mapping):
         weights = [[json_labels.encode(label), weight] for label, weight in weights.items()]
@@ -107,6 +109,11 @@ def _contents(saved_as: str, model: SavedModel) -> tuple[dict[str, Any], dict[st
     arrays = {ROWS[name]: array for name, array in snapshot.rows.items()}
     for name in LABEL_COLUMNS:
         _add_labels(manifest, arrays, name, columns.get(name))
+    manifest["attributes"] = []
+    for name, column in columns.items():
+        if name.startswith(ATTRIBUTE_PREFIX):
+            arrays[ATTRIBUTE.format(len(manifest["attributes"]))] = column.values
+            manifest["attributes"].append([name.removeprefix(ATTRIBUTE_PREFIX), column.is_zoned])
     if "targets" in columns:
         arrays[TARGETS] = columns["targets"].values
     if snapshot.indices is not None:
@@ -174,6 +181,12 @@ def _read_columns(
         if not fits or targets.dtype != np.float64 or not np.isfinite(targets).all():
             raise ValueError("its targets do not match its rows")
         columns["targets"] = StoredColumn(targets)
+    for number, (name, is_zoned) in enumerate(manifest["attributes"]):
+        values = read_array(archive, ATTRIBUTE.format(number))
+        if values.shape != (count,) or values.dtype.kind not in "iufmM":
+            raise ValueError(f"its attribute {name!r} does not match its rows")
+        values = read_quantities(values, count, f"its attribute {name!r}").values
+        columns[ATTRIBUTE_PREFIX + name] = StoredColumn(values, is_zoned=bool(is_zoned))
     return columns
 
 
@@ -192,17 +205,6 @@ def _read_indices(archive: zipfile.ZipFile, manifest: dict[str, Any], count: int
     if NEXT_INDEX not in members and migrate.missing_record(manifest, indices) != next_index:
         raise ValueError(f"it lacks {NEXT_INDEX}, so nothing confirms how many indices were issued")
     return indices
-
-
-def _check_room(columns: Iterable[StoredColumn], count: int, next_index: int) -> None:
-    """Refuse a `next_index` whose columns could not be held: they have an entry for each index."""
-    arrays = (values if codes is None else codes for values, codes, _ in columns)
-    entry_bytes = sum(each.itemsize * math.prod(each.shape[1:]) for each in arrays)
-    if count < next_index and next_index * entry_bytes > psutil.virtual_memory().total:
-        raise ValueError(
-            f"it claims {next_index} issued indices for {count} rows, and their labels would not "
-            "fit in this machine's memory"
-        )
 
 
 class _OtherFormatError(Exception):
@@ -252,11 +254,10 @@ def _read_archive(file: Any, archive: zipfile.ZipFile, saved_as: str, mmap: bool
     if not mmap:
         segments.check_rows()
     columns = _read_columns(archive, manifest, count)
-    _check_room(columns.values(), count, next_index)
     needs_seal = SEAL in archive.namelist() or migrate.is_sealed(as_written)
     if needs_seal and read_text(archive, SEAL) != _seal(archive, as_written):
         raise ValueError("its manifest or an array's header has been edited")
-    return SavedModel(parameters, names, restored_index(segments, columns))
+    return SavedModel(parameters, names, restored_index(segments, columns, indices, next_index))
 
 
 def read_model(

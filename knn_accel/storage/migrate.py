@@ -22,6 +22,7 @@ FORMAT = 5
 # were removed after the last one left.
 MOST_UNRECORDED = 10**8
 _LATER_KEYS: dict[str, Any] = {
+    "attributes": [],
     "class_weight": None,
     "declared": [],
     "grouped": False,

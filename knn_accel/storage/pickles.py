@@ -21,7 +21,7 @@ def to_state(attributes: Mapping[str, Any]) -> dict[str, Any]:
     state = {**attributes, "_format": migrate.FORMAT}
     if index := state.get("_index"):
         stored = getattr(index.table, "stored", None)  # rows that scikit-learn searches
-        table = stored() if stored else Snapshot.of(index.segments("Pickling"))._asdict()
+        table = stored() if stored else Snapshot.of(index, "Pickling")._asdict()
         columns = {name: tuple(column) for name, column in stored_columns(index).items()}
         state["_index"] = {"table": table, "columns": columns}
     return state
@@ -36,5 +36,7 @@ def from_state(
     attributes = migrate.newest_state(state, defaults)
     if stored := attributes.get("_index"):
         columns = {name: StoredColumn(*fields) for name, fields in stored["columns"].items()}
-        attributes["_index"] = restored_index(open_table(stored["table"]), columns)
+        table = stored["table"]
+        numbering = table.get("indices"), table.get("next_index", 0)
+        attributes["_index"] = restored_index(open_table(table), columns, *numbering)
     return attributes

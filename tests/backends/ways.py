@@ -6,7 +6,7 @@ from knn_accel.backends import narrowing
 from knn_accel.backends.narrowing import ALL_ROWS, Costs, Way
 
 CALLERS = ["numpy", "numba.eligible_rows", "cuda.fused"]
-FREE, DEAR = Way(0, 0, 0, 0), Way(0, 0, np.inf, 0)
+DEAR = Way(0, 0, np.inf, 0)
 
 
 def take_way(monkeypatch, wanted):
@@ -14,7 +14,10 @@ def take_way(monkeypatch, wanted):
     taken = set()
 
     def narrow(request, costs, ways, *rest):
-        ways = [FREE if number == wanted else DEAR for number in range(len(ways))]
+        ways = [
+            Way(*np.multiply(way, 1e-15)) if number == wanted else DEAR
+            for number, way in enumerate(ways)
+        ]
         narrowed = narrowing.narrow(request, Costs(1), ways, *rest)
         if not request.eligible.is_open:
             taken.update(narrowed.ways.tolist() if narrowed else [ALL_ROWS])

@@ -26,7 +26,7 @@ def test_a_mask_terms_and_removals_all_hold(backend):
     lows = rng.random(12) / 2
     terms = (
         Term("size", sizes, lows, lows + 0.4),
-        Term("colour", colours, np.array(1), np.array(2), inside=False),
+        Term("colour", colours, np.array(1), np.array(1), inside=False),
     )
     index = Index.build(Rows(ROWS[:370]), METRIC).appended(Rows(ROWS[370:]), {})
     request = Request(Rows(QUERIES), 4, row_filter=RowFilter(mask, terms))

@@ -149,7 +149,7 @@ def test_a_sliding_window_uses_the_codes_of_ended_groups_again():
     assert (members(model, "batch 299"), members(model, "batch 297")) == ([299], [])
     assert model.predict(X[:1]).tolist() == [-299]
     assert model._index.columns["groups"].codes.max() == 1
-    assert model._index.columns["classes"].removed_prefix == 299
+    assert len(model._index.columns["classes"].labels.codes) < 100
 
 
 appends = st.lists(st.sampled_from("abcdef"), min_size=1, max_size=4)

@@ -101,7 +101,7 @@ def _half_of_the_rows(number: int, queries: int) -> Eligibility:
     if number:
         return Eligibility(ROWS, ROWS // 2, np.packbits(parities == 0, bitorder="little"))
     spans = np.tile(np.array([0, ROWS // 2], np.int32), (queries, 1, 1))
-    return Eligibility(ROWS, ROWS, places=SortedColumn.of(parities).places[None], spans=spans)
+    return Eligibility(ROWS, ROWS, places=SortedColumn.of(parities).places, spans=spans)
 
 
 def check_reductions(gpu: Gpu) -> None:

@@ -1,10 +1,12 @@
 """The two ways to search just the eligible rows, for queries whose filter leaves few of them."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from knn_accel.arrays import Array
+from knn_accel.core.filters import Eligibility
 from knn_accel.core.request import Request
 
 from ..narrowing import ALL_ROWS, Costs, Way, narrow
@@ -24,6 +26,8 @@ MEMORY_SHARE = 8
 SCAN_COST, REJECTION_COST = 2e5, 15.0
 # The exact formula on each listed row, in one run for all cohorts; and a scan for each cohort.
 LISTED, SCANNED = range(2)
+# Shares are told apart by this many powers of two.
+SHARE_CLASSES = 4
 
 
 def search_narrowly(
@@ -56,3 +60,14 @@ def search_narrowly(
         stages = planner.scans_of(rows.only(positions), room, executor.workers.threads)
         run_stages(stages, executor, selector, queries)
     return np.flatnonzero(narrowed.ways == ALL_ROWS)
+
+
+def by_share(eligible: Eligibility, pending: Array) -> Iterator[tuple[Array, float]]:
+    """The `pending` queries in sets whose shares of the rows are alike, and the least of each.
+
+    A method guesses its first bounds from that share.
+    """
+    shares = eligible.shares()[pending].clip(1 / eligible.rows)
+    classes = np.minimum(-np.frexp(shares)[1].clip(max=0), SHARE_CLASSES - 1)
+    for each in np.unique(classes):
+        yield pending[classes == each], float(shares[classes == each].min())

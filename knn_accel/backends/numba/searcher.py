@@ -1,6 +1,7 @@
 """The searcher of dense rows: its planner's methods, and the shortcuts around them."""
 
 import functools
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,7 +14,7 @@ from knn_accel.metrics import Metric, Primitive
 
 from ..narrowing import WIDE_SHARE
 from . import copies, costs, self_search
-from .eligible_rows import search_narrowly
+from .eligible_rows import by_share, search_narrowly
 from .exact import topk
 from .exact.reading import Table, open_table, readable
 from .exact.selector import EVERY_ROW, Selector
@@ -97,8 +98,8 @@ class NumbaSearcher(Pipeline):
         """Build what a whole request repays."""
         count = request.queries.count
         if not request.row_filter.is_open:  # the work is about in proportion to the eligible rows
-            sample = request.eligible.for_queries(spread(count, TRIAL_QUERIES))
-            count = round(count * sample.shares().mean())
+            eligible = request.eligible
+            count = math.ceil(count * eligible.shares().mean()) if count > 1 else count
         self.planner.expect(count, functools.partial(self.trial, request, threads), threads)
 
     def batch_size(self, request: Request, threads: int) -> int:
@@ -144,7 +145,11 @@ class NumbaSearcher(Pipeline):
             if is_zero.any():
                 self._answer_zeros(executor, request, pending[is_zero])
                 pending = pending[~is_zero]
-        self.run(executor, selector, pending)
+        if len(selector.spans) < 2 or selector.eligible_share >= WIDE_SHARE:
+            self.run(executor, selector, pending)
+            return
+        for queries, share in by_share(request.eligible, pending):
+            self.run(executor, selector._replace(eligible_share=share), queries)
 
     def _answer_zeros(self, executor: NearestExecutor, request: Request, zeros: Array) -> None:
         """Under cosine and inner product, all rows tie for a zero query, so the first ones win."""

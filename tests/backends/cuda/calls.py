@@ -34,7 +34,9 @@ class Setting(NamedTuple):
 def nearest(keywords=lambda setting: {}, change=lambda model, setting, place: None):
     def prepare(setting, backend, place):
         rows, queries = map(place, setting.tables())
-        model = KNN(setting.k, backend=backend).fit(rows, groups=setting.labels(setting.rows))
+        model = KNN(setting.k, backend=backend).fit(
+            rows, groups=setting.labels(setting.rows), attributes={"time": np.arange(setting.rows)}
+        )
         change(model, setting, place)
         only = keywords(setting)
         return lambda: model.kneighbors(queries, **only)
@@ -48,7 +50,7 @@ def remove_a_tenth(model, setting, place):
 
 def append_and_remove(model, setting, place):
     added = normal(setting.rows // 20, setting.features, seed=2)
-    model.partial_fit(place(added), groups=setting.labels(len(added)))
+    model.partial_fit(place(added), groups=setting.labels(len(added)), attributes={"time": 0})
     remove_a_tenth(model, setting, place)
 
 
@@ -102,6 +104,12 @@ CALLS = {
         lambda setting: {"within": setting.labels(setting.queries), "allow_fewer": True}
     ),
     "outside": nearest(lambda setting: {"outside": setting.labels(setting.queries)}),
+    "between": nearest(
+        lambda setting: {
+            "between": {"time": (None, np.linspace(0, setting.rows, setting.queries))},
+            "allow_fewer": True,
+        }
+    ),
     "radius": by_radius(lambda setting: setting.k, count_only=False),
     "wide count": by_radius(lambda setting: setting.rows / 2, count_only=True),
     "vote": predicting(KNN),

@@ -173,3 +173,12 @@ def test_the_imputer_returns_the_kind_of_array_that_it_was_given(cuda, backend):
         return [KNNImputer(backend=name).fit_transform(table)]
 
     compare(cuda, work)
+
+
+def test_a_search_result_stays_on_the_card(cuda, backend):
+    def work(name, place):
+        model = KNN(3, backend=name).fit(place(ROWS), LABELS, ids=np.arange(300) * 2)
+        found = model.remove(np.arange(200)).search(place(QUERIES))
+        return found.distances, found.indices, found.ids, found.predict(), found.predict_proba()
+
+    compare(cuda, work)

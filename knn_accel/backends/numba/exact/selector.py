@@ -44,7 +44,6 @@ class Selector(NamedTuple):
         if eligible.is_open:
             return self
         barred, places, spans = eligible.barred, eligible.places, eligible.spans
-        share = eligible.unbarred / eligible.rows if spans is None else eligible.shares().min()
         return Selector(
             self.starts,
             self.members,
@@ -52,7 +51,7 @@ class Selector(NamedTuple):
             _NO_BYTES if barred is None else barred,
             _NO_TERMS if places is None else places,
             _NO_TERMS if spans is None else spans.reshape(len(spans), -1),
-            max(float(share), 1 / eligible.rows),
+            max(eligible.least_share(), 1 / eligible.rows),
         )
 
 

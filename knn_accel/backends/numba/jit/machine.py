@@ -96,7 +96,7 @@ _machine = functools.cache(_new_machine)
 def _free(passes: Any) -> None:
     """In llvmlite 0.50, closing a pass manager finds the wrong base class, and leaks."""
     bases = [each for each in type(passes).__mro__ if each is not llvm.ffi.ObjectRef]
-    next(each for each in bases if "_dispose" in vars(each))._dispose(passes)
+    next(vars(each)["_dispose"] for each in bases if "_dispose" in vars(each))(passes)
     passes.detach()
 
 

@@ -14,8 +14,17 @@ from knn_accel.threads import for_each_span
 from .. import costs
 from ..exact import topk
 from ..exact.reading import Table, read
+from ..exact.selector import Selector, member, member_span
 from ..jit import caller, kernel, routine, trailing_zeros
-from ..jit.array_types import Float64_1D, Float64_2D, Float_3D, Float_4D, Int64_1D, Int64_2D
+from ..jit.array_types import (
+    Float64_1D,
+    Float64_2D,
+    Float_3D,
+    Float_4D,
+    Int32_3D,
+    Int64_1D,
+    Int64_2D,
+)
 from ..jit.signatures import Out
 from ..method import CALL_COST, Blocking, Outcome
 from . import walk
@@ -27,6 +36,8 @@ CHUNK_VALUES = 2**15
 TASK_VALUES = 2**18
 # Fewer queries than this share no leaves, in any order.
 LEAST_SORTED = 32
+
+_NO_EXTENTS = np.empty((0, 2, CHILDREN), np.int32)
 
 _call_walk = caller(walk.walk)
 
@@ -114,10 +125,30 @@ def _build(rows: Table, metric: Metric, stored: np.dtype, ids: Array, threads: i
 
 
 @kernel
+def _measure_extents(tree: Tree, selector: Selector, extents: Out[Int32_3D]) -> None:
+    """Each node's first and last place under the first term, laid out as the boxes are."""
+    for entry, row in enumerate(tree.order):
+        parent, child = divmod(entry // LEAF_ROWS, CHILDREN)
+        start, stop = member_span(selector, row)
+        for each in range(start, stop):
+            place = selector.places[0, member(selector, each)]
+            extents[parent, 0, child] = min(extents[parent, 0, child], place)
+            extents[parent, 1, child] = max(extents[parent, 1, child], place)
+    for height in range(1, len(tree.tiers)):
+        for node in range(tree.tiers[height, walk.NODES]):
+            below = extents[tree.tiers[height - 1, walk.FIRST_SET] + node]
+            ends = extents[tree.tiers[height, walk.FIRST_SET] + node // CHILDREN]
+            for child in range(CHILDREN):
+                ends[0, node % CHILDREN] = min(ends[0, node % CHILDREN], below[0, child])
+                ends[1, node % CHILDREN] = max(ends[1, node % CHILDREN], below[1, child])
+
+
+@kernel
 def _search(
     rows: Table,
     tree: Tree,
     sink: topk.Sink,
+    extents: Int32_3D,
     steps_left: Out[Int64_1D],
     work: tuple[Out[Int64_1D], Out[Float64_2D], Out[Float64_1D]],
     scratch: topk.Scratch,
@@ -130,25 +161,27 @@ def _search(
         state[walk.HEIGHT], state[walk.PARENT], state[walk.STEPS_LEFT] = top, 0, steps_left[i]
         for child in range(CHILDREN):
             floors[top, child] = np.inf if child else -1.0
+        start = length = places = 0
+        if len(extents):
+            places, span = sink.selector.places.shape[1], sink.selector.spans[i]
+            start, length = (np.int64(span[0]) + span[1]) % places, places - span[1]
         while True:
             query = (point, rdists[0])
-            mask = _call_walk(tree.walk, (*query, *shape, *work))
+            mask = _call_walk(tree.walk, (*query, *shape, extents, start, length, places, *work))
             if not mask:
                 break
             ids = tree.order[state[walk.LEAF] * LEAF_ROWS :]
             while mask:
-                member = trailing_zeros(mask)
-                for other in range(member, LEAF_ROWS if tree.rough else 0):  # likeliest first
-                    member = (
-                        other if (mask >> other & 1) & (found[other] < found[member]) else member
-                    )
-                mask &= ~(1 << member)
-                if not found[member] <= rdists[0]:
+                lane = trailing_zeros(mask)
+                for other in range(lane, LEAF_ROWS if tree.rough else 0):  # likeliest first
+                    lane = other if (mask >> other & 1) & (found[other] < found[lane]) else lane
+                mask &= ~(1 << lane)
+                if not found[lane] <= rdists[0]:
                     mask *= not tree.rough
                 elif tree.rough:
-                    topk.recheck(rows, sink, i, ids[member : member + 1], scratch)
+                    topk.recheck(rows, sink, i, ids[lane : lane + 1], scratch)
                 else:
-                    sink.offer(i, found[member], ids[member])
+                    sink.offer(i, found[lane], ids[lane])
         steps_left[i] = state[walk.STEPS_LEFT]
 
 
@@ -170,6 +203,19 @@ class TreeSearch:
         self.steps = int(next_cost / self.step_cost)
         ids, self.splits = _ordered(rows, stored, threads)
         self.tree = _build(rows, metric, stored, ids, threads)
+        self._extents: tuple[Array | None, Array] = None, _NO_EXTENTS
+
+    def _extents_under(self, selector: Selector) -> Array:
+        """The last are kept, with the places that they are for."""
+        if not selector.places.size:
+            return _NO_EXTENTS
+        places, extents = self._extents
+        if places is not selector.places:
+            extents = np.full((len(self.tree.boxes), 2, CHILDREN), -1, np.int32)
+            extents[:, 0] = selector.places.shape[1]
+            _measure_extents(self.tree, selector, extents)
+            self._extents = selector.places, extents
+        return extents
 
     def admit(self, queries: Table, pending: Array, threads: int) -> Array:
         """`pending` in the tree's order, in which a query finds most of its rows in the cache."""
@@ -189,12 +235,13 @@ class TreeSearch:
         count, k = sink.rdists.shape
         steps = self.steps + 64 + k
         left, scratch = np.full(count, steps), topk.new_scratch(self.rows.width)
+        extents = self._extents_under(sink.selector)
         floors = np.empty((len(self.tree.tiers), CHILDREN))
         work = np.zeros(walk.STATE_FIELDS, np.int64), floors, np.empty(LEAF_ROWS)
         for part in spans(count, int(4 * CALL_COST / (steps * self.step_cost)) + 1):
             if cancelled.is_set():
                 break
-            _search(self.rows, self.tree, sink.part(part), left[part], work, scratch)
+            _search(self.rows, self.tree, sink.part(part), extents, left[part], work, scratch)
         taken = count * steps - int(left.sum())
         return Outcome(
             left == 0, taken * LEAF_ROWS, taken * self.step_cost + count * costs.heaped(k)

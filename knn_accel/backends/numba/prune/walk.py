@@ -15,7 +15,7 @@ from typing import NamedTuple
 from knn_accel.metrics import PARTIAL_SUMS, Metric, Primitive
 
 from ..exact.distance import combine, finish, settle_orthogonal, share_column, term
-from ..jit.simd import F32, F64, I64, Code, Pointer, Value, Variable
+from ..jit.simd import F32, F64, I32, I64, Code, Pointer, Value, Variable
 from ..screen.powers import LOG_ERROR, rough_power
 from .packet_screen import BUNDLE_ROWS
 
@@ -109,6 +109,10 @@ def walk(
     boxes: Value,
     tiers: Value,
     top: Value,
+    extents: Value,
+    barred_start: Value,
+    barred_length: Value,
+    places: Value,
     state: Value,
     floors: Value,
     rdists: Value,
@@ -117,6 +121,9 @@ def walk(
 
     Return a bit for each of those, or 0 at the end. `floors` has the unvisited children's at each
     height, and infinity for the others.
+
+    Under a filter, `barred_length` of the segment's `places` are ineligible, from `barred_start` on
+    and round the end. A node is skipped if its `extents`, its first and last place, lie in those.
     """
     point, fields = query.pointer(F64), state.pointer(I64)
     height, parent, leaf, left = (Variable((fields + f).load()) for f in range(STATE_FIELDS))
@@ -135,9 +142,17 @@ def walk(
     def enter_node(node: Value) -> None:
         height.value, parent.value = height.value - 1, node
         tier = tiers.pointer(I64) + height.value * TIER_FIELDS
-        values = _floors(code, variant, point, features, boxes, (tier + FIRST_SET).load() + node)
-        present = children < (tier + NODES).load() - node * CHILDREN
-        (floors.pointer(F64) + height.value * CHILDREN).store(values.where(present, math.inf))
+        number = (tier + FIRST_SET).load() + node
+        values = _floors(code, variant, point, features, boxes, number)
+        values = values.where(children < (tier + NODES).load() - node * CHILDREN, math.inf)
+        place = floors.pointer(F64) + height.value * CHILDREN
+        place.store(values)
+        with code.when(barred_length > 0):
+            ends = (extents.pointer(I32) + number * (2 * CHILDREN)).load_all(2, CHILDREN)
+            first, last = (each.convert("sext", I64) for each in ends)
+            steps = last - barred_start
+            steps = (steps + places).where(first < barred_start, steps)
+            place.store(values.like(math.inf).where(steps < barred_length, values))
 
     with code.repeat(lambda: found.value.equals(0) & (height.value <= top) & (left.value > 0)):
         place = floors.pointer(F64) + height.value * CHILDREN
