@@ -78,7 +78,18 @@ class Search(NamedTuple):
         return self.target.search(self.request, reduction, self.settings, self.output_like)
 
 
-class IndexedEstimator(BaseEstimator):
+class FeatureRecord:
+    def _record_features(self, X: Any, features: int) -> None:
+        """Set `n_features_in_`, and `feature_names_in_` if X has them."""
+        names = feature_names(X, features)
+        self.n_features_in_ = features
+        if names is None:
+            self.__dict__.pop("feature_names_in_", None)
+        else:
+            self.feature_names_in_ = read_only(names)
+
+
+class IndexedEstimator(FeatureRecord, BaseEstimator):
     """Parameters, and one `Index`. A query reads that once, and an update replaces it."""
 
     copy: bool
@@ -114,15 +125,6 @@ class IndexedEstimator(BaseEstimator):
         check_source(X, rows, metric)
         copy = copy and is_shared(rows, X)
         return Index.build(rows, metric, columns, copy=copy, settings=Settings.of(self), k=k)
-
-    def _record_features(self, X: Any, features: int) -> None:
-        """Set `n_features_in_`, and `feature_names_in_` if X has them."""
-        names = feature_names(X, features)
-        self.n_features_in_ = features
-        if names is None:
-            self.__dict__.pop("feature_names_in_", None)
-        else:
-            self.feature_names_in_ = read_only(names)
 
     def _check_features(self, X: Any, features: int, fitted_features: int) -> None:
         fitted_names = vars(self).get("feature_names_in_")

@@ -174,3 +174,20 @@ def impute(rows, queries, k, weights="uniform"):
         else:
             filled[i, column] = values[~np.isnan(values)].mean()
     return filled
+
+
+def spanning_tree(rows, min_samples=1, metric="euclidean", p=2):
+    """Kruskal's algorithm on every pair, in the contract's order of edges."""
+    with np.errstate(over="ignore", under="ignore"):
+        lengths = np.array([rdists(row, rows, metric, p) for row in rows])
+    others = np.sort([np.delete(line, i) for i, line in enumerate(lengths)], axis=1)
+    cores = others[:, min_samples - 2] if min_samples > 1 else np.zeros(len(rows))
+    lows, highs = np.triu_indices(len(rows), 1)
+    lengths = lengths[lows, highs]
+    weights = np.maximum(lengths, np.maximum(cores[lows], cores[highs]))
+    parts, chosen = np.arange(len(rows)), []
+    for edge in np.lexsort((highs, lows, lengths, weights)):
+        if parts[lows[edge]] != parts[highs[edge]]:
+            parts[parts == parts[lows[edge]]] = parts[highs[edge]]
+            chosen.append(edge)
+    return root(weights[chosen], metric, p), np.column_stack([lows, highs])[chosen]

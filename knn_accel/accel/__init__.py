@@ -2,14 +2,12 @@
 
 Run `python -m knn_accel.accel script.py`, or `%load_ext knn_accel.accel`, or call `install`.
 
-`patches` replaces the few methods that search, and no class. Each replacement offers its call to a
-function in `searches`, which answers it or declines it, perhaps because `gain` sees no gain. A
-declined call goes to the original method. `workers` carries all this into joblib's processes, and
-`report` keeps count.
+`patches` replaces the few methods that search, which `routes` lists, and no class. Each replacement
+offers its call to a function in `searches`, `clusters`, `tree_calls` or `umap_search`, which
+answers it or declines it, perhaps because `gain` sees no gain. A declined call goes to the original
+method. `workers` carries all this into joblib's processes, and `report` keeps count.
 """
 
-import functools
-import logging
 from typing import Any
 
 from . import patches, workers
@@ -35,13 +33,7 @@ def uninstall() -> None:
 
 
 def start(session: Session) -> None:
-    if left_off := patches.apply(session, workers.PATCHES):
-        _say_once("; and for ".join(left_off))
-
-
-@functools.cache
-def _say_once(what: str) -> None:
-    logging.getLogger("knn_accel").warning("knn_accel's accelerator is off for %s.", what)
+    patches.apply(session, workers.PATCHES)
 
 
 def load_ipython_extension(shell: Any) -> None:

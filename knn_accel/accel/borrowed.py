@@ -21,8 +21,9 @@ from ..index.settings import Settings
 from ..inputs.reading import read_rows
 from ..metrics import Metric, Primitive, resolve_metric
 from ..neighbors import NearestNeighbors, fallback
+from ..trees.choice import TOO_SMALL, Declined
 from . import gain
-from .session import Declined, Session
+from .session import Session
 from .tree_cost import distances_needed, metric_of
 
 # scikit-learn answers this many of a call's queries, to show what the rest would cost it.
@@ -48,7 +49,7 @@ def require_large(X: Any, table: Any, tree: Any = None, pair_cost: float = gain.
     """The test by shapes alone, which spares a small call the time that the others take."""
     queries = X.shape[0] if hasattr(X, "shape") else len(X)
     if queries < gain.MIN_QUERIES:
-        raise Declined(gain.TOO_SMALL)
+        raise Declined(TOO_SMALL)
     rows = table.shape[0]
     features = _width(table)
     if tree is None:
@@ -57,7 +58,7 @@ def require_large(X: Any, table: Any, tree: Any = None, pair_cost: float = gain.
         distances = _distances.get(tree) or gain.most_distances(rows, features)
         query_cost = gain.walk(features, distances)
     if queries * query_cost < gain.MIN_JOB:
-        raise Declined(gain.TOO_SMALL)
+        raise Declined(TOO_SMALL)
 
 
 def settings_for(session: Session, n_jobs: int | None = None) -> Settings:

@@ -9,9 +9,8 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from ..metrics import Metric, Primitive
-from .session import Declined
+from ..trees.choice import TOO_SMALL, Declined
 
-TOO_SMALL = "too small to gain"
 # Fewer queries than this are declined without a look at them. So is a job that costs less than
 # this, as looking would be a good share of it.
 MIN_QUERIES = 128
@@ -43,6 +42,10 @@ THEIR_PAIR, THEIR_PRODUCT_FEATURE, THEIR_GAP_FEATURE = 2.5, 0.05, 0.7
 THEIR_STORED_PAIR = 15.0
 # Its imputer's pair. Ours, with its longer lists and their sifting, is worth this many searches.
 THEIR_IMPUTED_PAIR, IMPUTER_SEARCHES = 25.0, 3
+# What its DBSCAN spends on each row's array of neighbours.
+THEIR_NEIGHBOURHOOD = 3000.0
+# HDBSCAN's pair. Our clustering costs as much as this many searches, for this many neighbours.
+THEIR_SPANNED_PAIR, CLUSTER_SEARCHES, CLUSTER_NEIGHBOURS = 6.0, 3, 10
 
 
 class Workload(NamedTuple):
@@ -100,6 +103,15 @@ def imputations(job: Workload) -> tuple[float, float]:
     """scikit-learn's time and ours, where the queries are the rows that have holes."""
     theirs = job.queries * job.rows * (THEIR_IMPUTED_PAIR + THEIR_PRODUCT_FEATURE * job.features)
     return theirs, IMPUTER_SEARCHES * ours(job)
+
+
+def clusterings(job: Workload, pair_cost: float) -> tuple[float, float]:
+    """scikit-learn's time and ours. Its DBSCAN may have a tree. Its HDBSCAN meets every pair."""
+    walks = tree_walks(job, most_distances(job.rows, job.features), 1)
+    theirs = job.rows**2 * (pair_cost + THEIR_GAP_FEATURE * job.features) / 2
+    if pair_cost != THEIR_SPANNED_PAIR:
+        theirs = min(brute_force(job), walks) + job.rows * THEIR_NEIGHBOURHOOD
+    return theirs, CLUSTER_SEARCHES * ours(job, walks)
 
 
 def require_gain(theirs: float, mine: float) -> None:

@@ -1,119 +1,51 @@
-"""Putting replacements for some methods on scikit-learn's own classes, and taking them off."""
+"""Putting replacements for some methods on the libraries' own classes, and taking them off."""
 
+import ctypes
 import functools
-import importlib
+import gc
 import inspect
-import textwrap
-import time
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import logging
+import sys
+from collections.abc import Sequence
+from typing import Any
 
 import sklearn
 
 from ..forking import LOADING
-from . import searches
+from .importing import ImportWatch
 from .reliance import broken_reliance
-from .report import Route
-from .searches import Method
-from .session import Declined, Session
+from .routes import PATCHES, Patch
+from .session import Session
 
-# The report shows this many characters of an error.
-REASON_LENGTH = 60
 UNPATCHED = object()
+# Py_TPFLAGS_IMMUTABLETYPE, which a class that is written in C has.
+IMMUTABLE = 1 << 8
+
+# Each class or module and name that is patched, with what it had itself under that name.
+_originals: list[tuple[Any, str, Any]] = []
 
 
-class Patch(NamedTuple):
-    module: str
-    owner: str
-    method: str
-    replace: Callable[[Method, Session], Method]
-    """Makes the replacement from the original, which is a plain function."""
+@functools.cache
+def _say_off(what: str, reason: str) -> None:
+    logging.getLogger("knn_accel").warning(
+        "knn_accel's accelerator is off for %s, as %s.", what, reason
+    )
 
 
-def _call_name(first: Any, original: Method, label: str) -> str:
-    return label or f"{type(first).__name__}.{original.__name__}"
-
-
-def _routed(
-    answer: Callable[..., searches.Answer], parameters: str, label: str = ""
-) -> Callable[[Method, Session], Method]:
-    """How to replace a method of these `parameters`, which the report may call by a `label`."""
-
-    def replace(original: Method, session: Session) -> Method:
-        if list(inspect.signature(original).parameters)[1:] != parameters.split():
-            raise TypeError("its parameters have changed")
-
-        @functools.wraps(original)
-        def replacement(self: Any, *positional: Any, **keywords: Any) -> Any:
-            start = time.perf_counter()
-            ran_on, reason = "scikit-learn", ""
-            try:
-                try:
-                    ran_on, result = answer(session, original, self, *positional, **keywords)
-                    return result
-                except Declined as declined:
-                    reason = str(declined)
-                except Exception as error:  # the original will succeed, or raise its own
-                    reason = _first_words(error)
-                return original(self, *positional, **keywords)
-            finally:
-                if session.report:
-                    route = Route(_call_name(self, original, label), ran_on, reason)
-                    session.report.add(route, time.perf_counter() - start)
-
-        return replacement
-
-    return replace
-
-
-def _first_words(error: Exception) -> str:
-    return f"{type(error).__name__}: {textwrap.shorten(str(error), REASON_LENGTH)}"
-
-
-_VOTE = "weights Y_labels unique_Y_labels"
-_SEARCH = "metric chunk_size metric_kwargs strategy"
-PATCHES = (
-    Patch(
-        "sklearn.neighbors._base",
-        "KNeighborsMixin",
-        "kneighbors",
-        _routed(searches.kneighbors, "X n_neighbors return_distance"),
-    ),
-    Patch(
-        "sklearn.neighbors._base",
-        "RadiusNeighborsMixin",
-        "radius_neighbors",
-        _routed(searches.radius_neighbors, "X radius return_distance sort_results"),
-    ),
-    Patch(
-        "sklearn.neighbors._classification",
-        "ArgKminClassMode",
-        "compute",
-        _routed(
-            searches.nearest_shares,
-            f"X Y k {_VOTE} {_SEARCH}",
-            label="KNeighborsClassifier.predict_proba",
-        ),
-    ),
-    Patch(
-        "sklearn.neighbors._classification",
-        "RadiusNeighborsClassMode",
-        "compute",
-        _routed(
-            searches.radius_shares,
-            f"X Y radius {_VOTE} outlier_label {_SEARCH}",
-            label="RadiusNeighborsClassifier.predict_proba",
-        ),
-    ),
-    Patch("sklearn.impute", "KNNImputer", "transform", _routed(searches.impute, "X")),
-)
-
-# Each class and name that is patched, with what the class itself had under that name.
-_originals: list[tuple[type, str, Any]] = []
+def _assign(owner: Any, name: str, value: Any) -> None:
+    if isinstance(owner, type) and owner.__flags__ & IMMUTABLE:  # as SciPy's cKDTree is
+        (namespace,) = gc.get_referents(vars(owner))
+        namespace[name] = value
+        ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
+    elif value is UNPATCHED:
+        delattr(owner, name)
+    else:
+        setattr(owner, name, value)
 
 
 def _put_on(patch: Patch, session: Session) -> None:
-    owner = getattr(importlib.import_module(patch.module), patch.owner)
+    module = sys.modules[patch.module]
+    owner = getattr(module, patch.owner) if patch.owner else module
     original = inspect.getattr_static(owner, patch.method)
     replacement: Any
     if isinstance(original, classmethod):
@@ -121,29 +53,38 @@ def _put_on(patch: Patch, session: Session) -> None:
     else:
         replacement = patch.replace(original, session)
     _originals.append((owner, patch.method, vars(owner).get(patch.method, UNPATCHED)))
-    setattr(owner, patch.method, replacement)
+    _assign(owner, patch.method, replacement)
 
 
-def apply(session: Session, others: Sequence[Patch]) -> list[str]:
-    """Put on `PATCHES` and some `others`, in place of any that are on. Say what stays off."""
+def apply(session: Session, others: Sequence[Patch], is_worker: bool = False) -> None:
+    """Put on `PATCHES` and some `others`, in place of any that are on.
+
+    A module that has not been imported is patched if it ever is. The main process says, once, what
+    stays off.
+    """
+    say_off = (lambda what, reason: None) if is_worker else _say_off
+    patches = (*PATCHES, *others)
+
+    def patch_module(module: str) -> None:
+        for patch in (each for each in patches if each.module == module):
+            try:
+                _put_on(patch, session)
+            except (AttributeError, TypeError) as error:
+                say_off(f"{patch.owner or module}.{patch.method}", str(error))
+
     with LOADING:
         restore()
         if reason := broken_reliance():
-            return [f"all of scikit-learn {sklearn.__version__}, as {reason}"]
-        left_off = []
-        for patch in (*PATCHES, *others):
-            try:
-                _put_on(patch, session)
-            except (ImportError, AttributeError, TypeError) as error:
-                left_off.append(f"{patch.owner}.{patch.method}, as {error}")
-        return left_off
+            say_off(f"all of scikit-learn {sklearn.__version__}", reason)
+            return
+        modules = {patch.module for patch in patches}
+        for module in sorted(modules & sys.modules.keys()):
+            patch_module(module)
+        sys.meta_path.insert(0, ImportWatch(modules - sys.modules.keys(), patch_module))
 
 
 def restore() -> None:
     with LOADING:
+        sys.meta_path[:] = [each for each in sys.meta_path if not isinstance(each, ImportWatch)]
         while _originals:
-            owner, name, original = _originals.pop()
-            if original is UNPATCHED:
-                delattr(owner, name)
-            else:
-                setattr(owner, name, original)
+            _assign(*_originals.pop())

@@ -11,12 +11,12 @@ from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
-from scipy import sparse
 from sklearn.utils import _set_output, check_array
 from sklearn.utils._mask import _get_mask
 from sklearn.utils.validation import FLOAT_DTYPES, validate_data
 
 from ..arrays import Array
+from ..core.lists import Lists
 from ..core.magnitudes import HALF_TURN
 from ..core.request import Request
 from ..impute import imputer as imputing
@@ -24,13 +24,14 @@ from ..index.reducing import Listing, Reduction
 from ..index.settings import Settings
 from ..inputs.labels import Labels
 from ..inputs.radii import resolve_radius
-from ..neighbors.queries import as_objects
+from ..reductions.graphs import as_objects, in_order
 from ..reductions.imputation import METRIC as IMPUTER_METRIC
 from ..reductions.votes import Vote
 from ..reductions.weights import Weighting
+from ..trees.choice import Declined
 from . import gain
 from .borrowed import Borrowed, Probed, require_large, settings_for
-from .session import Declined, Session
+from .session import NotOurs, Session
 
 Method: TypeAlias = Callable[..., Any]
 Answer: TypeAlias = tuple[str, Any]
@@ -101,20 +102,6 @@ def kneighbors(
     return backend, (results[0].astype(dtypes[0], copy=False), indices)
 
 
-def _in_own_order(
-    fitted: Borrowed, distances: Array, indices: Array, offsets: Array
-) -> tuple[Array, Array]:
-    """Lists by radius in the order that scikit-learn gives when it is not asked to sort them."""
-    order = fitted.own_order()
-    if order is not None:
-        places = np.empty_like(order)
-        places[order] = np.arange(len(order))
-        indices = places[indices]
-    lists = sparse.csr_array((distances, indices, offsets), (len(offsets) - 1, fitted.rows.count))
-    lists.sort_indices()
-    return lists.data, lists.indices if order is None else order[lists.indices]
-
-
 def radius_neighbors(
     session: Session,
     original: Method,
@@ -140,7 +127,8 @@ def radius_neighbors(
     fitted.require_gain(request, probe)
     backend, (distances, indices, offsets) = _run(session, fitted, request, Listing(True))
     if not sort_results:
-        distances, indices = _in_own_order(fitted, distances, indices, offsets)
+        lists = Lists(distances, indices, np.diff(offsets))
+        distances, indices, _ = in_order(lists, fitted.rows.count, fitted.own_order())
     _check_names(self, X)
     index_lists = as_objects(indices.astype(dtypes[1], copy=False), offsets)
     if not return_distance:
@@ -211,3 +199,42 @@ def impute(session: Session, original: Method, self: Any, X: Any) -> Answer:
     result = imputing.completed(self, imputing.checked_table(self, X), donors, settings)
     contained = _set_output._wrap_data_with_container("transform", result, X, self)
     return donors.index.backend_name(settings), contained
+
+
+def _nearest_row(
+    session: Session, X: Any, Y: Any, metric: Any, options: Any, with_distances: bool
+) -> Answer:
+    require_large(X, Y)
+    fitted = Borrowed.of_table(Y, metric, options or {})
+    request = _request(fitted, X, 1)
+    fitted.require_gain(request, lambda positions: Probed())
+    return _run(session, fitted, request, Listing(with_distances))
+
+
+def argmin(
+    session: Session, original: Method, cls: Any, X: Any, Y: Any, k: int, **options: Any
+) -> Answer:
+    """`pairwise_distances_argmin` and its `_min`, under a metric that has a compiled loop."""
+    if k != 1:
+        raise NotOurs
+    with_distances = options.get("return_distance", False)
+    metric = options.get("metric", "euclidean"), options.get("metric_kwargs")
+    backend, results = _nearest_row(session, X, Y, *metric, with_distances)
+    return backend, results if with_distances else results[0]
+
+
+def chunked_argmin(
+    session: Session, original: Method, X: Any, Y: Any = None, **options: Any
+) -> Answer:
+    """The same under any other metric, such as cosine."""
+    reducer = getattr(options.pop("reduce_func", None), "__name__", "")
+    if reducer not in ("_argmin_reduce", "_argmin_min_reduce"):
+        raise NotOurs
+    metric = options.pop("metric", "euclidean")
+    if metric == "nan_euclidean":  # under which the least distance may be NaN
+        raise Declined("missing values")
+    backend, (distances, indices) = _nearest_row(session, X, Y, metric, options, True)
+    if reducer == "_argmin_reduce":
+        return backend, iter([indices[:, 0]])
+    dtype = next(original(X[:1], Y[:1], metric=metric, **options)).dtype
+    return backend, iter([(indices[:, 0], distances[:, 0].astype(dtype))])

@@ -1,4 +1,4 @@
-"""What the accelerator has been asked for, and how a call is declined."""
+"""What the accelerator has been asked for."""
 
 from typing import NamedTuple
 
@@ -14,8 +14,8 @@ class Session(NamedTuple):
     report: Report | None = None
 
 
-class Declined(Exception):
-    """A call is left to scikit-learn. The message is the reason, as the report shows it."""
+class NotOurs(Exception):
+    """A call is not one that we replace. The report leaves it out."""
 
 
 def checked_backend(name: str) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import patches
-from .patches import Patch
+from .routes import Patch
 from .searches import Method
 from .session import Session
 
@@ -23,7 +23,7 @@ class Accelerated:
         self.session = session
 
     def __call__(self) -> Any:
-        patches.apply(self.session, PATCHES)
+        patches.apply(self.session, PATCHES, is_worker=True)
         try:
             return self.batch()
         finally:

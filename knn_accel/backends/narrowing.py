@@ -100,6 +100,8 @@ def _shared_spans(starts: Array, stops: Array, reach: float) -> tuple[Array, Arr
 
 def _rejections(request: Request, eligible_rows: Array, rows: Any) -> Array:
     """How many rows pass a screen of some `rows`, and are then turned away."""
+    if request.eligible.bars_nearest:
+        return rows - eligible_rows
     rejections = PASSES * (request.k or 1) * (rows / np.maximum(eligible_rows, 1) - 1)
     return np.minimum(rejections, rows)
 
@@ -151,7 +153,8 @@ def narrow(
     if eligible.is_open or not ways:
         return None
     share = eligible.least_share()
-    if share >= WIDE_SHARE or _is_hopeless(request, costs, ways, share):
+    is_costly = eligible.bars_nearest and costs.rejection > 0
+    if not is_costly and (share >= WIDE_SHARE or _is_hopeless(request, costs, ways, share)):
         return None
     term, starts, stops = _shortest_spans(eligible, queries)
     rows, sizes = eligible.rows, stops - starts

@@ -33,6 +33,8 @@ class Term(NamedTuple):
     inside: bool = True
     version: object = None
     """It differs between columns of one name whose values do, as their orders are kept by name."""
+    bars_nearest: bool = False
+    """Whether the rows that it bars are likely to be the nearest. No answer depends on it."""
 
     def for_queries(self, chosen: slice | Array) -> "Term":
         low, high = (bound[chosen] if bound.ndim else bound for bound in (self.low, self.high))
@@ -119,6 +121,8 @@ class Eligibility(NamedTuple):
     spans: Array | None = None
     """int32 of shape (queries, terms, 2). A row meets a term if its place, counted on from the
     first number and round to 0 after the last row, is less than the second."""
+    bars_nearest: bool = False
+    """As in `Term`."""
 
     @property
     def is_open(self) -> bool:

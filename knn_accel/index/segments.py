@@ -58,7 +58,8 @@ class Segment(NamedTuple):
             spans[:, number, 1] = stop - start if term.inside else numbering.count - (stop - start)
         orders = tuple(column.order for column in columns)
         places = store.places_by(terms, columns)
-        return unmasked._replace(orders=orders, places=places, spans=spans)
+        bars_nearest = any(term.bars_nearest for term in terms)
+        return Eligibility(*unmasked[:3], orders, places, spans, bars_nearest)
 
 
 def _joined(parts: Sequence[Segment], magnitude: float | None) -> Segment:

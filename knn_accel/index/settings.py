@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from ..inputs.parameters import parse_memory_limit, thread_count
+from .memory import too_small
 
 
 class Settings(NamedTuple):
@@ -23,17 +24,27 @@ class Settings(NamedTuple):
     def threads(self) -> int:
         return thread_count(self.n_jobs)
 
+    def setting_aside(self, size: int) -> "Settings":
+        """For searches, while their caller holds so many bytes of the memory limit."""
+        if self.memory_limit is None:
+            return self
+        if self.memory_limit < size + LEAST_SEARCH_BYTES:
+            raise too_small(self.memory_limit, size + LEAST_SEARCH_BYTES)
+        return self._replace(memory_limit=self.memory_limit - size)
 
+
+# Enough for any backend to search rows of ordinary width.
+LEAST_SEARCH_BYTES = 2**23
 DEFAULT_SETTINGS = Settings()
 
 
 class Progress:
-    """A progress bar that counts queries."""
+    """A progress bar that counts queries, or another `unit`."""
 
-    def __init__(self, queries: int) -> None:
+    def __init__(self, queries: int, unit: str = "query") -> None:
         from tqdm.auto import tqdm  # which takes a while, and most scripts never need
 
-        self._bar = tqdm(total=queries, unit="query", unit_scale=True)
+        self._bar = tqdm(total=queries, unit=unit, unit_scale=True)
 
     def advance(self, queries: int) -> None:
         self._bar.update(min(queries, self._bar.total - self._bar.n))

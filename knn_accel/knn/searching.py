@@ -7,9 +7,11 @@ from ..arrays import Array
 from ..estimator import Search
 from ..index.index import Index
 from ..index.reducing import Listing, Reduction
+from ..index.settings import Settings
 from ..inputs.ids import flattened_ids
 from ..inputs.keywords import KNN_REMEDIES, explain_keywords
 from ..inputs.parameters import as_indices, check_count
+from ..reductions.spanning_tree import spanning_tree
 from .lookup import Lookup, look_up, rows_named
 from .model import StoredModel
 from .result import SearchResult
@@ -173,3 +175,28 @@ class NeighbourModel(StoredModel):
         search = Scope(where, within, outside, between).applied_to(search)
         results = search.changed(count_only=bool(count_only)).run(Listing(with_distances=True))
         return results[0] if count_only else results
+
+    def spanning_tree(self, min_samples: int = 1) -> tuple[Array, Array]:
+        """The exact minimum spanning tree of the rows, as NumPy arrays sorted by weight.
+
+        Parameters
+        ----------
+        min_samples : int, default=1
+            A row's *core distance* is that of its `min_samples`-th nearest row, itself included.
+            An edge weighs the greatest of its length and its ends' core distances.
+
+        Returns
+        -------
+        weights : float64 array of shape (rows − 1,)
+        pairs : int64 array of shape (rows − 1, 2)
+            The indices of each edge's ends, the lower first.
+
+        Examples
+        --------
+        >>> weights, pairs = KNN().fit([[0], [5], [1], [7]]).spanning_tree()
+        >>> weights.tolist(), pairs.tolist()
+        ([1.0, 2.0, 4.0], [[0, 2], [1, 3], [1, 2]])
+        """
+        index, min_samples = self._fitted_index(), check_count(min_samples, "min_samples")
+        weights, pairs = spanning_tree(index, min_samples, Settings.of(self))
+        return weights, index.to_public(pairs)

@@ -9,8 +9,6 @@ names that are no neighbour search are scikit-learn's own.
 from sklearn.neighbors import (
     VALID_METRICS,
     VALID_METRICS_SPARSE,
-    BallTree,
-    KDTree,
     KernelDensity,
     NearestCentroid,
     NeighborhoodComponentsAnalysis,
@@ -25,6 +23,7 @@ from .radius_models import (
     RadiusNeighborsTransformer,
 )
 from .supervised import KNeighborsClassifier, KNeighborsRegressor
+from .trees import BallTree, KDTree
 from .unsupervised import KNeighborsTransformer, NearestNeighbors
 
 __all__ = [

@@ -1,6 +1,5 @@
 """The two families of query methods that drop-ins have: by count and by radius."""
 
-import itertools
 import sys
 from typing import Any
 
@@ -12,7 +11,7 @@ from ..core.lists import Lists
 from ..index.reducing import Listing, Reduction, reduce_on_host
 from ..inputs.parameters import check_count
 from ..inputs.reading import is_dask
-from ..reductions.graphs import MODES, as_graph
+from ..reductions.graphs import MODES, as_graph, as_objects
 from . import fallback
 from .drop_in import DropIn, check_option, parameter_errors
 
@@ -87,12 +86,6 @@ class ByCount(DropIn):
         order = np.argsort(distances, axis=1, kind="stable")
         distances = np.take_along_axis(distances, order, axis=1).astype(np.float64)
         return reduce_on_host(reduction, Lists(distances, np.take_along_axis(indices, order, 1)))
-
-
-def as_objects(values: Array, offsets: Array) -> Array:
-    """An array of objects, each the array of one query's values."""
-    pieces = (values[start:stop] for start, stop in itertools.pairwise(offsets.tolist()))
-    return np.fromiter(pieces, object, len(offsets) - 1)
 
 
 class ByRadius(DropIn):

@@ -12,13 +12,13 @@ from ..estimator import all_or_nothing
 from ..index.reducing import reduce_on_host
 from ..inputs.keywords import DROP_IN_REMEDIES, explain_keywords
 from ..inputs.labels import Labels
-from ..reductions.graphs import MODES
+from ..reductions.graphs import MODES, as_objects
 from ..reductions.means import Mean
 from ..reductions.votes import Vote
 from ..reductions.weights import GIVEN, Weighting
 from .drop_in import check_option
 from .fitting import Labelled, Targeted
-from .queries import ByRadius, as_objects
+from .queries import ByRadius
 
 
 def _weighed_lists(model: Any, X: Any) -> tuple[Lists, Weighting, Array]:

@@ -1,5 +1,6 @@
-"""Lists as sparse graphs."""
+"""Lists in the forms that other libraries give them: sparse graphs, and arrays of arrays."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -42,3 +43,22 @@ def own_index_first(distances: Array, indices: Array, own_is_nearest: bool) -> A
         return moved
     tied = (found & (distances == distances[:, :1])).any(axis=1) | ~distances.any(axis=1)
     return np.where(tied[:, None], moved, indices)
+
+
+def in_order(lists: Lists, rows: int, order: Array | None = None) -> Lists:
+    """Lists by radius, each sorted by index, or by the rows' places in an `order`."""
+    indices = lists.indices
+    if order is not None:
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order))
+        indices = places[indices]
+    table = sparse.csr_array((lists.rdists, indices, lists.offsets()), (len(lists.lengths), rows))
+    table.sort_indices()
+    indices = table.indices if order is None else order[table.indices]
+    return Lists(table.data, indices.astype(np.intp, copy=False), lists.counts)
+
+
+def as_objects(values: Array, offsets: Array) -> Array:
+    """An array of objects, each the array of one query's values."""
+    pieces = (values[start:stop] for start, stop in itertools.pairwise(offsets.tolist()))
+    return np.fromiter(pieces, object, len(offsets) - 1)

@@ -266,7 +266,10 @@ def other_parameters(monkeypatch):
 
 @pytest.mark.parametrize(
     ("change", "said"),
-    [(rows_held_elsewhere, "all of scikit-learn"), (other_parameters, "parameters have changed")],
+    [
+        (rows_held_elsewhere, "all of scikit-learn"),
+        (other_parameters, "no longer takes n_neighbors"),
+    ],
 )
 def test_what_has_changed_is_left_alone_and_named_once(monkeypatch, caplog, change, said):
     change(monkeypatch)

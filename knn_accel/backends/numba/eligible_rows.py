@@ -16,6 +16,7 @@ from .exact.selector import EVERY_ROW, Selector
 from .executor import Executor
 from .exhaustive import Listed
 from .planner import Planner
+from .prune.tree import TreeSearch
 from .stages import run_stages
 
 # An eligible row's position and its copies, in bytes.
@@ -42,7 +43,9 @@ def search_narrowly(
     ways = [Way(cohort=0, row=reading, query=costs.heaped(k), pair=pair)]
     if math.isfinite(planner.screened_pair_cost):
         ways.append(Way(SCAN_COST, 2 * reading, costs.shortlisted(k), planner.screened_pair_cost))
-    usual = Costs(planner.stages[0].method.cost + costs.shortlisted(k), REJECTION_COST)
+    first = planner.stages[0].method
+    skips_them = eligible.bars_nearest and isinstance(first, TreeSearch)
+    usual = Costs(first.cost + costs.shortlisted(k), 0 if skips_them else REJECTION_COST)
     narrowed = narrow(request, usual, ways, room // POSITION_BYTES)
     if narrowed is None:
         return np.arange(request.queries.count)

@@ -134,7 +134,7 @@ class NumbaSearcher(Pipeline):
         return super().find(request, max_entries, threads)
 
     def answer(self, executor: Executor, request: Request, selector: Selector) -> None:
-        if selector.eligible_share < WIDE_SHARE:
+        if selector.eligible_share < WIDE_SHARE or request.eligible.bars_nearest:
             memory = self.free_memory
             pending = search_narrowly(self.planner, self.all_rows, request, executor, memory)
         else:
