@@ -21,6 +21,7 @@ USER_JOB = pytest.StashKey[data.Job]()
 def pytest_addoption(parser):
     group = parser.getgroup("knn_accel", "knn_accel's benchmarks")
     group.addoption("--long", action="store_true", help="also run the long suites")
+    group.addoption("--seed", type=int, default=0, help="the seed of the random jobs")
     group.addoption("--data", type=Path, metavar="FILE", help=f"compare on {data.FILE_HELP}")
     for option, settings in data.OPTIONS.items():
         group.addoption(option, **settings)

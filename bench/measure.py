@@ -20,8 +20,8 @@ STEADY_SECONDS = 3
 SETTLE_SECONDS = 0.3
 
 
-def best_seconds(call, rounds=ROUNDS):
-    time.sleep(SETTLE_SECONDS)
+def best_seconds(call, rounds=ROUNDS, settle_seconds=SETTLE_SECONDS):
+    time.sleep(settle_seconds)
     return min(timeit.repeat(call, number=1, repeat=rounds))
 
 

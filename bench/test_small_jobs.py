@@ -4,13 +4,14 @@ import functools
 
 import numpy as np
 import pytest
+from scipy.spatial import cKDTree
 from sklearn.datasets import load_digits
 
 from knn_accel import KNN
 from tests import oracle
 
 from . import real_data
-from .measure import best_seconds, record
+from .measure import best_in_turn, best_seconds, record
 from .tools import OURS, PEERS
 from .workloads import CHECKED_QUERIES, Workload, real
 
@@ -86,3 +87,18 @@ def test_one_query(benchmark):
     rows = np.random.default_rng(0).standard_normal((5001, 32), np.float32)
     model = KNN(backend="numba").fit(rows[1:], np.arange(5000) % 10)
     assert benchmark(model.predict, rows[:1]).shape == (1,)
+
+
+def test_a_loop_of_single_queries(benchmark):
+    queries, towns = np.split(real_data.places(), [2000])
+    model, tree = KNN(5, backend="numba").fit(towns), cKDTree(towns)
+    model.kneighbors(queries.repeat(50, axis=0))  # which builds what a long loop would have built
+
+    def measurement():
+        ours, theirs = best_in_turn(
+            lambda: [model.kneighbors(query) for query in queries[:, None]],
+            lambda: [tree.query(query, 5) for query in queries[:, None]],
+        )
+        return {"ratio": theirs / ours, "microseconds": ours / len(queries) * 1e6}
+
+    assert record(benchmark, measurement)["ratio"] >= 0.3

@@ -17,10 +17,10 @@ from .index.large_codes import refuse_rounded
 from .index.reducing import Reduction
 from .index.segments import Segments
 from .index.settings import Settings
+from .inputs.any_rows import is_shared, read_rows
 from .inputs.features import check_features, feature_names
 from .inputs.places import check_place_columns
 from .inputs.radii import resolve_radius
-from .inputs.reading import is_shared, read_rows
 from .inputs.tables import name_missing_value
 from .metrics import Metric
 from .storage import pickles

@@ -47,16 +47,9 @@ class cKDTree(TreeFront):
             table, self.leafsize, compact_nodes, is_callers, balanced_tree, boxsize
         )
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         compact_nodes, balanced_tree, boxsize = self._options
-        return type(self), (
-            self._table,
-            self.leafsize,
-            compact_nodes,
-            False,
-            balanced_tree,
-            boxsize,
-        )
+        return (self._table, self.leafsize, compact_nodes, False, balanced_tree, boxsize), {}
 
     @property
     def data(self) -> Array:

@@ -129,7 +129,7 @@ def always_screen(monkeypatch):
     bar_shortcuts(monkeypatch)
     monkeypatch.setattr("knn_accel.backends.portable.dense_scan.DIRECT_TERMS", 0)
     monkeypatch.setattr("knn_accel.backends.numba.screen.screened.DIRECT_TERMS", 0)
-    monkeypatch.setattr("knn_accel.backends.numba.screen.screened.DIRECT_QUERIES", 0)
+    monkeypatch.setattr("knn_accel.backends.numba.screen.screened.PACKING_RECHECKS", 0)
 
 
 @pytest.fixture

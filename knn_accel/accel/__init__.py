@@ -17,7 +17,7 @@ __all__ = ["install", "uninstall"]
 
 
 def install(backend: str = "auto") -> None:
-    """Speed up scikit-learn's neighbour searches from now on, here and in joblib's workers.
+    """Speed up scikit-learn, SciPy's trees and UMAP from now on, here and in joblib's workers.
 
     Parameters
     ----------
@@ -28,7 +28,7 @@ def install(backend: str = "auto") -> None:
 
 
 def uninstall() -> None:
-    """Give scikit-learn its own methods back. Fitted models keep working."""
+    """Give those libraries their own methods back. Fitted models keep working."""
     patches.restore()
 
 

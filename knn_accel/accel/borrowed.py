@@ -18,7 +18,7 @@ from ..index.dispatch import load_backend
 from ..index.index import Index
 from ..index.large_codes import LARGE
 from ..index.settings import Settings
-from ..inputs.reading import read_rows
+from ..inputs.any_rows import read_rows
 from ..metrics import Metric, Primitive, resolve_metric
 from ..neighbors import NearestNeighbors, fallback
 from ..trees.choice import TOO_SMALL, Declined

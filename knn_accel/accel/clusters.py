@@ -10,13 +10,13 @@ from sklearn.utils.validation import validate_data
 
 from ..core.request import Request
 from ..index.index import Index
-from ..inputs.reading import read_rows
+from ..inputs.any_rows import read_rows
 from ..metrics import Metric
 from ..reductions.spanning_tree import spanning_tree
 from ..trees.choice import Declined
 from . import gain
 from .borrowed import Borrowed, require_large, settings_for
-from .searches import Answer, Method
+from .searches import Answer, Callee
 from .session import Session
 
 
@@ -35,7 +35,7 @@ def _index_if_worthwhile(X: Any, metric: Metric | None, pair_cost: float) -> Ind
 
 
 def dbscan(
-    session: Session, original: Method, self: Any, X: Any, y: Any = None, sample_weight: Any = None
+    session: Session, original: Callee, self: Any, X: Any, y: Any = None, sample_weight: Any = None
 ) -> Answer:
     from ..cluster.base import covered_metric  # which imports scikit-learn's clusterers
     from ..cluster.dbscan import fit_dbscan
@@ -51,7 +51,7 @@ def dbscan(
     return index.backend_name(settings), self
 
 
-def single_linkage(session: Session, original: Method, X: Any, **options: Any) -> Answer:
+def single_linkage(session: Session, original: Callee, X: Any, **options: Any) -> Answer:
     """What `HDBSCAN.fit` gets from the functions that find its tree."""
     from ..cluster.base import covered_metric
     from ..cluster.hdbscan import outward_ranks

@@ -12,7 +12,7 @@ from ..trees import scipy_queries, sklearn_queries
 from ..trees.choice import Declined
 from . import clusters, searches, tree_calls
 from .report import Route
-from .searches import Answer, Method
+from .searches import Answer, Callee
 from .session import NotOurs, Session
 
 # The report shows this many characters of an error.
@@ -27,11 +27,11 @@ class Patch(NamedTuple):
     owner: str
     """A class in the module, or "" for the module itself."""
     method: str
-    replace: Callable[[Method, Session], Method]
+    replace: Callable[[Callee, Session], Callee]
     """Makes the replacement from the original, which is a plain function."""
 
 
-def _check_parameters(original: Method, parameters: str) -> None:
+def _check_parameters(original: Callee, parameters: str) -> None:
     """They must be there. A parameter that is new only makes a call that uses it fail over."""
     if lacking := set(parameters.split()) - inspect.signature(original).parameters.keys():
         raise TypeError(f"it no longer takes {', '.join(sorted(lacking))}")
@@ -42,13 +42,13 @@ def _routed(
     parameters: str | None,
     label: str = "",
     library: str = "scikit-learn",
-) -> Callable[[Method, Session], Method]:
+) -> Callable[[Callee, Session], Callee]:
     """How to replace a method of these `parameters`, which the report may call by a `label`.
 
     A tree's methods are compiled, and do not show theirs. They are often called in a loop.
     """
 
-    def replace(original: Method, session: Session) -> Method:
+    def replace(original: Callee, session: Session) -> Callee:
         if parameters:
             _check_parameters(original, parameters)
 
@@ -91,7 +91,7 @@ def _first_words(error: Exception) -> str:
     return f"{type(error).__name__}: {textwrap.shorten(str(error), REASON_LENGTH)}"
 
 
-def _umap(session: Session, original: Method, *positional: Any, **keywords: Any) -> Answer:
+def _umap(session: Session, original: Callee, *positional: Any, **keywords: Any) -> Answer:
     from .umap_search import nearest_neighbors
 
     call = inspect.signature(original).bind(*positional, **keywords)

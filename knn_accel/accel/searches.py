@@ -33,7 +33,7 @@ from . import gain
 from .borrowed import Borrowed, Probed, require_large, settings_for
 from .session import NotOurs, Session
 
-Method: TypeAlias = Callable[..., Any]
+Callee: TypeAlias = Callable[..., Any]
 Answer: TypeAlias = tuple[str, Any]
 
 
@@ -73,7 +73,7 @@ def _check_names(estimator: Any, X: Any) -> None:
 
 def kneighbors(
     session: Session,
-    original: Method,
+    original: Callee,
     self: Any,
     X: Any = None,
     n_neighbors: Any = None,
@@ -104,7 +104,7 @@ def kneighbors(
 
 def radius_neighbors(
     session: Session,
-    original: Method,
+    original: Callee,
     self: Any,
     X: Any = None,
     radius: Any = None,
@@ -149,7 +149,7 @@ def _voting_fit(X: Any, Y: Any, options: dict[str, Any]) -> Borrowed:
 
 
 def nearest_shares(
-    session: Session, original: Method, cls: Any, X: Any, Y: Any, **options: Any
+    session: Session, original: Callee, cls: Any, X: Any, Y: Any, **options: Any
 ) -> Answer:
     """`KNeighborsClassifier.predict_proba`, where brute force votes as it searches the rows Y."""
     fitted, k = _voting_fit(X, Y, options), options["k"]
@@ -160,7 +160,7 @@ def nearest_shares(
 
 
 def radius_shares(
-    session: Session, original: Method, cls: Any, X: Any, Y: Any, **options: Any
+    session: Session, original: Callee, cls: Any, X: Any, Y: Any, **options: Any
 ) -> Answer:
     """The same for `RadiusNeighborsClassifier`."""
     fitted = _voting_fit(X, Y, options)
@@ -180,7 +180,7 @@ def radius_shares(
     return backend, shares
 
 
-def impute(session: Session, original: Method, self: Any, X: Any) -> Answer:
+def impute(session: Session, original: Callee, self: Any, X: Any) -> Answer:
     require_large(X, self._fit_X, pair_cost=gain.THEIR_IMPUTED_PAIR)
     if not imputing.has_engine_metric(self) or callable(self.weights):
         raise Declined("a callable metric or weights")
@@ -212,7 +212,7 @@ def _nearest_row(
 
 
 def argmin(
-    session: Session, original: Method, cls: Any, X: Any, Y: Any, k: int, **options: Any
+    session: Session, original: Callee, cls: Any, X: Any, Y: Any, k: int, **options: Any
 ) -> Answer:
     """`pairwise_distances_argmin` and its `_min`, under a metric that has a compiled loop."""
     if k != 1:
@@ -224,7 +224,7 @@ def argmin(
 
 
 def chunked_argmin(
-    session: Session, original: Method, X: Any, Y: Any = None, **options: Any
+    session: Session, original: Callee, X: Any, Y: Any = None, **options: Any
 ) -> Answer:
     """The same under any other metric, such as cosine."""
     reducer = getattr(options.pop("reduce_func", None), "__name__", "")

@@ -13,7 +13,7 @@ from ..metrics import Metric, resolve_metric
 from ..trees import sklearn_queries
 from ..trees.choice import TOO_SMALL, Declined, TreeRows
 from .gain import MIN_QUERIES
-from .searches import Answer, Method
+from .searches import Answer, Callee
 from .session import Session
 from .tree_cost import metric_of
 
@@ -30,10 +30,11 @@ METRICS = {
         "haversine",
     )
 }
+OWN_ORDER = "a result in the tree's own order"
 # Arguments under which a result shows the order in which SciPy's tree met the rows.
 SHOW_ORDER = {
     "return_sorted": (False,),
-    "output_type": ("ndarray", "coo_matrix", "coo_array"),
+    "output_type": ("ndarray", "dict", "coo_matrix", "coo_array"),
 }
 
 
@@ -55,15 +56,20 @@ def _metric(tree: Any) -> Metric:
     metric = metric_of(tree)
     p, weights, _ = metric.__getstate__()
     name = METRICS.get(type(metric).__name__.removesuffix("64"))
-    if name is None or (name == "minkowski" and np.size(weights) > 1):
+    if name is None or (name == "minkowski" and np.size(weights) >= tree.data.shape[1]):
         raise Declined("a metric that we lack")
     return resolve_metric(name, p if name == "minkowski" else 2)
 
 
 def of_sklearn(query: Callable[..., Any]) -> Callable[..., Answer]:
-    def answer(session: Session, original: Method, tree: Any, *given: Any, **named: Any) -> Answer:
+    signature = inspect.signature(query)
+
+    def answer(session: Session, original: Callee, tree: Any, *given: Any, **named: Any) -> Answer:
         if is_few(given):
             raise Declined(TOO_SMALL)
+        options = signature.bind(None, None, *given, **named).arguments
+        if query is sklearn_queries.query and not options.get("sort_results", True):
+            raise Declined(OWN_ORDER)
         rows = _rows(session, tree.data)
         if query is sklearn_queries.query_radius:
             named["order"] = np.asarray(tree.idx_array)
@@ -76,7 +82,7 @@ def of_sklearn(query: Callable[..., Any]) -> Callable[..., Answer]:
 def of_scipy(query: Callable[..., Any]) -> Callable[..., Answer]:
     signature = inspect.signature(query)
 
-    def answer(session: Session, original: Method, tree: Any, *given: Any, **named: Any) -> Answer:
+    def answer(session: Session, original: Callee, tree: Any, *given: Any, **named: Any) -> Answer:
         if is_few(given):
             raise Declined(TOO_SMALL)
         if tree.boxsize is not None:
@@ -86,7 +92,9 @@ def of_scipy(query: Callable[..., Any]) -> Callable[..., Answer]:
         for output_type in bound.get("output", ()):
             options["output_type"] = output_type
         if any(options.get(name) in values for name, values in SHOW_ORDER.items()):
-            raise Declined("a result in the tree's own order")
+            raise Declined(OWN_ORDER)
+        if options.get("eps"):
+            raise Declined("an approximate search")
         rows = _rows(session, tree.data)
         result = query(rows, *given, **named)
         return rows.ran_on, result

@@ -11,7 +11,7 @@ from scipy import sparse
 from ..arrays import Array
 from ..core.request import Request
 from ..index.reducing import Listing
-from ..inputs.reading import read_rows
+from ..inputs.any_rows import read_rows
 from ..reductions.graphs import own_index_first
 from ..trees.choice import Declined
 from .borrowed import Borrowed, settings_for
@@ -27,9 +27,6 @@ class ExactIndex(NNDescent):
 
     def __init__(self, session: Session, rows: Any, **parameters: Any) -> None:
         self._session, self._parameters = session, parameters
-        self._take(rows)
-
-    def _take(self, rows: Any) -> None:
         self._raw_data, k = rows, self._parameters["n_neighbors"]
         fitted = Borrowed.of_table(
             rows, self._parameters["metric"], self._parameters["metric_kwds"]
@@ -67,7 +64,12 @@ class ExactIndex(NNDescent):
 
     def update(self, xs_fresh: Any) -> None:
         both = [self._raw_data, xs_fresh]
-        self._take(sparse.vstack(both, "csr") if sparse.issparse(xs_fresh) else np.vstack(both))
+        rows = sparse.vstack(both, "csr") if sparse.issparse(xs_fresh) else np.vstack(both)
+        try:
+            updated = ExactIndex(self._session, rows, **self._parameters)
+        except Declined:  # UMAP goes on with this object, so it becomes pynndescent's own
+            updated = NNDescent(rows, **self._parameters)
+        self.__class__, self.__dict__ = type(updated), updated.__dict__
 
     def __deepcopy__(self, memo: Any) -> "ExactIndex":
         twin = object.__new__(ExactIndex)

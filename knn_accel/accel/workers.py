@@ -11,7 +11,7 @@ from typing import Any
 
 from . import patches
 from .routes import Patch
-from .searches import Method
+from .searches import Callee
 from .session import Session
 
 
@@ -30,7 +30,7 @@ class Accelerated:
             patches.restore()
 
 
-def _carrying(original: Method, session: Session) -> Method:
+def _carrying(original: Callee, session: Session) -> Callee:
     @functools.wraps(original)
     def submit(self: Any, func: Callable[[], Any], *others: Any, **keywords: Any) -> Any:
         return original(self, Accelerated(func, session), *others, **keywords)

@@ -52,7 +52,7 @@ def sample_rows(rows: Array, memory: int) -> Array:
 def choose_frame(sample: Array, metric: Metric) -> Frame:
     """A frame from float64 host rows (normalised for cosine) that outliers do not sway."""
     features = sample.shape[1]
-    sample = np.nan_to_num(sample)
+    sample = np.where(sample == sample, sample, 0.0)
     centre = np.zeros(features)
     with np.errstate(over="ignore", invalid="ignore"):
         if metric.primitive.of_gaps:
@@ -72,5 +72,6 @@ def choose_frame(sample: Array, metric: Metric) -> Frame:
     # (Σx²)² / Σx⁴ is a third of the features for normal rows, and all of them for equal values.
     with np.errstate(all="ignore"):
         squares = np.square((sample - centre) * scale)
-        counts = np.nan_to_num(np.square(squares.sum(axis=1)) / np.square(squares).sum(axis=1))
-    return Frame(centre, scale, underflow, peak, float(np.clip(3 * np.median(counts), 1, features)))
+        counts = np.square(squares.sum(axis=1)) / np.square(squares).sum(axis=1)
+    typical = float(np.sort(np.fmax(counts, 0))[len(counts) // 2])
+    return Frame(centre, scale, underflow, peak, min(max(3 * typical, 1.0), features))

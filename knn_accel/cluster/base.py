@@ -10,7 +10,7 @@ from ..estimator import FeatureRecord, check_source
 from ..index.dispatch import check_backend
 from ..index.index import Index
 from ..index.settings import Settings
-from ..inputs.reading import is_dask, read_rows
+from ..inputs.any_rows import is_dask, read_rows
 from ..inputs.tables import is_sparse
 from ..metrics import Metric, resolve_metric
 from ..neighbors.drop_in import parameter_errors

@@ -8,8 +8,8 @@ from ..arrays import Array
 from ..core.filters import Term
 from ..inputs.attributes import Quantities, read_quantities
 from ..inputs.matching import like
-from .bounds import closed_range, comparable
 from .columns import IsLiving, StoredColumn
+from .range_ends import closed_range, comparable
 from .room import Room
 
 # An attribute's column is called by this, and then by the user's name for it.
@@ -24,7 +24,7 @@ def _read(given: Any, count: int, name: str) -> Quantities:
 
 
 def _inexact(name: str) -> str:
-    return f"No one dtype holds every value of the attribute {name!r} exactly. Convert them to one."
+    return f"No one dtype holds all of the attribute {name!r} exactly. Convert it to float or int."
 
 
 class AttributeColumn(NamedTuple):
@@ -60,7 +60,10 @@ class AttributeColumn(NamedTuple):
     def _check_kind(self, given: Quantities, what: str, name: str) -> None:
         known = Quantities(self.room.values, self.is_zoned)
         if given.kind != known.kind and given.values.size:
-            raise ValueError(f"The attribute {name!r} holds {known.kind}, but {what} {given.kind}.")
+            hint = " `lookup` gives them in UTC: use pd.to_datetime(..., utc=True)." * self.is_zoned
+            raise ValueError(
+                f"The attribute {name!r} holds {known.kind}, but {what} {given.kind}.{hint}"
+            )
 
     def appended(self, given: Any, count: int, is_living: IsLiving) -> "AttributeColumn":
         """`given` is the attribute's name, and the user's values."""

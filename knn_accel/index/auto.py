@@ -61,7 +61,7 @@ LEAST_TERMS = 2**30
 _numpy_spent = 0.0
 
 
-class Job(NamedTuple):
+class Load(NamedTuple):
     rows: Rows
     metric: Metric
     queries: Rows
@@ -72,7 +72,7 @@ class Job(NamedTuple):
     """Of the rows, that the filter leaves."""
 
 
-def _search_seconds(job: Job, rates: Rates, features: int) -> float:
+def _search_seconds(job: Load, rates: Rates, features: int) -> float:
     term = rates.product_term if job.metric.primitive.has_product_form else rates.other_term
     scan = job.share * job.rows.count * features * term
     return 1e-9 * job.queries.count * (scan + job.k * rates.neighbour)
@@ -88,7 +88,7 @@ def _moving_seconds(rows: Rows, rates: Rates, is_on_gpu: bool) -> float:
     return _bus_seconds(rows, is_on_gpu) + 1e-9 * rows.count * rows.features * rates.fitted_value
 
 
-def _cpu_seconds(job: Job, is_on_gpu: bool) -> float:
+def _cpu_seconds(job: Load, is_on_gpu: bool) -> float:
     rows = job.rows
     if job.metric.primitive.of_gaps and rows.features <= TREE_FEATURES:
         seconds = 1e-9 * job.queries.count * (TREE_NEIGHBOURS + job.k) * CORE.neighbour
@@ -98,7 +98,7 @@ def _cpu_seconds(job: Job, is_on_gpu: bool) -> float:
     return seconds / job.threads + _bus_seconds(job.queries, False) + moving
 
 
-def _gpu_seconds(job: Job, is_on_gpu: bool) -> float:
+def _gpu_seconds(job: Load, is_on_gpu: bool) -> float:
     rows = job.rows
     seconds = CUDA_CALL_SECONDS + _bus_seconds(job.queries, True)
     seconds += _search_seconds(job, CARD, max(rows.features, LEAST_CARD_FEATURES))
@@ -108,7 +108,7 @@ def _gpu_seconds(job: Job, is_on_gpu: bool) -> float:
     return seconds if is_on_gpu or has_started("cuda") else seconds + CUDA_START_SECONDS
 
 
-def suits_gpu(job: Job, is_on_gpu: bool) -> bool:
+def suits_gpu(job: Load, is_on_gpu: bool) -> bool:
     """Whether a GPU would finish first, given where the rows are searched now. It starts none."""
     if job.rows.form not in CUDA_FORMS:
         return False

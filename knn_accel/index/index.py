@@ -167,17 +167,22 @@ class Index:
             name: column.appended(values[name], rows.count, segments.is_living)
             for name, column in self.columns.items()
         }
-        return replace(self, table=segments, columns=columns)
+        return self._updated(segments, columns)
 
     def without(self, indices: Array) -> "Index":
         indices = np.unique(indices)
         segments = self.segments("remove").without(indices)
         columns = {name: column.without(indices) for name, column in self.columns.items()}
-        if segments.next_index <= 2 * segments.held + SPARE_INDICES:
+        return self._updated(segments, columns)
+
+    def _updated(self, segments: Segments, columns: Mapping[str, Column]) -> "Index":
+        """Renumbered if that is due. With no rows it waits, or columns would forget their kinds."""
+        if not segments.held or segments.next_index <= 2 * segments.held + SPARE_INDICES:
             return replace(self, table=segments, columns=columns)
+        next_public_index = segments.next_index + (self.public.shift if self.public else 0)
         segments, kept = segments.renumbered()
         columns = {name: column.renumbered(kept) for name, column in columns.items()}
-        public = PublicIndices(self.to_public(kept), self.next_public_index - len(kept))
+        public = PublicIndices(self.to_public(kept), next_public_index - len(kept))
         return Index(segments, columns, self.placement, public)
 
     def backend_name(self, settings: Settings) -> str:

@@ -9,7 +9,7 @@ from ..backends.protocol import Backend, Searcher
 from ..core.request import Budget, Request
 from ..core.rows import Rows
 from . import memory
-from .auto import Job, choose_backend, outgrows_numpy, suits_gpu
+from .auto import Load, choose_backend, outgrows_numpy, suits_gpu
 from .dispatch import check_backend, cuda_name, is_usable, load_backend
 from .segments import Segments
 from .settings import Settings
@@ -148,7 +148,7 @@ class Placement:
             return least <= (settings.memory_limit or math.inf)
 
         was_on_gpu = rows.device is not None if self._on_gpu is None else self._on_gpu
-        job = Job(rows, metric, request.queries, k, settings.threads, settings.memory_limit)
+        job = Load(rows, metric, request.queries, k, settings.threads, settings.memory_limit)
         on_gpu = suits_gpu(job, was_on_gpu)
         if on_gpu and not was_on_gpu:
             job = job._replace(share=_eligible_share(segments, request))

@@ -89,7 +89,8 @@ class Store:
             try:
                 if self._verify:
                     self._verify()
-                lenient = replace(self.metric, any_longitude=True)  # as such rows have been stored
+                # A longitude beyond 2π has a distance, so it is a likely mistake but no damage.
+                lenient = replace(self.metric, any_longitude=True)
                 self._magnitude = Store.checked(self.rows, lenient).magnitude
             except ValueError as error:
                 raise ValueError(f"The model's training rows are damaged. {error}") from None

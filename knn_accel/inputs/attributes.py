@@ -41,6 +41,9 @@ def named_columns(attributes: Any) -> dict[str, Any]:
 
 
 def _parsed(text: str) -> Any:
+    """A date in ISO 8601. NumPy alone would take any run of digits for a year."""
+    if text.strip().lstrip("+-").isdigit():
+        return np.datetime64(datetime.date.fromisoformat(text if len(text) != 4 else f"{text}0101"))
     with contextlib.suppress(ValueError):
         if (moment := datetime.datetime.fromisoformat(text)).tzinfo:
             return moment
@@ -107,6 +110,8 @@ def _plain(values: Array, name: str) -> Array:
         return np.empty(0)
     if dtype.kind not in "biufmMO":
         raise TypeError(f"{name} must hold numbers, dates or durations, but its dtype is {dtype}.")
+    if dtype.kind == "f" and dtype.itemsize > 8:
+        raise TypeError(f"{name} has dtype {dtype}, whose precision varies. Convert it to float64.")
     if dtype.kind in "mM" and np.datetime_data(dtype)[0] in ("Y", "M", "generic"):
         if dtype.kind == "m":
             raise TypeError(f"{name} has durations of no fixed length: {dtype}. Give days.")

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
-Method = TypeVar("Method", bound=Callable[..., Any])
+Callee = TypeVar("Callee", bound=Callable[..., Any])
 
 _ON_DROP_INS = "The classes of knn_accel.neighbors take it."
 _ON_KNN = "knn_accel.KNN takes it."
@@ -23,13 +23,13 @@ DROP_IN_REMEDIES = {
 }
 
 
-def explain_keywords(remedies: Mapping[str, str]) -> Callable[[Method], Method]:
+def explain_keywords(remedies: Mapping[str, str]) -> Callable[[Callee], Callee]:
     """Make a method name any remedy, and an `__init__` its public class, when it refuses a keyword.
 
     Its signature, from which scikit-learn reads the parameters, stays as it was.
     """
 
-    def decorate(method: Method) -> Method:
+    def decorate(method: Callee) -> Callee:
         known = frozenset(inspect.signature(method).parameters)
 
         @functools.wraps(method)
@@ -42,6 +42,6 @@ def explain_keywords(remedies: Mapping[str, str]) -> Callable[[Method], Method]:
                     raise TypeError(f"{problem} {remedies.get(keyword, '')}".rstrip())
             return method(self, *args, **keywords)
 
-        return cast(Method, checked)
+        return cast(Callee, checked)
 
     return decorate

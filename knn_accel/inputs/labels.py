@@ -133,11 +133,10 @@ def as_labels(y: Any, count: int, name: str = "y") -> Array:
     """A 1-D array of `count` labels, none missing. Those of y are classes, so not fractional."""
     missing = name + " has a missing label (None, NaN or masked), first in row {row}."
     refuse_sparse(y)
-    if (
-        nw.dependencies.is_polars_series(y)
-        and nw.from_native(y, series_only=True).dtype in POLARS_TEXT
-    ):
-        y = y.to_list()  # which polars would pad for NumPy
+    if nw.dependencies.is_polars_series(y):
+        dtype = nw.from_native(y, series_only=True).dtype
+        if dtype in POLARS_TEXT:  # which polars would pad for NumPy
+            y = y.to_list() if dtype == nw.String else np.array(y.to_list(), object)
     y = plain_values(y) if isinstance(y, list | tuple) else for_numpy(y)
     if np.ma.is_masked(y):
         _refuse_first(np.ma.getmaskarray(y), 0, missing)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
+from ..backends.portable.distance import raised
 from ..metrics import Metric, Primitive
 from .arrow import for_numpy
 from .places import refuse_wide_radius
@@ -54,7 +55,12 @@ def resolve_radius(radius: Any, metric: Metric, queries: float, as_sklearn: bool
         return np.asarray(radii.clip(-LARGEST, LARGEST))
     if as_sklearn and metric.primitive in (Primitive.SQUARES, Primitive.POWERS):
         with np.errstate(over="ignore", under="ignore"):
-            # `power` may take a vector routine, whose last bit is not that of C's `pow`.
-            powers = radii * radii if metric.p == 2 else np.float_power(radii, metric.p)
+            # As a gap of just the radius is raised. `np.power` may not be C's `pow` to the bit.
+            if metric.p == 2:
+                powers = radii * radii
+            elif metric.whole_power:
+                powers = raised(np, radii, metric)
+            else:
+                powers = np.float_power(radii, metric.p)
         return np.asarray(powers.clip(max=LARGEST))
     return _greatest_rdists(metric, radii.reshape(-1) + 0.0).reshape(np.shape(radii))

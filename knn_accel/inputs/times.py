@@ -12,6 +12,7 @@ from ..arrays import Array
 TIME_TYPES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 ATTOSECONDS = {unit: 1000**n for n, unit in enumerate(["as", "fs", "ps", "ns", "us", "ms", "s"])}
 ATTOSECONDS |= {u: n * 10**18 for u, n in {"m": 60, "h": 3600, "D": 86_400, "W": 604_800}.items()}
+MOST_DAYS_IN_MICROSECONDS = 2**63 // (86_400 * 10**6) - 1
 
 
 def starts_with_time(values: Array) -> bool:
@@ -25,6 +26,8 @@ def as_numpy_time(value: Any) -> Any:
     """A date or duration of Python's, pandas' or NumPy's as NumPy's. Zoned dates become UTC."""
     if hasattr(value, "asm8"):  # pandas has nanoseconds
         return value.asm8
+    if isinstance(value, datetime.timedelta) and abs(value.days) > MOST_DAYS_IN_MICROSECONDS:
+        raise ValueError(f"The duration {value} is too long for NumPy. For no limit, give None.")
     if isinstance(value, datetime.timedelta | np.timedelta64):
         return np.timedelta64(value)
     if getattr(value, "tzinfo", None) is not None:
@@ -63,7 +66,7 @@ def shared_unit(arrays: Sequence[Array], name: str) -> np.dtype:
     units = " and ".join(sorted({str(array.dtype) for array in arrays}))
     raise ValueError(
         f"{name} would mix {units}, and no unit has both the range and the precision for all the "
-        "labels. Round them to a coarser unit."
+        "values. Round them to a coarser unit."
     )
 
 

@@ -66,7 +66,8 @@ class KNN(ClassifierMixin, NeighbourModel):
     metric : str, default="euclidean"
         "euclidean", "manhattan", "chebyshev", "minkowski", "cosine" or "inner_product" (the
         negated dot product); "hamming" or "jaccard"; "bit_hamming" or "bit_jaccard" on rows from
-        `np.packbits`; or "haversine" on latitude and longitude in radians.
+        `np.packbits`; "haversine" on latitude and longitude in radians; or "nan_euclidean", which
+        skips missing values.
     p : float, default=2
         The power of "minkowski". Other metrics ignore it.
     weights : str or callable, default="uniform"
@@ -332,7 +333,7 @@ class KNN(ClassifierMixin, NeighbourModel):
             raise ValueError("top applies to accuracy alone. Give top or scoring, not both.")
         measure = resolve_scoring(scoring)
         refuse_regression(scoring, measure.name)
-        found = Lists(*(np.asarray(to_host(each)) for each in search.run(Listing())))
+        found = Lists(*(np.asarray(to_host(each)) for each in search.run(Listing(is_public=False))))
         labels, truth = scorable(column.labels, truth, y, by_name=isinstance(scoring, str))
         return score_grid(measure, grid, found, labels, class_weights, truth, sample_weight)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..index.attribute_column import ATTRIBUTE_PREFIX
+from ..index.attribute_column import ATTRIBUTE_PREFIX, AttributeColumn
 from ..index.columns import Column
 from ..index.id_column import IdColumn
 from ..index.index import Index
@@ -39,9 +39,12 @@ class Lookup:
     attributes: dict[str, Array]
 
 
-def attributes_of(index: Index) -> dict[str, Column]:
-    named = (name for name in index.columns if name.startswith(ATTRIBUTE_PREFIX))
-    return {name.removeprefix(ATTRIBUTE_PREFIX): index.columns[name] for name in named}
+def attributes_of(index: Index) -> dict[str, AttributeColumn]:
+    return {
+        name.removeprefix(ATTRIBUTE_PREFIX): column
+        for name, column in index.columns.items()
+        if isinstance(column, AttributeColumn)
+    }
 
 
 def values_at(column: Column | None, indices: Array) -> Array | None:

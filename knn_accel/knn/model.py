@@ -16,11 +16,11 @@ from ..index.columns import Column
 from ..index.id_column import UNKNOWN, IdColumn
 from ..index.index import Index
 from ..index.label_columns import GroupColumn
+from ..inputs.any_rows import is_dask, read_rows
 from ..inputs.attributes import named_columns
 from ..inputs.ids import as_ids
 from ..inputs.labels import shared_if_single
 from ..inputs.parameters import as_indices, check_count
-from ..inputs.reading import is_dask, read_rows
 from ..metrics import resolve_metric
 from ..reductions.weights import Weighting, resolve_weighting
 from ..storage.archive import SavedModel, read_model, write_model

@@ -1,7 +1,7 @@
 """What `search` returns."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -81,7 +81,8 @@ class SearchResult:
         return self._given(values_at(column, self._host_indices))
 
     def _reduced(self, reduction: Reduction) -> tuple[Any, ...]:
-        distances, indices = self._lists.arrays
+        longest = max(1, self._index.table.count)  # as the model's own reductions see the lists
+        distances, indices = (each[:, :longest] for each in self._lists.arrays)
         with on_device_of(indices):
             lists = Lists(
                 distances, namespace_of(indices).where(indices == ABSENT, NO_ROW, indices)
@@ -95,7 +96,8 @@ class SearchResult:
 
     @cached_property
     def indices(self) -> Any:
-        return self._reduced(Listing(with_distances=False, public=self._index.public))[0]
+        width = self._lists.indices.shape[1]
+        return self._reduced(Listing(False, width=width, public=self._index.public))[0]
 
     @cached_property
     def ids(self) -> Any:
@@ -127,6 +129,7 @@ class SearchResult:
         Its columns are query, rank (from 0), index and distance; then id, label and group, if the
         model has them; and then its attributes. Several targets are label_0, label_1 and so on.
         """
+        pandas = import_optional("pandas", "pip install pandas")
         present = self._host_indices != ABSENT
         found, (queries, ranks) = self._host_indices[present], present.nonzero()
         table = {"query": queries, "rank": ranks, "index": self._index.to_public(found)}
@@ -141,8 +144,15 @@ class SearchResult:
         for name, column in attributes_of(self._index).items():
             while name in table:
                 name = f"attribute_{name}"
-            table[name] = column.at(found)
-        return import_optional("pandas", "pip install pandas").DataFrame(table)
+            values = column.at(found)
+            table[name] = pandas.to_datetime(values, utc=True) if column.is_zoned else values
+        return pandas.DataFrame(table)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "A SearchResult refers to the whole model, with rows that its filter barred, so it "
+            "cannot be pickled. Keep its to_frame(), or the arrays that you need."
+        )
 
     def __len__(self) -> int:
         return len(self._lists.indices)

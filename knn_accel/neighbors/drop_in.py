@@ -20,8 +20,8 @@ from ..index.dispatch import check_backend
 from ..index.index import ExternalRows, Index
 from ..index.segments import Segments
 from ..index.settings import Settings
+from ..inputs.any_rows import is_dask, is_shared, read_rows
 from ..inputs.parameters import check_count
-from ..inputs.reading import is_dask, is_shared, read_rows
 from ..inputs.tables import is_sparse
 from ..metrics import Metric, as_float, resolve_metric
 from ..storage.pickles import open_segments

@@ -9,8 +9,8 @@ from ..arrays import Array
 from ..core.devices import to_host
 from ..core.lists import Lists
 from ..index.reducing import Listing, Reduction, reduce_on_host
+from ..inputs.any_rows import is_dask
 from ..inputs.parameters import check_count
-from ..inputs.reading import is_dask
 from ..reductions.graphs import MODES, as_graph, as_objects
 from . import fallback
 from .drop_in import DropIn, check_option, parameter_errors
@@ -99,7 +99,7 @@ class ByRadius(DropIn):
         )
         return Lists(distances, indices, np.diff(offsets))
 
-    def _public_lists(self, X: Any, radius: Any = None, sort: bool = True) -> Lists:
+    def _as_sklearn_lists(self, X: Any, radius: Any = None, sort: bool = True) -> Lists:
         """What `radius_neighbors` gives, even if a subclass replaces it."""
         if not self._overrides("radius_neighbors", ByRadius):
             return self._lists(X, radius, sort)
@@ -136,5 +136,5 @@ class ByRadius(DropIn):
     ) -> Any:
         """The result of `radius_neighbors` as a CSR matrix, of ones or of distances by `mode`."""
         check_option(mode, "mode", MODES)
-        lists = self._public_lists(X, radius, sort_results)
+        lists = self._as_sklearn_lists(X, radius, sort_results)
         return as_graph(lists, self.n_samples_fit_, with_distances=mode == "distance")

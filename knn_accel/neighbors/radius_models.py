@@ -26,7 +26,7 @@ def _weighed_lists(model: Any, X: Any) -> tuple[Lists, Weighting, Array]:
 
     A callable takes all the lists at once, as in scikit-learn. Its weights replace the distances.
     """
-    lists, weighting = model._public_lists(X), model._weighting()
+    lists, weighting = model._as_sklearn_lists(X), model._weighting()
     lonely = np.flatnonzero(lists.lengths == 0)
     if not callable(weighting.rule):
         return lists, weighting, lonely

@@ -1,6 +1,5 @@
 """`KDTree` and `BallTree`."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -38,9 +37,8 @@ class _Tree(TreeFront):
     def _first_arguments(self) -> tuple[Any, ...]:
         return (self._metric,)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        build = functools.partial(type(self), sample_weight=self._weights, **self._parameters)
-        return build, (self._table,)
+    def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return (self._table,), {"sample_weight": self._weights, **self._parameters}
 
     @property
     def data(self) -> Any:

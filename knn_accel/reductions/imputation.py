@@ -6,11 +6,12 @@ a column that few rows have, gets a search among that column's donors alone.
 """
 
 import contextlib
+import functools
 from collections.abc import Callable
 
 import numpy as np
 
-from ..arrays import Array, spans
+from ..arrays import Array
 from ..backends.portable.means import SHRINK, enlarged
 from ..core.filters import NO_FILTER, RowFilter
 from ..core.lists import NO_ROW, Lists
@@ -21,6 +22,7 @@ from ..index.index import Index
 from ..index.reducing import reduce_on_host
 from ..index.settings import Progress, Settings
 from ..metrics import UNRELATED, resolve_metric
+from ..threads import for_each_span
 from .imputation_costs import Columns, shared_width
 from .means import Mean
 from .weights import Weighting
@@ -29,10 +31,11 @@ METRIC = resolve_metric("nan_euclidean", 2)
 # How much longer than expected the lists are, in each search that serves all columns.
 STRETCHES = (1, 6)
 # No such list is longer than this, or has more than one place for so many bytes of the limit.
-MAX_WIDTH = 2**10
+MAX_WIDTH = 2**13
 LIMIT_BYTES_FOR_A_PLACE = 2**15
-# Lists are sifted for donors this many places at a time.
-CHUNK_PLACES = 2**15
+# Lists are sifted for so many queries at a time as may need this many donors.
+CHUNK_CELLS = 2**19
+NO_ENTRY = -1
 # For each feature of a batch's query: the coordinates of a hole, and its masks.
 HOLE_BYTES = 24
 
@@ -86,6 +89,37 @@ class Donors:
         table[holes] = filling.filled[holes[receivers]]
 
 
+def first_donors(
+    lists: Lists, has_column: Array, holes: Array, wanted: Array, k: int
+) -> tuple[Array, Array]:
+    """For each of the `holes`, the flat entries of its first `wanted` donors, and their number.
+
+    It takes one place of all the lists at a time, so a row costs little in the columns it lacks.
+    """
+    width, cells = lists.indices.shape[1], np.flatnonzero(holes)
+    hole_of = np.empty(holes.size, np.int32)
+    hole_of[cells] = np.arange(len(cells))
+    entries, found = np.full((len(cells), k), NO_ENTRY), np.zeros(len(cells), np.int64)
+    is_waiting, waiting = holes.copy(), len(cells)
+    starts = cells // holes.shape[1] * width
+    lengths = np.count_nonzero(lists.rdists < UNRELATED, axis=1)
+    for place in range(width):
+        if len(ended := np.flatnonzero(lengths == place)):
+            waiting -= int(np.count_nonzero(is_waiting[ended]))
+            is_waiting[ended] = False
+        if not waiting:
+            break
+        is_served = has_column.take(lists.indices[:, place], axis=0, mode="clip") & is_waiting
+        served = hole_of[np.flatnonzero(is_served)]
+        counts = found[served]
+        entries.ravel()[served * k + counts] = starts[served] + place
+        found[served] = counts = counts + 1
+        done = cells[served[counts == wanted[served]]]
+        is_waiting.ravel()[done] = False
+        waiting -= len(done)
+    return entries, found
+
+
 class Filling:
     """One call's queries, and which of their holes are still `pending`."""
 
@@ -135,42 +169,43 @@ class Filling:
         queries = self.queries if len(chosen) == len(self.queries) else self.queries[chosen]
         request = Request(Rows(queries), width, row_filter=row_filter, allow_fewer=True)
         batches = self.donors.index.batches(request, self.settings, HOLE_BYTES * len(columns))
+        has_column = np.ascontiguousarray(~self.donors.is_missing[:, columns])
+        size = max(1, CHUNK_CELLS // max(len(columns) * self.k, width))
+        threads = 1 if callable(self.weighting.rule) else self.settings.threads
+
+        def sift(owners: Array, lists: Lists, span: slice) -> None:
+            self._sift(owners[span], columns, has_column, lists.part(span))
+
         with contextlib.closing(batches):
             for _, found in batches:
                 lists, owners = found.lists.on_host(), chosen[found.span]
-                lines, members = np.nonzero(self.pending[np.ix_(owners, columns)])
-                for span in spans(len(lines), max(1, CHUNK_PLACES // width)):
-                    some = lines[span]
-                    self._sift(owners[some], columns[members[span]], lists.part(some))
+                for_each_span(functools.partial(sift, owners, lists), len(owners), size, threads)
 
-    def _sift(self, owners: Array, columns: Array, lists: Lists) -> None:
+    def _sift(self, owners: Array, columns: Array, has_column: Array, lists: Lists) -> None:
         """Fill each hole whose list is sure to hold its nearest donors."""
-        donors, k = self.donors, self.k
-        is_related = lists.rdists < UNRELATED
-        indices = np.where(is_related, lists.indices, 0)
-        is_donor = is_related & ~donors.is_missing[indices, columns[:, None]]
-        counts = np.cumsum(is_donor, axis=1, dtype=np.int32)
-        has_enough = counts[:, -1] >= np.minimum(k, donors.columns.donors[columns])
-        has_all_related = ~is_related[:, -1] | (indices.shape[1] >= donors.columns.rows)
-        is_settled = has_enough | has_all_related
+        donors, width = self.donors, lists.indices.shape[1]
+        holes = self.pending[np.ix_(owners, columns)]
+        lines, members = np.nonzero(holes)
+        wanted = np.minimum(self.k, donors.columns.donors[columns])[members]
+        entries, found = first_donors(lists, has_column, holes, wanted, self.k)
+        has_all_related = (lists.rdists[:, -1] >= UNRELATED) | (width >= donors.columns.rows)
+        is_settled = (found == wanted) | has_all_related[lines]
+        if not is_settled.all():
+            lines, members = lines[is_settled], members[is_settled]
+            entries, found = entries[is_settled], found[is_settled]
 
-        is_used = is_donor & (counts <= k) & is_settled[:, None]
-        found = np.minimum(counts[is_settled, -1], k)
-        is_taken = np.arange(k) < found[:, None]
-        distances = np.full(is_taken.shape, np.inf)
-        distances[is_taken] = METRIC.distances(np, lists.rdists[is_used])
-        places = np.full(is_taken.shape, NO_ROW)
-        places[is_taken] = np.arange(found.sum())
-
-        columns = columns[is_settled]
-        means = np.empty(len(found))
+        columns, means = columns[members], np.empty(len(found))
         if found.any():
-            values = donors.rows[indices[is_used], np.repeat(columns, found)]
-            mean = Mean(values.astype(np.float64), self.weighting)
+            is_taken = entries != NO_ENTRY
+            rows = lists.indices.take(entries).clip(max=len(donors.rows) - 1)
+            values = np.where(is_taken, donors.rows[rows, columns[:, None]], 0).astype(np.float64)
+            distances = np.where(is_taken, METRIC.distances(np, lists.rdists).take(entries), np.inf)
+            places = np.where(is_taken, np.arange(entries.size).reshape(entries.shape), NO_ROW)
+            mean = Mean(values.ravel(), self.weighting)
             (means,) = reduce_on_host(mean, Lists(distances, places))
         if not found.all():
             means[found == 0] = donors.means[columns[found == 0]]
-        self._settle(owners[is_settled], columns, means)
+        self._settle(owners[lines], columns, means)
 
     def _settle(self, owners: Array, columns: Array, values: Array) -> None:
         self.filled[owners, columns] = values

@@ -18,8 +18,8 @@ SPARE_ROWS = 5
 # Rough costs, in nanoseconds: of comparing two rows, of each feature in that, and of a neighbour.
 PAIR_COST, PAIR_FEATURE_COST = 0.1, 0.03
 NEIGHBOUR_COST = 400
-# Looking at one place of a list for one hole.
-PLACE_COST = 10
+# Reading one feature of a query, and looking at one place of a list for one column.
+QUERY_FEATURE_COST, PLACE_COST = 10, 0.5
 # Starting a search. Its pass over the rows then costs as much as so many queries.
 SEARCH_COST = 5e5
 PASS_QUERIES = 64
@@ -58,7 +58,7 @@ def shared_width(columns: Columns, holes: Array, k: int, widths: Array, max_widt
     receivers = np.count_nonzero(holes.any(axis=1))
     pair = PAIR_COST + PAIR_FEATURE_COST * len(widths)
     apart = SEARCH_COST + (hole_counts + PASS_QUERIES) * columns.donors * pair
-    apart += hole_counts * k * NEIGHBOUR_COST
+    apart += hole_counts * (k * NEIGHBOUR_COST + QUERY_FEATURE_COST * len(widths))
     apart /= np.bincount(columns.families)[columns.families]
 
     order = np.flatnonzero(hole_counts)
@@ -67,6 +67,7 @@ def shared_width(columns: Columns, holes: Array, k: int, widths: Array, max_widt
     served = np.cumsum(hole_counts[order])
     queries = np.minimum(served, receivers)
     together = SEARCH_COST + (queries + PASS_QUERIES) * columns.rows * pair
-    together += widths[order] * (queries * NEIGHBOUR_COST + served * PLACE_COST)
+    sifted = np.arange(1, len(order) + 1)
+    together += widths[order] * queries * (NEIGHBOUR_COST + sifted * PLACE_COST)
     savings = np.cumsum(apart[order]) - together
     return int(widths[order[savings.argmax()]]) if (savings > 0).any() else 0

@@ -79,10 +79,14 @@ class _Forest:
         spare = NARROW_SPARE_ROWS if table.features <= NARROW_FEATURES else SPARE_ROWS
         k = min(max(min_samples - 1, min(min_samples - 1 + spare, MOST_LISTED)), table.count - 1)
         width, count = min(k, MOST_LISTED), table.count
-        self.parts = Components(index, settings, ROW_BYTES + LISTED_BYTES * width, "spanning_tree")
+        self.components = Components(
+            index, settings, ROW_BYTES + LISTED_BYTES * width, "spanning_tree"
+        )
         self.cores = np.zeros(count)
         self.lists = Lists(np.empty((count, width)), np.empty((count, width), np.int32))
-        for span, lists in self.parts.among_all(Request(table.rows, k, self_indices=table.indices)):
+        for span, lists in self.components.among_all(
+            Request(table.rows, k, self_indices=table.indices)
+        ):
             self.lists.put(span, Lists(lists.rdists[:, :width], lists.indices[:, :width]))
             if min_samples > 1:
                 self.cores[span] = lists.rdists[:, min_samples - 2]
@@ -93,13 +97,13 @@ class _Forest:
         self._read_own_lists(np.arange(count))
 
     def _pairs(self, starts: Array, ends: Array) -> Array:
-        return np.minimum(starts, ends) * self.parts.rows + np.maximum(starts, ends)
+        return np.minimum(starts, ends) * self.components.rows + np.maximum(starts, ends)
 
     def _learn(self, rows: Array, lists: Lists, radii: Array | None = None) -> None:
         """Take in lists that leave out no nearer row of another component within the `radii`."""
-        (lengths, ends), cores, parts = lists.arrays, self.cores, self.parts.of_rows
+        (lengths, ends), cores, components = lists.arrays, self.cores, self.components.of_rows
         weights = np.maximum(np.maximum(lengths, cores[ends]), cores[rows, None])
-        weights[parts[ends] == parts[rows, None]] = np.inf
+        weights[components[ends] == components[rows, None]] = np.inf
         firsts = np.arange(len(rows)), weights.argmin(axis=1)
         found = Edges(weights[firsts], lengths[firsts], self._pairs(rows, ends[firsts]))
         known = self.known.at(rows)
@@ -120,27 +124,33 @@ class _Forest:
 
     def _first_edges(self) -> Edges:
         rows = np.flatnonzero(self.known.weights < np.inf)
-        return self.known.at(rows).first_of_each(self.parts.of_rows[rows], self.parts.count)
+        return self.known.at(rows).first_of_each(
+            self.components.of_rows[rows], self.components.count
+        )
 
     def _doubtful(self, rows: Array, firsts: Edges) -> Array:
         """Those rows that may have an edge before their component's first known one."""
-        parts = self.parts.of_rows
-        rows = rows[self.floors.weights[rows] <= firsts.weights[parts[rows]]]
-        return rows[self.floors.at(rows).before(firsts.at(parts[rows]))]
+        components = self.components.of_rows
+        rows = rows[self.floors.weights[rows] <= firsts.weights[components[rows]]]
+        return rows[self.floors.at(rows).before(firsts.at(components[rows]))]
 
     def _search(self, rows: Array, width: int, firsts: Edges) -> Edges:
         """Search from some rows, and return each component's first known edge."""
-        parts = self.parts
-        radii = firsts.weights[parts.of_rows[rows]]
-        for some, lists in parts.among(rows, min(width, parts.rows), radii, None, outside=True):
-            self._learn(some, lists, firsts.weights[parts.of_rows[some]])
-        found = self.known.at(rows).first_of_each(parts.of_rows[rows], parts.count)
+        components = self.components
+        radii = firsts.weights[components.of_rows[rows]]
+        for some, lists in components.among(
+            rows, min(width, components.rows), radii, None, outside=True
+        ):
+            self._learn(some, lists, firsts.weights[components.of_rows[some]])
+        found = self.known.at(rows).first_of_each(components.of_rows[rows], components.count)
         return found.where(found.before(firsts), firsts)
 
     def _settle(self, doubtful: Array, firsts: Edges) -> Edges:
-        owners = self.parts.of_rows[doubtful]
+        owners = self.components.of_rows[doubtful]
         if len(unlimited := doubtful[firsts.weights[owners] == np.inf]):
-            one_each = unlimited[np.unique(self.parts.of_rows[unlimited], return_index=True)[1]]
+            one_each = unlimited[
+                np.unique(self.components.of_rows[unlimited], return_index=True)[1]
+            ]
             firsts = self._search(
                 np.union1d(one_each, unlimited[::SAMPLE_STEP]), FIRST_WIDTH, firsts
             )
@@ -151,23 +161,23 @@ class _Forest:
 
     def grow(self) -> Edges:
         """Join a good share of the components to others, and return the edges that did it."""
-        parts, firsts = self.parts, self._first_edges()
-        doubtful = self._doubtful(np.arange(parts.rows), firsts)
-        is_settled = np.ones(parts.count, bool)
-        is_settled[parts.of_rows[doubtful]] = False
+        components, firsts = self.components, self._first_edges()
+        doubtful = self._doubtful(np.arange(components.rows), firsts)
+        is_settled = np.ones(components.count, bool)
+        is_settled[components.of_rows[doubtful]] = False
         if is_settled.mean() < SETTLED_SHARE:
-            largest = np.bincount(parts.of_rows).argmax()  # the others find it
-            firsts = self._settle(doubtful[parts.of_rows[doubtful] != largest], firsts)
-            is_settled = np.arange(parts.count) != largest
+            largest = np.bincount(components.of_rows).argmax()  # the others find it
+            firsts = self._settle(doubtful[components.of_rows[doubtful] != largest], firsts)
+            is_settled = np.arange(components.count) != largest
         edges = firsts.at(np.flatnonzero(is_settled))
         edges = edges.at(np.unique(edges.pairs, return_index=True)[1])
-        parts.join(*np.divmod(edges.pairs, parts.rows))
+        components.join(*np.divmod(edges.pairs, components.rows))
 
         rows = np.flatnonzero(self.known.weights < np.inf)
-        lows, highs = np.divmod(self.known.pairs[rows], parts.rows)
-        spent = rows[parts.of_rows[lows] == parts.of_rows[highs]]
+        lows, highs = np.divmod(self.known.pairs[rows], components.rows)
+        spent = rows[components.of_rows[lows] == components.of_rows[highs]]
         self.known.put(spent, Edges.filled(1, np.inf))
-        self._read_own_lists(spent if parts.count > 1 else spent[:0])
+        self._read_own_lists(spent if components.count > 1 else spent[:0])
         return edges
 
 
@@ -185,11 +195,11 @@ def spanning_tree(index: Index, min_samples: int, settings: Settings) -> tuple[A
         progress = Progress(count - 1, "edge") if settings.progress else None
         if progress:
             stack.callback(progress.close)
-        while forest.parts.count > 1:
+        while forest.components.count > 1:
             found.append(forest.grow())
             if progress:
-                progress.reach(count - forest.parts.count)
+                progress.reach(count - forest.components.count)
     edges = Edges(*map(np.concatenate, zip(*found, strict=True)))
     order = np.lexsort(edges[::-1])
     ends = np.column_stack(np.divmod(edges.pairs[order], count))
-    return index.metric.distances(np, edges.weights[order]), forest.parts.living[ends]
+    return index.metric.distances(np, edges.weights[order]), forest.components.living[ends]

@@ -1,4 +1,4 @@
-"""Whether a query is left to the original tree. No answer depends on it, but for the order of ties.
+"""Whether a query is left to the original tree. Only ties and the last bits depend on it.
 
 The estimates are in nanoseconds of one core, and come from counts and never from a clock.
 """

@@ -12,6 +12,8 @@ from .choice import TreeRows
 
 # The original of a table with no more values than this is built at once.
 SMALL_VALUES = 2**11
+# The attributes that a pickle leaves to the constructor.
+REBUILT = {"_table", "_rows", "_original", "_options", "_parameters", "_weights", "_metric"}
 
 
 def own_table(data: Any) -> Array | None:
@@ -30,12 +32,29 @@ def of_original(name: str) -> Any:
     return property(lambda self: getattr(self._original, name), doc="As in the original tree.")
 
 
+def unpickled(kind: Any, ours: Any, arguments: Any, keywords: Any, added: dict[str, Any]) -> Any:
+    """Pickles name this. `kind` is `ours`, or a user's subclass whose constructor may differ."""
+    tree = kind.__new__(kind)
+    ours.__init__(tree, *arguments, **keywords)
+    vars(tree).update(added)
+    return tree
+
+
 class TreeFront:
     _table: Array
 
     def _build(self, table: Any) -> Any:
         """The original tree."""
         raise NotImplementedError
+
+    def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Those that would make this tree again."""
+        raise NotImplementedError
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        ours = next(each for each in type(self).__mro__ if each.__module__.startswith("knn_accel."))
+        added = {name: value for name, value in vars(self).items() if name not in REBUILT}
+        return unpickled, (type(self), ours, *self._arguments(), added)
 
     def _hold(self, data: Any, is_covered: bool) -> None:
         table = own_table(data) if is_covered else None

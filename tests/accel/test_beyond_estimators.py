@@ -7,6 +7,8 @@ import pytest
 import scipy.spatial
 from sklearn import cluster, metrics, neighbors
 
+from knn_accel.accel.tree_calls import OWN_ORDER
+
 from ..contract.test_spanning_tree import clumps
 from ..helpers import run_python
 from ..trees import calls
@@ -34,7 +36,7 @@ def test_scipy_s_trees(taken, accelerated, owner, method):
         assert_alike(result, call(*trees))
         routes.update(some)
     assert (f"{owner.__name__}.{method}", "numba", "") in routes
-    assert {route.reason for route in routes} <= {"", "a result in the tree's own order"}
+    assert {route.reason for route in routes} <= {"", OWN_ORDER, "an approximate search"}
     assert vars(scipy.spatial.cKDTree)[method] is before
 
 
@@ -51,6 +53,21 @@ def test_scikit_learn_s_trees_keep_their_order(taken, accelerated, owner, option
         result, routes = accelerated(lambda call=call, tree=tree: call(tree))
         assert_alike(result, call(tree))
         assert routes == [(f"{owner.__name__}.{method}", "numba", "")]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda X: neighbors.BallTree(X[:, :1], metric="minkowski", p=3, w=[8]).query(X[:, :1], 3),
+        lambda X: neighbors.KDTree(X).query(X, 5, sort_results=False),
+        lambda X: scipy.spatial.cKDTree(X).query(X + 0.1, 5, eps=2),
+    ],
+    ids=["a weight", "unsorted", "approximate"],
+)
+def test_a_tree_keeps_the_calls_whose_answers_we_would_change(taken, accelerated, call):
+    result, (route,) = accelerated(lambda: call(ROWS))
+    assert route.reason
+    np.testing.assert_array_equal(result, call(ROWS))
 
 
 @pytest.mark.parametrize(

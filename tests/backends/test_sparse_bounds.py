@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from scipy import sparse
 
 from knn_accel import KNN
+from knn_accel.backends.numba.sparse import sparse_costs
 from knn_accel.backends.sparse import screen
 from knn_accel.backends.sparse.distance import as_points
 from knn_accel.backends.sparse.inverted import Inverted
@@ -18,7 +19,7 @@ from ..helpers import assert_same, searcher_of
 from ..sparse_inputs import ALL_METRICS, SPARSE_METRICS, awkward_sparse_tables, texts
 
 csr = sparse.csr_array
-SCREENED, GUESSING, PANELS = "inverted index", "inverted index, guessing", "sparse panels"
+SCREENED, GUESSING, SWEEP = "inverted index", "inverted index, guessing", "column sweep"
 REAL_METRICS = ["euclidean", "manhattan", "cosine", "inner_product"]
 
 
@@ -148,25 +149,83 @@ def numba_methods(rows, queries, metric, p=2):
 def test_a_large_value_in_every_row_does_not_defeat_the_screen(metric):
     table = texts(2010, 40)
     table[:, 7] += 2000
-    assert PANELS not in numba_methods(table[10:], table[:10], metric)
+    assert SWEEP not in numba_methods(table[10:], table[:10], metric)
 
 
 @pytest.mark.parametrize(
-    ("metric", "method"), [("jaccard", SCREENED), ("manhattan", SCREENED), ("cosine", PANELS)]
+    ("metric", "method"),
+    [*((metric, SCREENED) for metric in ("jaccard", "manhattan", "cosine")), ("euclidean", SWEEP)],
 )
-def test_exact_ties_are_screened_and_near_ties_go_to_the_panels(metric, method):
-    rows = np.hstack([np.eye(30)[np.arange(2000) % 30], np.zeros((2000, 2))])
-    assert numba_methods(rows, np.eye(32)[30:], metric) == {method}
+def test_exact_ties_are_screened_and_near_ties_go_to_the_sweep(metric, method):
+    """No two rows are copies, and none shares a column with a query."""
+    rows = np.eye(2002)[:2000] * (0.1 if metric == "euclidean" else 1)
+    assert numba_methods(rows, np.eye(2002)[2000:], metric) == {method}
+
+
+@pytest.mark.parametrize("metric", ["cosine", "inner_product"])
+@pytest.mark.parametrize("value", [1e-3, -1e-3, 1e-60], ids=["near", "far", "underflowing"])
+@pytest.mark.parametrize("sharers", [2, 200], ids=["postings", "frequent"])
+def test_a_row_that_barely_shares_a_column_is_no_stranger(metric, value, sharers):
+    rows = np.eye(1001)[:1000]
+    rows[-sharers:, -1] = value * np.linspace(1, 2, sharers)
+    model, query = KNN(5, metric=metric, backend="numba").fit(csr(rows)), np.eye(1001)[-1:]
+    assert_same(model.kneighbors(csr(query)), oracle.kneighbors(rows, query, 5, metric))
+    radius = oracle.rdists(query, rows[:1], metric)[0]
+    inside = np.count_nonzero(oracle.rdists(query, rows, metric) <= radius)
+    assert model.radius_neighbors(csr(query), radius=radius, count_only=True) == [inside]
+
+
+@pytest.mark.parametrize("metric", REAL_METRICS)
+def test_a_few_long_rows_are_measured_by_lane(metric):
+    rows, queries = texts(300, 900), texts(20, 900, seed=1)
+    rows[:3] = np.random.default_rng(0).uniform(-0.01, 0.02, (3, 900)) * (np.arange(900) % 7 > 0)
+    model = KNN(1, metric=metric, backend="numba").fit(csr(rows))
+    exact = oracle.root(oracle.rdists(queries[:, None], rows, metric), metric, 2)
+    for _ in range(2):  # the second time, the untouched sums are known
+        found = model.kneighbors(csr(queries), where=np.arange(300) < 3)
+        assert_same([found[0][:, 0]], [exact[:, :3].min(axis=1)])
+    assert not np.isnan(searcher_of(model).blocks.index(0).long_rows.untouched).all()
+
+
+@pytest.mark.parametrize(("metric", "p"), ALL_METRICS)
+def test_copies_of_sparse_rows_are_folded_with_and_without_a_filter(metric, p):
+    """Some rows differ only in the middle, which their hashes do not take in."""
+    distinct = np.vstack([texts(6, 300), np.zeros((1, 300)), np.ones((2, 300))])
+    distinct[-1, 150] = 2
+    rows, where = distinct[np.random.default_rng(0).integers(9, size=400)], np.arange(400) % 3 == 1
+    model = KNN(7, metric=metric, p=p, backend="numba").fit(csr(rows))
+    assert searcher_of(model).rows.count < 100
+    assert_same(model.kneighbors(csr(distinct)), oracle.kneighbors(rows, distinct, 7, metric, p))
+    distances, indices = oracle.kneighbors(rows[where], distinct, 7, metric, p)
+    expected = distances, np.flatnonzero(where)[indices]
+    assert_same(model.kneighbors(csr(distinct), where=where), expected)
+
+
+def test_a_narrow_filter_on_sparse_rows_searches_a_copy_of_its_own(monkeypatch):
+    monkeypatch.setattr(sparse_costs, "NEW_TABLE", 1)
+    monkeypatch.setattr(sparse_costs, "INDEXED_VALUE", 0)
+    sizes, take = [], SparseRows.take
+    monkeypatch.setattr(SparseRows, "take", lambda s, at: sizes.append(len(at)) or take(s, at))
+    rows, queries, groups = np.tile(texts(300), (9, 1)), texts(30, seed=1), np.arange(2700) % 9
+    model = KNN(5, backend="numba").fit(csr(rows), groups=groups)
+    for group, line in enumerate(
+        zip(*model.kneighbors(csr(queries), within=np.arange(30) % 9), strict=True)
+    ):
+        own = np.flatnonzero(groups == group % 9)
+        distances, indices = oracle.kneighbors(rows[own], queries[group : group + 1], 5)
+        assert_same(line, (distances[0], own[indices[0]]))
+    assert sizes.count(300) == 9
 
 
 def test_a_guess_serves_queries_that_share_columns_with_enough_rows():
     assert numba_methods(texts(900) + np.eye(120)[0], np.eye(120)[:3], "cosine") == {GUESSING}
 
 
-def test_the_panels_take_long_queries_and_long_rows():
-    rows, queries = texts(12, 5000), texts(3, 5000, seed=1)
+@pytest.mark.parametrize("count", [2, 40], ids=["merged", "swept"])
+def test_the_sweep_takes_long_queries_and_long_rows(count):
+    rows, queries = texts(12, 5000), texts(count, 5000, seed=1)
     rows[5], queries[1, :200] = 0.01, 0.3
-    assert numba_methods(rows, queries, "minkowski", 3) == {PANELS}
+    assert numba_methods(rows, queries, "minkowski", 3) == {SWEEP}
 
 
 def test_dense_rows_that_are_nearly_all_zero_get_an_inverted_index():
@@ -176,4 +235,4 @@ def test_dense_rows_that_are_nearly_all_zero_get_an_inverted_index():
     assert GUESSING in answered(model)
     rows[1::13] = 1  # which the first sample misses
     model.fit(rows).kneighbors(rows[:9])
-    assert not answered(model) & {GUESSING, SCREENED, PANELS}
+    assert not answered(model) & {GUESSING, SCREENED, SWEEP}

@@ -68,6 +68,24 @@ def test_dbscan_runs_each_metric_on_each_backend(backend, X, parameters):
     assert (ours.backend_, ours.labels_.max() > 3, ours.labels_.min()) == (backend, True, -1)
 
 
+def test_a_zero_row_counts_itself_under_cosine():
+    rows = np.vstack([np.zeros((3, 2)), np.eye(2)])
+    assert_same_dbscan(*fitted_pair(DBSCAN, rows, eps=0.1, min_samples=1, metric="cosine"))
+
+
+def test_weights_that_just_reach_min_samples_are_added_as_scikit_learn_does():
+    fit = {"sample_weight": np.full(10, 0.1)}
+    ours, theirs = fitted_pair(DBSCAN, np.zeros((10, 1)), fit=fit, eps=1, min_samples=1)
+    assert ours.labels_.tolist() == theirs.labels_.tolist() == [0] * 10
+
+
+@pytest.mark.parametrize("p", [3, 4, 5, 2.5])
+def test_a_gap_of_just_eps_is_inside_under_any_power(p):
+    for eps in np.arange(1, 20) / 10:
+        model = DBSCAN(eps, min_samples=2, metric="minkowski", p=p, backend="numba")
+        assert model.fit_predict([[0], [eps]]).tolist() == [0, 0]
+
+
 def test_sparse_rows_are_clustered_here():
     X = sparse.csr_matrix(np.maximum(ROWS, -5) + 5)
     ours, theirs = fitted_pair(DBSCAN, X, eps=1)

@@ -197,3 +197,40 @@ def test_any_mix_of_updates_and_searches_agrees_with_the_oracle(
     run_state_machine_as_test(
         Service, settings=settings(max_examples=examples, stateful_step_count=12)
     )
+
+
+def test_a_result_is_not_pickled_with_the_rows_that_its_filter_barred():
+    model = KNN(1).fit([[0], [1]], groups=["a", "b"], ids=["mine", "secret"])
+    with pytest.raises(TypeError, match="to_frame"):
+        pickle.dumps(model.search([[0]], within="a"))
+
+
+def test_a_result_gives_callable_weights_the_lists_that_the_model_does():
+    model = KNN(9, weights=lambda distances: distances.shape[1] - distances)
+    model.fit([[0], [1], [2]], [0, 0, 1])
+    found = model.search([[0]], allow_fewer=True)
+    assert found.indices.shape == (1, 9)
+    assert_same([found.predict_proba()], [model.predict_proba([[0]], allow_fewer=True)])
+
+
+@pytest.mark.parametrize("count", [10, 100])
+def test_replacing_every_row_keeps_the_columns_to_their_kinds(count):
+    rows, ids = np.zeros((count, 1)), np.arange(count)
+    days = {"day": ids.astype("M8[D]")}
+    model = KNNRegressor(1).fit(rows, ids, ids=ids, attributes=days)
+    with pytest.raises(ValueError, match="holds dates"):
+        model.upsert(rows, ids, ids=ids, attributes={"day": ids})
+    with pytest.raises(ValueError, match="3 targets"):
+        model.upsert(rows, np.zeros((count, 3)), ids=ids, attributes=days)
+    for turn in range(1, 6):
+        model.upsert(rows, ids[:, None], ids=ids, attributes=days)
+        assert model.predict([[0]]).shape == (1,)
+        assert model.search([[0]]).indices.tolist() == [[turn * count]]
+    assert model._index.table.next_index <= 2 * count + 64
+
+
+def test_a_sweep_scores_the_right_labels_after_renumbering():
+    rows = np.arange(200)[:, None]
+    model = KNN(1).fit(rows, rows[:, 0] % 7).remove(np.arange(150))
+    assert model._index.public
+    assert model.sweep(rows[150:], rows[150:, 0] % 7, scoring="accuracy").best_score == 1

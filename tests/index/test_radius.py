@@ -46,7 +46,7 @@ def test_a_bad_radius_is_refused(radius, message):
 
 def test_a_result_that_cannot_fit_is_refused_at_once_with_its_size():
     model = KNN().fit(normal(1_000_000, 2))
-    with pytest.raises(MemoryError, match=r"1e\+12 neighbours.* 16 TB"):
+    with pytest.raises(MemoryError, match=r"1e\+12 neighbours.* 16.0TB"):
         model.radius_neighbors(radius=100)
 
 

@@ -175,3 +175,21 @@ def test_a_bad_range_is_refused(between, message):
 def test_new_rows_need_just_the_model_s_attributes(attributes, message):
     with pytest.raises(ValueError, match=message):
         fitted([1, 2, 3]).partial_fit([[0]], attributes=attributes)
+
+
+def test_a_run_of_digits_is_a_compact_date_or_a_year_or_is_refused():
+    model = fitted(np.array(["2019-06-01", "2020-06-01"], "M8[D]"))
+    for high in ("20200101", "2020"):
+        assert model.radius_neighbors([[0]], radius=9, between={"a": (None, high)})[1].tolist() == [
+            0
+        ]
+    with pytest.raises(TypeError, match="numbers, dates or durations"):
+        fitted(["10", "20"])
+
+
+def test_what_numpy_would_wrap_or_round_is_refused():
+    with pytest.raises(ValueError, match="too long"):
+        admitted(fitted(np.array([1], "m8[D]")), None, dt.timedelta.max)
+    if np.dtype(np.longdouble).itemsize > 8:
+        with pytest.raises(TypeError, match="float64"):
+            fitted(np.ones(2, np.longdouble))

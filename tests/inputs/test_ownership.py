@@ -154,6 +154,6 @@ def test_rows_are_copied_only_once(convert):
 
 def test_a_copy_that_cannot_fit_is_refused_at_once_and_leaves_the_model():
     model = KNN().fit(normal(50, 8))
-    with pytest.raises(MemoryError, match=r"would take 32 TB.*copy=False.*mmap_mode='r'"):
+    with pytest.raises(MemoryError, match=r"would take 32.0TB.*copy=False.*mmap_mode='r'"):
         model.fit(np.broadcast_to(np.float32(1), (10**12, 8)))
     assert len(model.lookup().indices) == 50

@@ -32,7 +32,7 @@ def test_every_name_of_scikit_learns_imports_and_the_searches_are_ours():
         *CLASSES,
         *FUNCTIONS,
         *(n for n in theirs.__all__ if n.startswith("KNei")),
-        "NearestNeighbors",
+        *("NearestNeighbors", "KDTree", "BallTree"),
     }
 
 

@@ -125,3 +125,23 @@ def test_a_tree_owns_its_rows_pickles_and_picks_the_quicker_way(owner):
     assert is_unbuilt(tree)
     tree.query(ROWS[:1])
     assert not is_unbuilt(tree)
+
+
+class NamedSciPyTree(spatial.KDTree):
+    def __init__(self, name, data):
+        super().__init__(data, 7)
+        self.name = name
+
+
+class NamedBallTree(neighbors.BallTree):
+    def __init__(self, name, data):
+        super().__init__(data, metric="manhattan")
+        self.name = name
+
+
+@pytest.mark.parametrize("owner", [NamedSciPyTree, NamedBallTree])
+def test_a_subclass_with_its_own_constructor_pickles(owner):
+    tree = owner("mine", np.eye(3))
+    twin = pickle.loads(pickle.dumps(tree))
+    assert (type(twin), twin.name) == (owner, "mine")
+    np.testing.assert_array_equal(twin.query([[3, 2, 0]], 3), tree.query([[3, 2, 0]], 3))

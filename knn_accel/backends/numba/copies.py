@@ -3,7 +3,7 @@
 Methods see the distinct rows. A sink's selector turns each that is offered into all of its copies.
 """
 
-import math
+import functools
 import operator
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from knn_accel.arrays import Array, spans
 
+from ..ties import sample_for_copies, suggests_copies
 from .exact import topk
 from .exact.reading import Table, read
 from .jit import caller, kernel, routine
@@ -20,8 +21,8 @@ from .jit.simd import F64, I64, Code, Value, Variable
 
 # The peak while folding, and what is kept, for each row.
 PEAK_BYTES, KEPT_BYTES = 64, 24
-# Folding pays once the average row has this many copies besides itself.
-LEAST_COPIES = 2
+# Fewer rows or queries than this are searched sooner than they are folded.
+LEAST_FOLDED = 256
 CALL_VALUES = 2**24
 LANES = 8
 
@@ -33,6 +34,14 @@ class Copies(NamedTuple):
     starts: Int64_1D
     members: Int64_1D
 
+    @classmethod
+    def of(cls, first_copies: Array) -> "Copies":
+        """From the first copy of each row."""
+        firsts, kinds = numbered(first_copies)
+        starts = np.concatenate([[0], np.cumsum(np.bincount(kinds))])
+        narrow = kinds.astype(np.min_scalar_type(len(firsts)))  # which NumPy may sort by radix
+        return cls(firsts, starts, np.argsort(narrow, kind="stable"))
+
     def kinds(self) -> Array:
         """Which distinct row each row is."""
         kinds = np.empty(len(self.members), np.int64)
@@ -40,24 +49,26 @@ class Copies(NamedTuple):
         return kinds
 
 
+def numbered(first_copies: Array) -> tuple[Array, Array]:
+    """The distinct rows, in order, and which of those each row is."""
+    is_first = first_copies == np.arange(len(first_copies))
+    return np.flatnonzero(is_first), (np.cumsum(is_first) - 1)[first_copies]
+
+
+@functools.lru_cache(maxsize=8)
 def _keys(width: int) -> Array:
     return np.random.default_rng(0).integers(2**63, size=width) | 1
 
 
 def has_copies(table: Table, memory: int) -> bool:
-    """Whether a sample suggests that folding pays.
-
-    If a row has c other copies on average, s of n rows hold c·s²/2n pairs of copies. That is 8c for
-    s = 4√n, which is enough to go by.
-    """
-    size = min(table.rows, 4 * math.isqrt(table.rows))
-    chosen = np.sort(np.random.default_rng(0).choice(table.rows, size, replace=False))
+    """Whether a sample suggests that folding pays."""
+    chosen = sample_for_copies(table.rows)
+    size = len(chosen)
     hashes, keys = np.empty(size, np.int64), _keys(table.width)
     for span in spans(size, max(1, min(memory, 2**19) // (32 * table.width))):
         bits = (topk.points_of(table, chosen[span]) + 0.0).view(np.int64)
         hashes[span] = (bits ^ bits >> 32) @ keys
-    counts = np.unique(hashes, return_counts=True)[1]
-    return bool(counts @ (counts - 1) * table.rows >= LEAST_COPIES * size * size)
+    return suggests_copies(hashes, table.rows)
 
 
 def hash_point(code: Code, variant: None, point: Value, width: Value, keys: Value) -> Value:
@@ -106,8 +117,8 @@ def _find_firsts(
         firsts[row] = slots[slot]
 
 
-def distinct_rows(table: Table) -> tuple[Array, Array]:
-    """The first copy of each distinct row, in order, and which of those each row is."""
+def first_copies(table: Table) -> Array:
+    """For each row, the first that is the same point."""
     rows = table.rows
     slots = np.full(1 << (rows + rows // 2).bit_length(), -1)
     hashes, firsts = np.empty(rows, np.int64), np.arange(rows)
@@ -115,13 +126,4 @@ def distinct_rows(table: Table) -> tuple[Array, Array]:
     points = np.empty((2, table.width))
     for span in spans(rows, max(1, CALL_VALUES // (table.width + 64))):
         _find_firsts(table, span.start, span.stop, hasher, slots, hashes, firsts, points)
-    del slots, hashes
-    is_first = firsts == np.arange(rows)
-    return np.flatnonzero(is_first), (np.cumsum(is_first) - 1)[firsts]
-
-
-def fold(table: Table) -> Copies:
-    firsts, kinds = distinct_rows(table)
-    starts = np.concatenate([[0], np.cumsum(np.bincount(kinds))])
-    narrow = kinds.astype(np.min_scalar_type(len(firsts)))  # which NumPy may sort by radix
-    return Copies(firsts, starts, np.argsort(narrow, kind="stable"))
+    return firsts

@@ -9,6 +9,8 @@ from knn_accel.metrics import Metric, Primitive
 
 # Rounding a query for a scan, and guessing its bound.
 SCAN_QUERY = 800.0
+# A term of a few arithmetic steps.
+LIGHT_TERM = 0.1
 
 
 def shortlisted(k: int) -> float:
@@ -21,18 +23,28 @@ def heaped(k: int) -> float:
     return 100 + k * (15 + 4 * math.log2(k) ** 2)
 
 
+def pushes(k: int, rows: int) -> float:
+    """Offering a heap so many rows in no order, of which k(1 + ln(rows/k)) enter it."""
+    return k * (10 + 5 * math.log2(k + 1) * math.log(max(rows / k, 1)))
+
+
 def term(metric: Metric) -> float:
     """One feature of one pair, in the exact formula."""
     if metric.primitive in (Primitive.BITS, Primitive.SETS):
         return 0.4
     if metric.primitive is not Primitive.POWERS:
-        return 0.1
+        return LIGHT_TERM
     return 0.05 * (1 + metric.whole_power.bit_length()) if metric.whole_power else 10.0
 
 
 def exact_pair(metric: Metric, features: float) -> float:
     """The exact formula on points that are in the cache."""
     return 3 + features * term(metric)
+
+
+def grid_pair(metric: Metric, features: float, side: int) -> float:
+    """The same, for pairs in a grid with this side."""
+    return exact_pair(metric, features / math.sqrt(side))
 
 
 def recheck(metric: Metric, features: int) -> float:

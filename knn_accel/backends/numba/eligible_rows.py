@@ -31,6 +31,19 @@ LISTED, SCANNED = range(2)
 SHARE_CLASSES = 4
 
 
+def selector_of_cohort(
+    folding: Selector, positions: Array, eligible: Eligibility, queries: Array
+) -> Selector:
+    """For a table of the rows at rising `positions`, whose copies `folding` may have folded."""
+    if len(folding.starts):
+        selector = Selector(folding.starts, positions[folding.members])
+    else:
+        selector = Selector(np.arange(len(positions) + 1), positions)
+    share = eligible.for_queries(queries).shares().min() * eligible.rows / len(positions)
+    share = float(np.clip(share, 1 / len(positions), 1))
+    return selector.filtered_by(eligible)._replace(eligible_share=share)
+
+
 def search_narrowly(
     planner: Planner, rows: Table, request: Request, executor: Executor, memory: int
 ) -> Array:
@@ -57,11 +70,9 @@ def search_narrowly(
     for queries, positions in narrowed.cohorts(SCANNED, eligible):
         if not len(positions):
             positions = np.zeros(1, np.int64)  # a row that the selector turns away
-        selector = Selector(np.arange(len(positions) + 1), positions).filtered_by(eligible)
-        share = eligible.for_queries(queries).shares().min() * rows.rows / len(positions)
-        selector = selector._replace(eligible_share=float(np.clip(share, 1 / len(positions), 1)))
+        selector = selector_of_cohort(EVERY_ROW, positions, eligible, queries)
         stages = planner.scans_of(rows.only(positions), room, executor.workers.threads)
-        run_stages(stages, executor, selector, queries)
+        run_stages(planner.for_lists(stages, k, len(queries)), executor, selector, queries)
     return np.flatnonzero(narrowed.ways == ALL_ROWS)
 
 

@@ -17,6 +17,7 @@ from . import costs
 from .exact import topk
 from .exact.reading import Table, padded_width
 from .exact.selector import Selector
+from .exact.sorting import sort_into
 from .method import LOSING_SHARE, Blocking, Method, Outcome, Statistics
 from .screen import packing, screened, shortlist
 from .screen.tiles import Cpu
@@ -33,6 +34,8 @@ NEIGHBOUR_BYTES, RECORD_BYTES = 64, 256
 TASK_COST = 1e5
 # A pass over the rows takes this many queries' time, however few there are.
 PASS_QUERIES = 4
+# A block of fewer queries than the second spends too much of its time on fetching rows.
+BLOCKS_FOR_A_THREAD, LEAST_BLOCK = 4, 200
 
 
 def _thread_bytes(cpu: Cpu, features: int) -> int:
@@ -108,10 +111,15 @@ class Executor(abc.ABC):
         blocks = ceil_div(count, min(blocking.most_queries, max_queries))
         if threads == blocks == 1:
             return count, [slice(0, rows.rows)]
-        blocks = max(blocks, min(threads, count // max(1, blocking.least_queries)))
+        # Each share of the rows gives a list of k, and long ones are slow to merge.
+        least_queries = 1 if self.k > topk.MOST_SORTED else max(1, blocking.least_queries)
+        blocks = max(blocks, min(threads, count // least_queries))
         shares = max(1, threads // blocks) if blocking.divides_rows else 1
         if shares == 1 and blocks > 1:
-            blocks = round_up(blocks, threads)
+            least_block = max(LEAST_BLOCK, PASS_QUERIES * blocking.least_queries)
+            # Many threads end more nearly together if each takes a few blocks.
+            wanted = min(BLOCKS_FOR_A_THREAD * threads * (threads > 2), count // least_block)
+            blocks = round_up(max(blocks, wanted - wanted % threads), threads)
         block_size = round_up(ceil_div(count, blocks), blocking.multiple)
         share_size = round_up(ceil_div(rows.rows, shares), topk.MOST_POINTS)
         return min(block_size, max_queries), list(spans(rows.rows, share_size))
@@ -181,11 +189,11 @@ class NearestExecutor(Executor):
 
     def _keep(self, block: Array, found: Sequence[Lists], given_up: Array) -> None:
         if len(found) == 1:
-            topk.sort_into(*found[0].arrays, block, *self.lists.arrays)
+            sort_into(*found[0].arrays, block, self.lists)
             return
         parts = [Lists.allocate(np, len(block), self.k) for _ in found]
         for heaps, part in zip(found, parts, strict=True):
-            topk.sort_into(*heaps.arrays, np.arange(len(block)), *part.arrays)
+            sort_into(*heaps.arrays, np.arange(len(block)), part)
         self.lists.put(block, merge_nearest(np, self.k, parts))
 
     def result(self) -> Lists:

@@ -1,26 +1,35 @@
 """The exact formula on every row, which is the last resort, or on a list of rows."""
 
 from threading import Event
+from typing import Any
 
 import numpy as np
 
-from knn_accel.arrays import Array, spans
+from knn_accel.arrays import Array, round_up, spans
 from knn_accel.core.lists import NO_ROW, Lists
-from knn_accel.metrics import Metric
+from knn_accel.metrics import PARTIAL_SUMS, Metric
 
 from . import costs
 from .exact import topk
-from .exact.distance import measure
+from .exact.distance import Grid, measure, measure_grid
 from .exact.reading import Table, read
 from .exact.selector import Selector
-from .jit import caller, helper, kernel
-from .jit.array_types import Int64_1D, Int64_2D
+from .exact.sorting import sort_heap
+from .jit import caller, helper, kernel, routine
+from .jit.array_types import Float64_2D, Int64_1D, Int64_2D
+from .jit.signatures import Out
 from .method import CALL_COST, Blocking, Outcome
 
 # The most queries in a block that searches listed rows.
 LISTED_QUERIES = 1024
+# Reading a row takes as long as measuring it for this many queries.
+READING_QUERIES = 8
+# A grid's rows stay in the L2 cache while all the queries pass over them.
+GRID_BYTES = 2**18
+# Fewer terms than this are measured sooner than a grid's routine is built.
+LEAST_GRID_TERMS = 2**22
 
-_call_measure = caller(measure)
+_call_measure, _call_grid = caller(measure), caller(measure_grid)
 
 
 @kernel
@@ -46,28 +55,74 @@ def _measure_all(
 _offer_all = helper(_measure_all.function)
 
 
+@kernel
+def _measure_grids(
+    rows: Table,
+    start: int,
+    stop: int,
+    sink: topk.Sink,
+    grid: int,
+    found: Out[Float64_2D],
+    scratch: topk.Scratch,
+) -> None:
+    """The same, for at least as many queries as `found` has lines."""
+    points, _, chosen = scratch
+    side, queries = len(found), len(sink.points)
+    while start < stop:
+        known = min(len(chosen), stop - start)
+        for c in range(known):
+            chosen[c] = start + c
+        count = read(rows, chosen[:known], points)
+        for due in range(0, queries, side):
+            first = min(due, queries - side)  # the last grid may overlap the one before
+            _call_grid(grid, (sink.points[first], points, len(points), rows.width, found))
+            for i in range(due, first + side):
+                for c in range(count):
+                    if found[i - first, c] <= sink.rdists[i, 0]:
+                        sink.offer(i, found[i - first, c], start + c)
+        start += count
+
+
+def grid_side(lanes: int, metric: Metric) -> int:
+    """For a CPU with so many float32 lanes. A side of 1 is no grid."""
+    is_light = costs.term(metric) <= costs.LIGHT_TERM and not metric.allows_nan
+    return 1 if not is_light else 4 if lanes >= 2 * PARTIAL_SUMS else 2
+
+
 class Exhaustive:
     name, order = "exhaustive", None
     blocking = Blocking(16, 128)
 
-    def __init__(self, rows: Table, metric: Metric) -> None:
+    def __init__(self, rows: Table, metric: Metric, lanes: int) -> None:
         self.rows = rows
-        self.metric = metric
-        self.cost = rows.rows * costs.exact_pair(metric, rows.width)
+        self.grid = Grid(metric, grid_side(lanes, metric))
+        self.pair_cost = costs.grid_pair(metric, rows.width, self.grid.side)
+        self.cost = rows.rows * self.pair_cost
 
     def admit(self, queries: Table, pending: Array, threads: int) -> Array:
         return pending
 
+    def _grid_room(self) -> tuple[int, Array, topk.Scratch]:
+        width, side = self.rows.width, self.grid.side
+        count = side * max(1, min(topk.MOST_POINTS, GRID_BYTES // (8 * width)) // side)
+        scratch = topk.Scratch(np.zeros((count, width)), np.empty(0), np.empty(count, np.int64))
+        return routine(measure_grid, self.grid), np.empty((side, count)), scratch
+
     def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
         rows, count = self.rows, len(sink.points)
-        scratch = topk.new_scratch(rows.width)
-        row_cost = (count + 4) * costs.exact_pair(self.metric, rows.width)
-        for part in spans(span.stop, int(CALL_COST / row_cost) + 1, span.start):
+        pairs = count * (span.stop - span.start)
+        room: tuple[Any, ...]
+        if 1 < self.grid.side <= count and pairs * rows.width >= LEAST_GRID_TERMS:
+            measure_rows, room = _measure_grids, self._grid_room()
+        else:
+            measure_rows, room = _measure_all, (topk.new_scratch(rows.width),)
+        row_cost = (count + READING_QUERIES) * self.pair_cost
+        size = round_up(int(CALL_COST / row_cost) + 1, len(room[-1].points))
+        for part in spans(span.stop, size, span.start):
             if cancelled.is_set():
                 break
-            _measure_all(rows, part.start, part.stop, sink, scratch)
-        pairs = count * (span.stop - span.start)
-        return Outcome(np.zeros(count, bool), pairs, pairs * self.cost / rows.rows)
+            measure_rows(rows, part.start, part.stop, sink, *room)
+        return Outcome(np.zeros(count, bool), pairs, pairs * self.pair_cost)
 
 
 @kernel
@@ -82,7 +137,7 @@ def _measure_directly(
             heaps.rdists[i, place], heaps.indices[i, place] = heaps.rdists[i, 0], NO_ROW
     _offer_all(rows, 0, rows.rows, heaps, scratch)
     for i in range(queries.rows):
-        topk.sort_heap(heaps.rdists[i], heaps.indices[i])
+        sort_heap(heaps.rdists[i], heaps.indices[i])
         for place in range(heaps.rdists.shape[1]):
             if heaps.indices[i, place] == NO_ROW:
                 heaps.rdists[i, place] = np.inf

@@ -13,7 +13,7 @@ from ..frame import choose_frame, sample_size
 from . import costs
 from .exact.reading import Table
 from .exact.topk import points_of
-from .exhaustive import Exhaustive
+from .exhaustive import READING_QUERIES, Exhaustive
 from .method import Method, Statistics
 from .missing.shared_scan import SharedScan
 from .prune import packets
@@ -33,6 +33,8 @@ FIXED_COST = 5e6
 LOOK_RATIO = 8
 # Until it is measured, packets of many queries are taken to screen this share of the cells.
 HOPED_SHARE = 0.5
+# A neighbour takes about this many rechecks. Lists up to this length are always worth a screen.
+USUAL_RECHECKS, MOST_UNWEIGHED = 1.25, 16
 # Fewer queries than this would leave most of a packet idle.
 LEAST_PACKED = 4
 # A small table's frame is chosen from one row in so many, or it would be much of the fit's time.
@@ -62,7 +64,8 @@ class Planner:
         sample = points_of(rows, spread(rows.rows, sampled))
         self.frame = choose_frame(sample[:, : rows.features], metric)
         self.estimates = Estimates(cpu, rows, dtype, metric, self.frame)
-        self._last = Exhaustive(rows, metric)
+        self._last = Exhaustive(rows, metric, cpu.floats.lanes)
+        self._recheck_cost = costs.recheck(metric, rows.features)
         tiles = screen_tiles(cpu, metric) if rows.features <= MOST_FEATURES else []
         dearest = WORTHWHILE * self._last.cost / rows.rows
         self._tiles = [tile for tile in tiles if tile.pair_cost(rows.features) < dearest]
@@ -100,7 +103,7 @@ class Planner:
 
     def scans_of(self, rows: Table, memory: int, threads: int) -> list[Stage]:
         """Stages for some of the rows. The first keeps them packed if they fit in `memory`."""
-        stages = self._new_scans(Exhaustive(rows, self.metric))
+        stages = self._new_scans(Exhaustive(rows, self.metric, self._tile.lanes))
         first = stages[0].method
         if isinstance(first, Screened) and first.packed_bytes <= memory:
             first.keep_packed(threads)
@@ -115,8 +118,20 @@ class Planner:
         rivals = [method.cost for method in methods[1:]]
         return list(map(Stage, methods, [*rivals, math.inf]))
 
+    def _is_too_long(self, k: int, scans: list[Stage]) -> bool:
+        """Whether a list's own rechecks take longer than the exact formula on all the rows."""
+        last = scans[-1].method
+        screened = costs.shortlisted(k) + k * USUAL_RECHECKS * self._recheck_cost
+        return k > MOST_UNWEIGHED and screened > last.cost + costs.pushes(k, last.rows.rows)
+
+    def for_lists(self, scans: list[Stage], k: int, count: int) -> list[Stage]:
+        """Those of some scans that suit so many lists of k."""
+        return scans[-1:] if count >= READING_QUERIES and self._is_too_long(k, scans) else scans
+
     def stages_for(self, k: int, count: int, eligible_share: float) -> list[Stage]:
         """The stages for so many lists of k: packets first, if they should be quicker."""
+        if count >= READING_QUERIES and self._is_too_long(k, self._scans):
+            return self._scans[-1:]
         if count < LEAST_PACKED or not self._may_use_packets:
             return self.stages
         if packets.list_length(k, eligible_share) > packets.MAX_LIST:

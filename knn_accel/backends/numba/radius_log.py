@@ -15,6 +15,7 @@ from knn_accel.threads import run_tasks
 from .exact import topk
 from .exact.reading import Table
 from .exact.selector import Selector, is_eligible, member, member_span
+from .exact.sorting import sort_heap
 from .executor import Executor, Workers
 from .jit import implements, kernel
 from .jit.array_types import Float64_1D, Float64_2D, Int64_1D
@@ -87,7 +88,7 @@ def _sort_lists(
 ) -> None:
     for owner in owners:
         start, stop = offsets[owner], offsets[owner + 1]
-        topk.sort_heap(rdists[start:stop], indices[start:stop])
+        sort_heap(rdists[start:stop], indices[start:stop])
 
 
 class RadiusExecutor(Executor):

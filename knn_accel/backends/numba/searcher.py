@@ -10,14 +10,16 @@ from knn_accel.arrays import Array, spans
 from knn_accel.core.lists import Found, Lists
 from knn_accel.core.request import Budget, Request
 from knn_accel.core.rows import Rows
-from knn_accel.metrics import Metric, Primitive
+from knn_accel.metrics import Metric
 
 from ..narrowing import WIDE_SHARE
+from ..ties import stranger_rdist
 from . import copies, costs, self_search
 from .eligible_rows import by_share, search_narrowly
 from .exact import topk
 from .exact.reading import Table, open_table, readable
 from .exact.selector import EVERY_ROW, Selector
+from .exact.sorting import sort_into
 from .executor import Executor, NearestExecutor, Workers, workers_within
 from .exhaustive import measure_directly
 from .pipeline import Pipeline
@@ -26,8 +28,6 @@ from .prune.estimates import Trial
 from .screen.tiles import Cpu
 from .stages import run_stages, spread
 
-# Fewer rows or queries than this are searched sooner than they are folded.
-LEAST_FOLDED = 256
 # A batch costs a thread about this much (see `costs`), which keeps a progress bar moving.
 BATCH_COST = 4e8
 # The queries that a batch has for each thread.
@@ -44,7 +44,7 @@ def _widest_packed(rows: Rows) -> int:
 
 
 def _worth_folding(table: Table, memory: int) -> bool:
-    fits = LEAST_FOLDED <= table.rows <= memory // copies.PEAK_BYTES
+    fits = copies.LEAST_FOLDED <= table.rows <= memory // copies.PEAK_BYTES
     return fits and copies.has_copies(table, memory)
 
 
@@ -63,7 +63,7 @@ class NumbaSearcher(Pipeline):
         self.copies = None
         room = memory // 2
         if _worth_folding(self.all_rows, room):
-            self.copies = copies.fold(self.all_rows)
+            self.copies = copies.Copies.of(copies.first_copies(self.all_rows))
             self.rows = self.all_rows.only(self.copies.firsts)
             self.selector = Selector(self.copies.starts, self.copies.members)
             self.memory -= copies.KEPT_BYTES * rows.count
@@ -71,7 +71,7 @@ class NumbaSearcher(Pipeline):
         self.planner = Planner(
             cpu, self.rows, rows.dtype, metric, room, _widest_packed(rows), threads
         )
-
+        self._stranger_rdist = stranger_rdist(metric)
         self._direct_cost = self.rows.rows * costs.exact_pair(metric, self.rows.width) + QUERY_COST
 
     @property
@@ -129,7 +129,7 @@ class NumbaSearcher(Pipeline):
         if self.copies and are_alike:
             table, _held = self.open_queries(request.queries)
             if _worth_folding(table, self.memory // 2):
-                firsts, kinds = copies.distinct_rows(table)
+                firsts, kinds = copies.numbered(copies.first_copies(table))
                 return super().find(request.take(firsts), max_entries, threads).part(kinds)
         return super().find(request, max_entries, threads)
 
@@ -139,8 +139,7 @@ class NumbaSearcher(Pipeline):
             pending = search_narrowly(self.planner, self.all_rows, request, executor, memory)
         else:
             pending = np.arange(executor.queries.rows)
-        ties_for_zero = self.metric.unit_rows or self.metric.primitive is Primitive.PRODUCTS
-        if ties_for_zero and isinstance(executor, NearestExecutor):
+        if not math.isnan(self._stranger_rdist) and isinstance(executor, NearestExecutor):
             is_zero = _zero_rows(request.queries.to_array())[pending]
             if is_zero.any():
                 self._answer_zeros(executor, request, pending[is_zero])
@@ -154,13 +153,12 @@ class NumbaSearcher(Pipeline):
     def _answer_zeros(self, executor: NearestExecutor, request: Request, zeros: Array) -> None:
         """Under cosine and inner product, all rows tie for a zero query, so the first ones win."""
         selector = EVERY_ROW.filtered_by(request.eligible)
-        rdist = 1.0 if self.metric.unit_rows else 0.0
         for span in spans(len(zeros), executor.workers.max_queries):
             heaps = topk.empty_heaps(
                 executor.queries, zeros[span], executor.max_rdists, executor.k, selector
             )
-            topk.fill_with_ties(heaps, rdist, self.all_rows.rows)
-            topk.sort_into(heaps.rdists, heaps.indices, zeros[span], *executor.lists.arrays)
+            topk.fill_with_ties(heaps, self._stranger_rdist, self.all_rows.rows)
+            sort_into(heaps.rdists, heaps.indices, zeros[span], executor.lists)
 
     def trial(self, request: Request, threads: int) -> Trial:
         """Search all the rows for some of the request's queries."""

@@ -12,8 +12,10 @@ from knn_accel.core.devices import to_host
 from knn_accel.core.lists import Lists, Pairs
 from knn_accel.core.request import Request
 from knn_accel.core.rows import Rows
+from knn_accel.forking import cached_property
 from knn_accel.metrics import PARTIAL_SUMS, Metric
 
+from .. import ties
 from ..frame import Frame, choose_frame, sample_rows
 from .distance import as_points, exact_rdists
 from .missing import SharedScreen, frame_with_holes
@@ -135,11 +137,14 @@ class DenseScan:
             screen = next(screens, None)
             operand = screen.queries(points) if screen else None
             eligible = request.eligible.converted(self.upload)
+            zeros = self._zero_queries(points)
             for slab in spans(len(self.rows), slab_size):
                 rows, admitted = self._points(self.rows[slab]), None
                 if not eligible.is_open:
                     everyone = self.xp.arange(len(points))[:, None]
                     admitted = eligible.admits(everyone, self.xp.arange(slab.start, slab.stop))
+                if screen and self.xp is np and isinstance(best, TopK):
+                    admitted = self._without_late_ties(rows, zeros, admitted, best.k)
                 while screen and operand:
                     pairs = self._screen_slab(screen, operand, rows, best, admitted)
                     if pairs is not None:
@@ -151,6 +156,34 @@ class DenseScan:
                 else:
                     owners, columns, rdists = self._measure_slab(points, rows, best, admitted)
                 yield Pairs(owners, columns + slab.start, rdists)
+
+    @cached_property
+    def _has_copies(self) -> bool:
+        chosen = ties.sample_for_copies(len(self.rows))
+        size = max(1, self._chunk_values() // self.rows.shape[1])
+        samples = (self._points(self.rows[chosen[span]]) for span in spans(len(chosen), size))
+        hashes = np.concatenate([ties.hashes_of(sample) for sample in samples])
+        return ties.suggests_copies(hashes, len(self.rows))
+
+    def _zero_queries(self, points: Array) -> Array | None:
+        """A host mask of the queries for which all rows tie, if there are any."""
+        if self.xp is not np or math.isnan(ties.stranger_rdist(self.metric)):
+            return None
+        is_zero = np.isnan(points[:, 0]) if self.metric.unit_rows else (points == 0).all(axis=1)
+        return is_zero if is_zero.any() else None
+
+    def _without_late_ties(
+        self, rows: Array, zeros: Array | None, admitted: Array | None, k: int
+    ) -> Array | None:
+        """Of rows that are sure to tie, only the first k that a query admits can be in its list."""
+        if zeros is None and not self._has_copies:
+            return admitted
+        admitted = np.atleast_2d(np.ones(len(rows), bool) if admitted is None else admitted)
+        if self._has_copies:
+            admitted = ties.without_late_copies(rows, admitted, k)
+        if zeros is None:
+            return admitted
+        return admitted & (~zeros[:, None] | (np.cumsum(admitted, axis=1, dtype=np.int32) <= k))
 
     def _screen_slab(
         self,

@@ -49,7 +49,7 @@ def _reduce(terms: Callable[[slice], Array], features: int, combine: Any) -> Arr
     return partial[0]
 
 
-def _power(xp: Namespace, gaps: Array, metric: Metric) -> Array:
+def raised(xp: Namespace, gaps: Array, metric: Metric) -> Array:
     if not metric.whole_power:
         return xp.power(gaps, metric.p, out=gaps)
     result = gaps.copy()
@@ -141,7 +141,7 @@ def exact_rdists(xp: Namespace, metric: Metric, queries: Array, rows: Array) -> 
             case Primitive.ABSOLUTES | Primitive.MAXIMUM:
                 return xp.abs(gaps, out=gaps)
             case Primitive.POWERS:
-                return _power(xp, xp.abs(gaps, out=gaps), metric)
+                return raised(xp, xp.abs(gaps, out=gaps), metric)
         assert_never(primitive)
 
     combine = xp.maximum if primitive is Primitive.MAXIMUM else xp.add

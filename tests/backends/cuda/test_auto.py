@@ -14,7 +14,7 @@ MILLION = 10**6
 
 def job(rows, features, queries, metric="euclidean", **changes):
     rows, queries = (Rows(np.broadcast_to(np.float32(0), (n, features))) for n in (rows, queries))
-    return auto.Job(rows, resolve_metric(metric, 2), queries, 10, 8, None)._replace(**changes)
+    return auto.Load(rows, resolve_metric(metric, 2), queries, 10, 8, None)._replace(**changes)
 
 
 @pytest.mark.parametrize(

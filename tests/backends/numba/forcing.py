@@ -49,7 +49,7 @@ def _building(make_offer):
 
 
 def _folding(monkeypatch):
-    monkeypatch.setattr(search, "LEAST_FOLDED", 1)
+    monkeypatch.setattr(copies, "LEAST_FOLDED", 1)
     monkeypatch.setattr(copies, "has_copies", lambda table, memory: True)
 
 
@@ -68,8 +68,9 @@ def _packing(monkeypatch):
 
 
 def bar_shortcuts(monkeypatch):
-    """Keep small searches from the two ways that are made for them."""
+    """Keep small searches from the ways that are made for them."""
     monkeypatch.setattr(search, "DIRECT_COST", 0)
+    monkeypatch.setattr(planner, "MOST_UNWEIGHED", math.inf)
     if planner.LEAST_PACKED > 1:  # unless packets are forced
         monkeypatch.setattr(planner, "LEAST_PACKED", math.inf)
 

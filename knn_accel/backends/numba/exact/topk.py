@@ -151,23 +151,37 @@ def rdists_between(rows: Table, points: Array, chosen: Array) -> Array:
 
 
 @helper
-def _after(rdist: float, index: int, other_rdist: float, other_index: int) -> bool:
+def comes_after(rdist: float, index: int, other_rdist: float, other_index: int) -> bool:
     return (rdist > other_rdist) | ((rdist == other_rdist) & (index > other_index))
 
 
 @helper
-def _sift_down(rdists: Array, indices: Array, size: int, rdist: float, index: int) -> None:
-    """Replace the worst of a heap. Unsigned positions spare Numba's test for negative ones."""
-    slot, child, last = np.uint64(0), ONE, np.uint64(size - 1)
+def sift_down(rdists: Array, indices: Array, top: int, size: int, rdist: float, index: int) -> None:
+    """Replace place `top` of a heap. Unsigned positions spare Numba's test for negative ones."""
+    slot, last = np.uint64(top), np.uint64(size - 1)
+    child = slot + slot + ONE
     while child <= last:
         right = min(child + ONE, last)
-        if _after(rdists[right], indices[right], rdists[child], indices[child]):
+        if comes_after(rdists[right], indices[right], rdists[child], indices[child]):
             child = right
-        if not _after(rdists[child], indices[child], rdist, index):
+        if not comes_after(rdists[child], indices[child], rdist, index):
             break
         rdists[slot], indices[slot] = rdists[child], indices[child]
         slot, child = child, child + child + ONE
     rdists[slot], indices[slot] = rdist, index
+
+
+@helper
+def _last_empty(indices: Array) -> int:
+    """A long heap fills from its end, where a new row has few places to sink through."""
+    low, high = 0, len(indices)
+    while high - low > 1:
+        middle = (low + high) >> 1
+        if indices[middle] == NO_ROW:
+            low = middle
+        else:
+            high = middle
+    return low
 
 
 @helper
@@ -185,12 +199,13 @@ def _insert(rdists: Array, indices: Array, rdist: float, index: int) -> None:
 @inlined
 def push(rdists: Array, indices: Array, rdist: float, index: int) -> bool:
     """Put a row in a heap, if it comes before the worst there."""
-    if not (rdist <= rdists[0] and _after(rdists[0], indices[0], rdist, index)):
+    if not (rdist <= rdists[0] and comes_after(rdists[0], indices[0], rdist, index)):
         return False
     if len(rdists) <= MOST_SORTED:
         _insert(rdists, indices, rdist, index)
     else:
-        _sift_down(rdists, indices, len(rdists), rdist, index)
+        top = _last_empty(indices) if indices[0] == NO_ROW else 0
+        sift_down(rdists, indices, top, len(rdists), rdist, index)
     return True
 
 
@@ -205,37 +220,6 @@ def recheck(rows: Table, sink: Sink, i: int, chosen: Array, scratch: Scratch) ->
             if scratch.rdists[c] <= rdists[0]:
                 sink.offer(i, scratch.rdists[c], chosen[c])
         chosen = chosen[count:]
-
-
-@helper
-def sort_heap(rdists: Array, indices: Array) -> None:
-    if len(rdists) <= MOST_SORTED:
-        for a in range(len(rdists) // 2):
-            b = len(rdists) - 1 - a
-            rdists[a], rdists[b] = rdists[b], rdists[a]
-            indices[a], indices[b] = indices[b], indices[a]
-        return
-    for size in range(len(rdists) - 1, 0, -1):
-        rdist, index = rdists[size], indices[size]
-        rdists[size], indices[size] = rdists[0], indices[0]
-        _sift_down(rdists, indices, size, rdist, index)
-
-
-@kernel
-def sort_into(
-    rdists: Out[Float64_2D],
-    indices: Out[Int64_2D],
-    lines: Int64_1D,
-    all_rdists: Out[Float64_2D],
-    all_indices: Out[Int64_2D],
-) -> None:
-    """Sort each heap, and write it to its line of some `Lists`."""
-    for i, line in enumerate(lines):
-        sort_heap(rdists[i], indices[i])
-        for place in range(rdists.shape[1]):
-            index = indices[i, place]
-            all_rdists[line, place] = np.inf if index == NO_ROW else rdists[i, place]
-            all_indices[line, place] = index
 
 
 @kernel

@@ -206,8 +206,13 @@ class Cells:
         return projections, leads
 
     def admit(self, queries: Table, pending: Array, threads: int) -> Array:
-        leads = self._project(leads_only(self.projector), queries, pending, threads)[1]
-        return pending[np.argsort(order.home_leaves(self.splits, leads.astype(np.float64)))]
+        projector = leads_only(self.projector)
+
+        def leads_of(chosen: Array) -> Array:
+            return project_rows(projector, queries, chosen)[1].astype(np.float64)
+
+        size = TASK_VALUES // (queries.width + 64) + 1
+        return order.in_leaf_order(self.splits, pending, leads_of, size, threads)
 
     def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
         screen, projector, (count, k) = self.screen, self.projector, sink.rdists.shape

@@ -5,13 +5,14 @@ leaf's times a power of two. So every leaf but the last is full, and no links ne
 """
 
 import functools
+from collections.abc import Callable
 from threading import Event
 from typing import NamedTuple
 
 import numpy as np
 
 from knn_accel.arrays import Array
-from knn_accel.threads import run_tasks
+from knn_accel.threads import for_each_span, run_tasks
 
 from ..jit import helper, kernel
 from ..jit.array_types import Float64_1D, Float64_2D, Float_2D, Int64_1D
@@ -161,3 +162,20 @@ def home_leaves(splits: Splits, points: Array) -> Array:
     leaves = np.empty(len(points), np.int64)
     _descend(splits, points, leaves)
     return leaves
+
+
+def in_leaf_order(
+    splits: Splits, queries: Array, points_of: Callable[[Array], Array], size: int, threads: int
+) -> Array:
+    """Some queries in the order of their home leaves, so that each finds its rows in the cache.
+
+    A task takes `size` of them.
+    """
+    homes = np.empty(len(queries), np.uint16)  # which NumPy sorts by radix
+    dropped_bits = max(0, len(splits.axes).bit_length() - 16)
+
+    def find(span: slice) -> None:
+        homes[span] = home_leaves(splits, points_of(queries[span])) >> dropped_bits
+
+    for_each_span(find, len(queries), size, threads)
+    return queries[np.argsort(homes, kind="stable")]

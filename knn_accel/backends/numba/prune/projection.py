@@ -117,10 +117,10 @@ def principal_directions(sample: Array, count: int, threads: int) -> Array:
     return product(span, axes[:, ::-1].copy(), threads).astype(np.float64)
 
 
-def _shrunk(columns: Array) -> Array:
+def _shrunk(columns: Array, threads: int) -> Array:
     """Float32 columns whose spectral norm is at most 1."""
-    columns = columns / np.linalg.norm(columns, axis=0).max()
-    norm = math.sqrt(abs(columns.T @ columns).sum(axis=1).max())
+    columns = columns / math.sqrt(np.einsum("ij,ij->j", columns, columns).max())
+    norm = math.sqrt(abs(product(columns.T, columns, threads)).sum(axis=1).max())
     # Rounding to float32 moves each column by u, and so the norm by at most √m·u.
     return (columns / (norm * (1 + math.sqrt(columns.shape[1]) * ROUNDING))).astype(np.float32)
 
@@ -129,14 +129,20 @@ def relative_error(features: int, length: int) -> float:
     return math.sqrt(length) * (features + 2) * 2.0**-24 * 1.125 + ROUNDING
 
 
+def _turn(length: int) -> Array:
+    """An orthogonal matrix that spreads each coordinate over all: a cosine transform."""
+    middles = np.arange(length) + 0.5
+    return np.cos(np.outer(middles, middles) * (math.pi / length)) * math.sqrt(2 / length)
+
+
 def new_projection(directions: Array, frame: Frame, tile: Tile, threads: int) -> Projector:
-    """The projection is turned at random, which evens out its coordinates and so suits int8."""
+    """The projection is turned, which evens out its coordinates and so suits int8."""
     features, length = directions.shape
-    turn = _orthonormal(np.random.default_rng(0).standard_normal((length, length)), threads)
+    turn = _turn(length)
     columns = -(-(length + LEAD) // tile.panel_rows) * tile.panel_rows
     basis = np.zeros((padded_width(features), columns), np.float32)
-    basis[:features, :length] = _shrunk(product(directions, turn, threads))
-    basis[:features, length : length + min(length, LEAD)] = _shrunk(directions[:, :LEAD])
+    basis[:features, :length] = _shrunk(product(directions, turn, threads), threads)
+    basis[:features, length : length + min(length, LEAD)] = _shrunk(directions[:, :LEAD], threads)
     return Projector(
         np.ascontiguousarray(basis.reshape(len(basis), -1, tile.panel_rows).transpose(1, 0, 2)),
         np.pad(frame.centre, (0, len(basis) - features)),

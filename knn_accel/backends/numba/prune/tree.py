@@ -28,7 +28,7 @@ from ..jit.array_types import (
 from ..jit.signatures import Out
 from ..method import CALL_COST, Blocking, Outcome
 from . import walk
-from .order import LEVEL_COST, ROW_BYTES, Splits, home_leaves, order_rows
+from .order import LEVEL_COST, ROW_BYTES, Splits, in_leaf_order, order_rows
 from .walk import CHILDREN, LEAF_ROWS
 
 # Points are converted this many values at a time.
@@ -218,18 +218,10 @@ class TreeSearch:
         return extents
 
     def admit(self, queries: Table, pending: Array, threads: int) -> Array:
-        """`pending` in the tree's order, in which a query finds most of its rows in the cache."""
-        homes = np.empty(len(pending), np.uint16)  # which NumPy sorts by radix
-        dropped_bits = max(0, len(self.splits.axes).bit_length() - 16)
-
-        def descend(span: slice) -> None:
-            points = topk.points_of(queries, pending[span])
-            homes[span] = home_leaves(self.splits, points) >> dropped_bits
-
         if len(pending) < LEAST_SORTED:
             return pending
-        for_each_span(descend, len(pending), CHUNK_VALUES // queries.width + 1, threads)
-        return pending[np.argsort(homes, kind="stable")]
+        points_of, size = functools.partial(topk.points_of, queries), CHUNK_VALUES // queries.width
+        return in_leaf_order(self.splits, pending, points_of, size + 1, threads)
 
     def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
         count, k = sink.rdists.shape

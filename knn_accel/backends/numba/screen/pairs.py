@@ -21,6 +21,7 @@ from knn_accel.threads import run_tasks
 
 from ..exact import topk
 from ..exact.selector import Selector
+from ..exact.sorting import sort_into
 from ..jit import caller, helper, implements, inlined, kernel, routine
 from ..jit.array_types import Float32_1D, Int64_1D
 from ..jit.signatures import Layout, Out
@@ -244,7 +245,7 @@ class PairSearch:
         records = np.zeros(len(rows), QUERY)
         collector = lowest.new_lowest(length, length, length, reach, method.rows, heaps)
         _recheck_lists(self.lists[block], self.entries[block], records, collector)
-        topk.sort_into(heaps.rdists, heaps.indices, rows, *self.found.arrays)
+        sort_into(heaps.rdists, heaps.indices, rows, self.found)
         return rows[records["unproven"] != 0], int(records["rechecked"].sum())
 
     def run(self, threads: int, advance: Callable[[int], None]) -> tuple[Array, Statistics]:

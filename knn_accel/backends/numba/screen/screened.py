@@ -29,10 +29,17 @@ from .tiles import Cpu, Tile
 SLAB_BYTES = 2**18
 # With more packed rows than this, a lone group of queries spends its time waiting for memory.
 CACHED_BYTES = 2**23
-# Below this many terms, or for so few queries that packing cannot pay, no screen is set up.
-DIRECT_TERMS, DIRECT_QUERIES = 2**16, 4
+# Below this many terms, no screen is set up.
+DIRECT_TERMS = 2**16
 # A workspace for up to this many neighbours in all is kept for the next search.
 KEPT_NEIGHBOURS = 128
+# Whatever the next method costs, a query may have so many rechecks, and so many for each neighbour.
+LEAST_RECHECKS, NEIGHBOUR_RECHECKS = 32, 4
+# Packing a row takes this many rechecks longer than reading it, and so many times that if a panel
+# is larger than this.
+PACKING_RECHECKS, UNCACHED_PACKING, CACHED_PANEL_BYTES = 0.5, 10, 2**21
+# In a grid, the exact formula takes this share of its time for a lone pair.
+GRID_SHARE = 0.5
 
 
 class Screened:
@@ -136,11 +143,14 @@ class Screened:
         screen, work = self._screen_for(count), self._workspace(count, k)
         packing.fill_groups(screen, heaps.points, self.centre, work.groups, work.scratch)
         allowance = self._allowance(span) + shortlist.capacity(k)
+        # The next method would read each row once for all the queries.
+        spare = NEIGHBOUR_RECHECKS * k + LEAST_RECHECKS + self.rows.rows // count
+        most_rechecks = self._allowance(span) + spare
         done, total = 0, span.stop - span.start
         for panels in self._slabs(span, self.call_panels(count), work.scratch):
             if not done:
                 shortlist.start_bounds(screen, panels, work, guess, heaps, total)
-            progress = shortlist.ScanProgress(done, total, allowance)
+            progress = shortlist.ScanProgress(done, total, allowance, most_rechecks)
             collector = shortlist.new_shortlist(screen, work, guess, progress, self.rows, heaps)
             done += len(panels.ids)
             searching = scan.scan(screen, panels, work.groups, work.hits, collector, done == total)
@@ -169,9 +179,16 @@ class Screened:
     def order(self) -> Array | None:
         return self.panels.ids.reshape(-1) if self.panels else None
 
+    def _least_queries(self) -> float:
+        """How many repay packing the rows, where the exact formula would only read them."""
+        is_cached = self.row_bytes * self.tile.panel_rows <= CACHED_PANEL_BYTES
+        packing = PACKING_RECHECKS * self.recheck_cost * (1 if is_cached else UNCACHED_PACKING)
+        exact = costs.exact_pair(self.metric, self.rows.width) * GRID_SHARE
+        return packing / max(exact - self.cost / self.rows.rows, exact * GRID_SHARE)
+
     def admit(self, queries: Table, pending: Array, threads: int) -> Array:
         small = len(pending) * self.rows.rows * self.rows.width < DIRECT_TERMS
-        few = not self.panels and len(pending) < DIRECT_QUERIES
+        few = not self.panels and len(pending) < self._least_queries()
         return pending[:0] if small or few else pending
 
     def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:

@@ -58,7 +58,9 @@ class ScanProgress(NamedTuple):
     done: int
     total: int
     allowance: int
-    """The rechecks that a query can afford over all of them."""
+    """The rechecks that a query can afford over all of them, before it is crowded."""
+    most_rechecks: int
+    """And those past which the next method would be quicker."""
 
 
 @implements(Collector)
@@ -100,6 +102,10 @@ class Shortlist(NamedTuple):
             if query.waiting <= (0 if last else crowd):
                 break
             count = _sift(query, i, candidates, self.chosen, caution)
+            still_due = query.waiting // 2 if last else 0  # about, as the bound will tighten
+            if query.rechecked + count + still_due > self.progress.most_rechecks:
+                query.given_up, query.waiting = True, 0
+                break
             query.rechecked += count
             recheck(self.rows, self.nearest, i, self.chosen[:count], self.scratch)
             query.bound = min(query.bound, level(self.bounds, rdists[i, 0]))

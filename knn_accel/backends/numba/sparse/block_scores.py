@@ -8,12 +8,12 @@ from knn_accel.arrays import Array
 from knn_accel.core.lists import NO_ROW
 
 from ..exact import topk
-from ..exact.selector import Selector, is_eligible
+from ..exact.selector import Selector, any_eligible
 from ..jit import caller, helper, inlined, routine
 from ..jit.array_types import Float32_1D, Float64_1D, Int64_1D, Int64_2D
 from ..jit.signatures import Out
 from . import inverted_index, sums
-from .inverted_index import NO_NUMBER, RARE, TILE_ROWS, Form, InvertedBlock, Rule
+from .inverted_index import LOW_HALF, NO_NUMBER, RARE, TILE_ROWS, Form, InvertedBlock, Rule
 from .points import Points, room_for
 from .score_bounds import ScoreBound, bound_for
 
@@ -83,8 +83,8 @@ def _warm_entries(block: InvertedBlock, columns: Array, numbers: Array) -> None:
 @inlined
 def look_up(
     rule: Rule, block: InvertedBlock, queries: Points, query: int, scratch: ScoringScratch
-) -> tuple[ScoreBound, int, int]:
-    """List a query's rare and frequent columns, and return its bound and how many those are."""
+) -> tuple[ScoreBound, int, int, int]:
+    """List a query's columns. Return its bound, and how many are rare, frequent and common."""
     common_count = len(block.common)
     for line in range(common_count):
         scratch.common_values[line] = 0
@@ -92,7 +92,7 @@ def look_up(
     _warm_entries(block, queries.columns[start:stop], scratch.numbers)
     size = 1.0 if rule.unit_rows and start == stop else 0.0
     common_size = 0.0
-    rare = frequent = 0
+    rare = frequent = common = 0
     are_whole = True
     for place in range(start, stop):
         value = 1.0 if rule.counts else queries.values[place]
@@ -115,10 +115,27 @@ def look_up(
             else:
                 scratch.common_values[line] = value
                 common_size += inverted_index.size_term(rule, value)
+                common += 1
                 continue
         size += inverted_index.size_term(rule, value)
     columns = rare + frequent + common_count
-    return bound_for(rule, block, size, common_size, columns, are_whole), rare, frequent
+    return bound_for(rule, block, size, common_size, columns, are_whole), rare, frequent, common
+
+
+@helper
+def set_strangers_apart(
+    block: InvertedBlock, rare: int, frequent: int, scratch: ScoringScratch
+) -> None:
+    """Start the sums at infinity for the *strangers*: rows that have none of the listed columns."""
+    sums = scratch.sums
+    sums[: block.rows] = np.inf
+    for column in range(rare):
+        for posting in block.postings[scratch.spans[column, 0] : scratch.spans[column, 1]]:
+            sums[posting & LOW_HALF] = 0
+    for line in scratch.lines[:frequent]:
+        values = block.frequent[line]
+        for row in range(block.rows):
+            sums[row] = 0 if values[inverted_index.interleaved(row)] else sums[row]
 
 
 @inlined
@@ -172,7 +189,7 @@ def list_survivors(
         for vector in range(sums.VECTORS):
             place = scratch.hits[hit] + vector * sums.LANES
             row = block.start + place
-            if low < scratch.scores[place] <= high and is_eligible(selector, i, row):
+            if low < scratch.scores[place] <= high and any_eligible(selector, i, row):
                 scratch.survivors[count] = row
                 count += 1
     return count

@@ -17,11 +17,14 @@ from typing import Annotated, NamedTuple, TypeAlias
 import numpy as np
 
 from knn_accel.arrays import Array, round_up
+from knn_accel.core.rows import Rows
 from knn_accel.metrics import Metric, Primitive
 
+from ...ties import stranger_rdist
 from ..jit import inlined, kernel
 from ..jit.array_types import Float32_1D, Float32_2D, Int32_1D, Int64_1D
 from ..jit.signatures import Layout, Out
+from .long_rows import LongRows, long_rows_of
 from .points import CACHE_LINE, Points
 
 UInt16_2D: TypeAlias = Annotated[Array, Layout(np.uint16, 2)]
@@ -36,10 +39,14 @@ FREQUENT_SHARE, COMMON_SHARE = 1 / 8, 3 / 4
 # A scale is 2 to a power within this, so that its square is far from float64's limits.
 MAX_EXPONENT = 400
 RARE, NO_NUMBER = -1, -1
+# A hash table with more slots than this for each column is made again, at the right size.
+SPARSEST_SLOTS = 4
+# Slots are read this many at a time before they are needed, so that the waits for memory overlap.
+WARMED_SLOTS = 32
 HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio
 HASH_SHIFT = np.uint64(32)
 HALF_BITS = 16
-HALF_STEP, HIGH_HALF, SIGN_BIT = 0x8000, 0xFFFF0000, 0x80000000
+HALF_STEP, LOW_HALF, HIGH_HALF, SIGN_BIT = 0x8000, 0xFFFF, 0xFFFF0000, 0x80000000
 WHOLE_LIMIT = 2.0**52
 
 
@@ -70,10 +77,12 @@ class Rule(NamedTuple):
     unit_rows: bool
     counts: bool
     """Whether every stored value is taken as 1."""
+    stranger_rdist: float
 
     @classmethod
     def of(cls, metric: Metric) -> "Rule":
-        return cls(int(FORMS[metric.primitive]), metric.unit_rows, metric.primitive.counts)
+        form = int(FORMS[metric.primitive])
+        return cls(form, metric.unit_rows, metric.primitive.counts, stranger_rdist(metric))
 
 
 class InvertedBlock(NamedTuple):
@@ -87,6 +96,8 @@ class InvertedBlock(NamedTuple):
     is_whole: bool
     common_size: float
     """The greatest size of any row over the common columns."""
+    greatest_size: float
+    """The greatest of `sizes`."""
     slots: Int32_1D
     """A hash table of column numbers."""
     columns: Int64_1D
@@ -98,10 +109,11 @@ class InvertedBlock(NamedTuple):
     common: Out[Float32_2D]
     sizes: Out[Float32_1D]
     """Over the other columns; their roots for PRODUCTS. NaN pads the last tile."""
+    long_rows: LongRows
 
     @property
     def nbytes(self) -> int:
-        return sum(field.nbytes for field in self if isinstance(field, np.ndarray))
+        return sum(field.nbytes for field in self if isinstance(field, np.ndarray | LongRows))
 
 
 @inlined
@@ -135,6 +147,9 @@ def _number_columns(
     """List the different columns, number those given by that list, and return its length."""
     count = 0
     for place, column in enumerate(given):
+        if place % WARMED_SLOTS == 0:
+            for later in range(place, min(place + WARMED_SLOTS, len(given))):
+                numbers[later] = slots[first_slot(slots, given[later])]
         slot = slot_of(slots, columns, column)
         if slots[slot] == NO_NUMBER:
             slots[slot] = count
@@ -160,6 +175,13 @@ def _nearest_word(value: float, low_half: int) -> int:
     return (bits & SIGN_BIT) | (magnitude & HIGH_HALF) | low_half
 
 
+@inlined
+def interleaved(row: int) -> int:
+    """A row's place in a frequent line."""
+    in_tile = row % TILE_ROWS
+    return row - in_tile + 2 * (in_tile % HALF_TILE) + in_tile // HALF_TILE
+
+
 @kernel
 def _fill(
     rule: Rule,
@@ -173,8 +195,6 @@ def _fill(
     are_whole = True
     for row in range(block.rows):
         size = common_size = 0.0
-        in_tile = row % TILE_ROWS
-        interleaved = row - in_tile + 2 * (in_tile % HALF_TILE) + in_tile // HALF_TILE
         for place in range(points.offsets[row], points.offsets[row + 1]):
             value = 1.0 if rule.counts else points.values[place]
             are_whole = are_whole and is_whole(value)
@@ -186,7 +206,8 @@ def _fill(
                 ends[number] += 1
             elif line >= len(block.common):
                 half = _nearest_word(value, 0) >> HALF_BITS
-                block.frequent[line - len(block.common), interleaved] = half
+                # A line is 0 only where nothing is stored. The least step is a mere underflow.
+                block.frequent[line - len(block.common), interleaved(row)] = half + (half == 0)
             else:
                 block.common[line, row] = value
                 common_size += size_term(rule, value)
@@ -223,11 +244,14 @@ def _outweigh_the_rest(rule: Rule, values: Array, are_chosen: Array) -> bool:
         return bool(2 * (terms * are_chosen).sum() > terms.sum())
 
 
-def build_block(rule: Rule, points: Points, start: int, features: int) -> InvertedBlock:
-    """The index of some points, the first of which is row number `start`."""
+def build_block(metric: Metric, points: Points, start: int, table: Rows) -> InvertedBlock:
+    """The index of some points, the first of which is row number `start` of the table."""
+    rule = Rule.of(metric)
     rows, given = len(points.offsets) - 1, points.columns[:-1]
-    _, columns, numbers = _numbered(given, min(len(given), features))
-    slots, columns, _ = _numbered(columns, len(columns))  # in a table of the right size
+    slots, columns, numbers = _numbered(given, min(len(given), table.features))
+    if len(slots) > SPARSEST_SLOTS * len(columns):
+        slots, columns, _ = _numbered(columns, len(columns))
+    columns = columns.copy()
     counts = np.bincount(numbers, minlength=len(columns))
     padded_rows = round_up(rows, TILE_ROWS)
     is_dense = counts >= FREQUENT_SHARE * padded_rows
@@ -248,6 +272,7 @@ def build_block(rule: Rule, points: Points, start: int, features: int) -> Invert
         scale=_scale(rule, points.values[:-1]),
         is_whole=False,
         common_size=0.0,
+        greatest_size=0.0,
         slots=slots,
         columns=columns,
         lines=lines,
@@ -256,8 +281,13 @@ def build_block(rule: Rule, points: Points, start: int, features: int) -> Invert
         frequent=aligned_zeros((len(frequent), stride), np.uint16),
         common=aligned_zeros((len(common), stride), np.float32),
         sizes=aligned_zeros((padded_rows,), np.float32),
+        long_rows=long_rows_of(points, metric, table.mean_stored),
     )
     block.sizes[rows:] = np.nan
     common_sizes = np.empty(rows, np.float32)
     are_whole = _fill(rule, points, numbers, block, starts.copy(), common_sizes)
-    return block._replace(is_whole=bool(are_whole), common_size=float(common_sizes.max()))
+    return block._replace(
+        is_whole=bool(are_whole),
+        common_size=float(common_sizes.max()),
+        greatest_size=float(block.sizes[:rows].max()),
+    )

@@ -13,24 +13,40 @@ from ..jit import inlined, kernel
 from ..jit.array_types import Int64_1D, Int64_2D
 from ..jit.signatures import Out
 from ..method import Blocking, Outcome
-from . import inverted_index
-from .block_scores import ScoringScratch, list_survivors, look_up, new_scratch, nth_least, score
+from . import inverted_index, sparse_costs
+from .block_scores import (
+    ScoringScratch,
+    list_survivors,
+    look_up,
+    new_scratch,
+    nth_least,
+    score,
+    set_strangers_apart,
+)
 from .inverted_index import SETS, InvertedBlock, Rule
+from .long_rows import NOT_LONG, measure_long
 from .points import Points, SparseTable, measure, prefetch, read
-from .score_bounds import ScoreBound, greatest_score
+from .score_bounds import ScoreBound, greatest_score, stranger_score
 from .sparse_batch import SparseBatch, SparseMethod
 
 # A kernel call returns once it has merged this many values, so that Ctrl-C is prompt.
 CALL_VALUES = 2**23
-# The exhaustive method takes as long for a row as a share of a recheck: the query's length and
-# the first of these, over the second. A query gives up when that would have been quicker.
-EXHAUSTIVE_OVERHEAD, RECHECK_LENGTH = 8, 256
-# But it may first have so many rechecks, so many for each neighbour, and those for a share of rows.
-LEAST_RECHECKS, NEIGHBOUR_RECHECKS, HEAD_START = 32, 8, 1 / 8
+# A query gives up when the exhaustive method would have been quicker. But it may first have so many
+# rechecks, so many for each neighbour, and those for a share of the rows.
+LEAST_RECHECKS, NEIGHBOUR_RECHECKS, HEAD_START = 32, 6, 1 / 8
 # With this many times as many survivors it gives up at once, unless the bound can rule out ties.
 CROWD = 2
 GIVEN_UP = -1
+# It is above any score but a stranger's, as the query's size is limited.
+MAX_SCORE = 2.0**100
 PREFETCHED_ROWS = 8
+
+
+def rechecks_for_a_row(batch: SparseBatch) -> float:
+    """What the exhaustive method would spend on each row, for each of the batch's queries."""
+    lengths = batch.rows.mean_stored, batch.queries.mean_stored
+    pair = sparse_costs.exhaustive_pair(batch.queries.count, *lengths)
+    return pair / sparse_costs.recheck(*lengths)
 
 
 @inlined
@@ -44,7 +60,19 @@ def _limit(
     row: int,
 ) -> float:
     """The greatest score with which query i may want a row, or any after it."""
-    return greatest_score(rule, block, bound, sink.rdists[i, 0], found[i, 0] < row)
+    return min(greatest_score(rule, block, bound, sink.rdists[i, 0], found[i, 0] < row), MAX_SCORE)
+
+
+@inlined
+def _offer_strangers(
+    rdist: float, block: InvertedBlock, sums: Array, sink: topk.Sink, found: Array, i: int
+) -> None:
+    """They all tie, so none is measured, and after the first that loses none is offered."""
+    for row in range(block.start, block.start + block.rows):
+        if rdist > sink.rdists[i, 0] or (rdist == sink.rdists[i, 0] and found[i, 0] < row):
+            break
+        if sums[row - block.start] == np.inf:
+            sink.offer(i, rdist, row)
 
 
 @kernel
@@ -56,13 +84,14 @@ def _search_block(
     sink: topk.Sink,
     found: Int64_2D,
     first: int,
-    rows_seen: int,
+    allowed: int,
     rechecks: Out[Int64_1D],
     scratch: ScoringScratch,
 ) -> int:
     """Offer survivors to the sink's queries from number `first` on. Returns the next to take.
 
-    `found[i, 0]` is the row that a tie must come before. `rechecks[i]` may become GIVEN_UP.
+    `found[i, 0]` is the row that a tie must come before. `rechecks[i]` becomes GIVEN_UP once it
+    is above `allowed`.
     """
     k, merged = sink.rdists.shape[1], 0
     promising = int(k / sink.selector.eligible_share)
@@ -73,16 +102,18 @@ def _search_block(
             continue
         query = int(sink.points[i, 0])
         length = queries.offsets[query + 1] - queries.offsets[query]
-        bound, rare, frequent = look_up(rule, block, queries, query, scratch)
+        bound, rare, frequent, common = look_up(rule, block, queries, query, scratch)
         if not bound.is_valid:
             rechecks[i] = GIVEN_UP
             continue
+        reach = greatest_score(rule, block, bound, sink.rdists[i, 0], False)
+        if not common and reach >= stranger_score(rule, block, bound):
+            set_strangers_apart(block, rare, frequent, scratch)
+            _offer_strangers(rule.stranger_rdist, block, scratch.sums, sink, found, i)
         limit = _limit(rule, block, bound, sink, found, i, block.start)
         hits = score(block, bound, rare, frequent, limit, scratch)
         if not hits:
             continue
-        allowed = LEAST_RECHECKS + NEIGHBOUR_RECHECKS * k
-        allowed += rows_seen * (length + EXHAUSTIVE_OVERHEAD) // RECHECK_LENGTH
         # The best scores go first, so that most of the others need no recheck.
         middle = np.inf
         if hits > promising:
@@ -104,9 +135,13 @@ def _search_block(
                 rechecks[i] += 1
                 if rechecks[i] > allowed:
                     break
-                read(rows, row, row + 1, scratch.row)
-                measure(rows, queries, query, scratch.row, 0, scratch.rdist)
-                merged += length + scratch.row.offsets[1]
+                number = block.long_rows.numbers[row - block.start]
+                if number == NOT_LONG:
+                    read(rows, row, row + 1, scratch.row)
+                    measure(rows, queries, query, scratch.row, 0, scratch.rdist)
+                else:
+                    measure_long(block.long_rows, queries, query, number, scratch.rdist)
+                merged += length + rows.offsets[row + 1] - rows.offsets[row]
                 if scratch.rdist[0] <= sink.rdists[i, 0]:
                     sink.offer(i, scratch.rdist[0], row)
         if rechecks[i] > allowed:
@@ -142,16 +177,19 @@ class InvertedSearch(SparseMethod):
         scratch = new_scratch(rule, block_rows, batch.queries.max_stored, batch.rows.max_stored)
         rechecks = np.zeros(count, np.int64)
         rows_seen = int(HEAD_START * (span.stop - span.start))
+        least_allowed = LEAST_RECHECKS + NEIGHBOUR_RECHECKS * sink.rdists.shape[1]
+        row_rechecks = rechecks_for_a_row(batch)
         for number, rows in enumerate(self.blocks.spans):
             if not span.start <= rows.start < span.stop:
                 continue
             if cancelled.is_set() or rechecks.max() == GIVEN_UP:
                 break
             rows_seen += rows.stop - rows.start
+            allowed = least_allowed + int(rows_seen * row_rechecks)
             searched = rule, batch.table, self.blocks.index(number), batch.points, sink, found
             done = 0
             while done < count and not cancelled.is_set():
-                done = _search_block(*searched, done, rows_seen, rechecks, scratch)
+                done = _search_block(*searched, done, allowed, rechecks, scratch)
             del searched  # before the next block is built
         given_up = (rechecks == GIVEN_UP) | (is_guessed & (found[:, 0] == NO_ROW))
         return Outcome(given_up, int(rechecks[~given_up].sum()), count * self.cost)

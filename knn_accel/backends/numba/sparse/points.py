@@ -234,5 +234,34 @@ def points_of(table: SparseTable, span: slice) -> Points:
     return points
 
 
+@kernel
+def _split_by_lane(points: Points, chosen: Int64_1D, split: Points) -> None:
+    split.offsets[0] = 0
+    for number, point in enumerate(chosen):
+        start, stop = points.offsets[point], points.offsets[point + 1]
+        filled, ends = (
+            split.offsets[number * PARTIAL_SUMS],
+            split.offsets[number * PARTIAL_SUMS + 1 :],
+        )
+        ends[:PARTIAL_SUMS] = 0
+        for column in points.columns[start:stop]:
+            ends[column & (PARTIAL_SUMS - 1)] += 1
+        for lane in range(PARTIAL_SUMS):
+            ends[lane], filled = filled, filled + ends[lane]
+        for place in range(start, stop):
+            lane = points.columns[place] & (PARTIAL_SUMS - 1)
+            split.values[ends[lane]] = points.values[place]
+            split.columns[ends[lane]] = points.columns[place]
+            ends[lane] += 1
+
+
+def split_by_lane(points: Points, chosen: Array) -> Points:
+    """A point for each partial sum (*lane*) of each of the chosen ones."""
+    values = int((points.offsets[chosen + 1] - points.offsets[chosen]).sum())
+    split = room_for(len(chosen) * PARTIAL_SUMS, values)
+    _split_by_lane(points, chosen, split)
+    return split
+
+
 def as_rows(points: Points, features: int) -> SparseRows:
     return SparseRows(points.values[:-1], points.columns[:-1], points.offsets, features)

@@ -92,3 +92,14 @@ def greatest_score(
     if is_strict and bound.is_whole and abs(rdist) < WHOLE_LIMIT and rdist == int(rdist):
         rdist -= 1
     return (rdist + RDIST_UNDERFLOW) * bound.rdist_scale - bound.offset
+
+
+@inlined
+def stranger_score(rule: Rule, block: InvertedBlock, bound: ScoreBound) -> float:
+    """About the least score of a row that shares no column, or NaN if such rows do not all tie.
+
+    No answer depends on it.
+    """
+    if rule.form == PRODUCTS:
+        return bound.factor * block.greatest_size
+    return bound.factor * (1 - RATIO_ERROR) if rule.unit_rows else math.nan

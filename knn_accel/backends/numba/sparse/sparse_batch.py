@@ -15,10 +15,8 @@ from knn_accel.metrics import Metric
 
 from ..exact import topk
 from ..exact.reading import Table
+from . import sparse_costs
 from .points import Points, SparseTable
-
-# Roughly what a query costs for each row, and for each stored value (see `costs`).
-ROW_COST, VALUE_COST = 0.1, 0.02
 
 
 class SparseBatch(NamedTuple):
@@ -30,10 +28,6 @@ class SparseBatch(NamedTuple):
     """The same queries, as kernels take them."""
 
 
-def query_cost(rows: SparseRows) -> float:
-    return rows.count * ROW_COST + len(rows.data) * VALUE_COST
-
-
 class SparseMethod:
     """The part of `Method` that does not search."""
 
@@ -42,7 +36,7 @@ class SparseMethod:
     def __init__(self, batch: SparseBatch, name: str) -> None:
         self.batch = batch
         self.name = name
-        self.cost = query_cost(batch.rows)
+        self.cost = sparse_costs.scored_query(batch.rows)
         width = batch.rows.mean_stored
         # Executors look only at its shape, to divide the work.
         self.rows = Table(0, batch.rows.count, 0, 0, width, width, 0, 0)

@@ -1,0 +1,236 @@
+"""The exact formula on every sparse row, for a *slab* of rows at a time.
+
+A slab's values are sorted by the contract's partial sum (*lane*), and then by column. A query's
+sums with all the rows then grow together, in one pass over those values. Each adds its term to its
+own row's sum, and each of the query's adds its term to all the sums at once. So no step waits for
+a comparison of columns, as in merging two rows. A lane in which the query has no column is the same
+for all queries.
+"""
+
+from threading import Event
+from typing import NamedTuple
+
+import numpy as np
+
+from knn_accel.arrays import spans
+from knn_accel.core.compressed import owners_of
+from knn_accel.metrics import PARTIAL_SUMS, Metric
+
+from ..exact import topk
+from ..exact.distance import combine, share_column, term
+from ..jit import caller, kernel, routine
+from ..jit.array_types import Float64_1D, Int32_1D, Int64_1D, Int64_2D
+from ..jit.signatures import Out
+from ..jit.simd import F64, I32, I64, Code, Pointer, Value, Variable
+from ..method import CALL_COST, Blocking, Outcome
+from . import sparse_costs
+from .points import (
+    NO_COLUMN,
+    Points,
+    SparseTable,
+    measure,
+    points_of,
+    rdist_of,
+    split_by_lane,
+)
+from .sparse_batch import SparseBatch, SparseMethod
+
+# A lane's sums stay in the L1 cache, and the slab's values in the L2.
+SLAB_ROWS, SLAB_VALUES = 512, 2**15
+SLAB_VALUE_BYTES = 96
+VECTOR_ROWS = 8
+# A *key* has a column's lane in its highest bits. No column has the key NO_COLUMN.
+LANE_BITS, LANE_SHIFT = 3, 60
+
+
+class Slab(NamedTuple):
+    rows: int
+    keys: Int64_1D
+    """In rising order, and then NO_COLUMN."""
+    values: Float64_1D
+    owners: Int32_1D
+    starts: Int64_1D
+    """Where each lane starts among those, and where the last one ends."""
+    terms: Out[Float64_1D]
+    """Each value's term for a query of zeros."""
+    room: Out[Float64_1D]
+    """Lines of SLAB_ROWS: see `sweep_columns`."""
+    rdists: Out[Float64_1D]
+
+
+def _slab_of(points: Points) -> Slab:
+    count, columns = len(points.offsets) - 1, points.columns[:-1]
+    keys = (columns & PARTIAL_SUMS - 1) << LANE_SHIFT | columns >> LANE_BITS
+    order = np.argsort(keys)
+    keys = np.append(keys[order], NO_COLUMN)
+    starts = np.append(keys.searchsorted(np.arange(PARTIAL_SUMS) << LANE_SHIFT), len(order))
+    owners = owners_of(points.offsets).astype(np.int32)[order]
+    room = np.zeros((2 * PARTIAL_SUMS + 2) * SLAB_ROWS)
+    terms, rdists = np.empty(len(order)), np.empty(SLAB_ROWS)
+    return Slab(count, keys, points.values[order], owners, starts, terms, room, rdists)
+
+
+def sweep_columns(
+    code: Code,
+    metric: Metric,
+    query_values: Value,
+    query_columns: Value,
+    query_starts: Value,
+    is_first: Value,
+    count: Value,
+    keys: Value,
+    values: Value,
+    owners: Value,
+    starts: Value,
+    terms: Value,
+    room: Value,
+    limit: Value,
+    takes_ties: Value,
+    rdists: Value,
+) -> Value:
+    """Routine: the rdists from a query to a slab's rows. It returns 0 if none is within the limit.
+
+    The query is split by lane. The first call, on zeros, writes `terms` and the untouched sums.
+    """
+    add, zero = combine(metric), code.constant(0.0, F64)
+    zeros = zero.splat(VECTOR_ROWS)
+    touched = room.pointer(F64)
+    untouched = touched + PARTIAL_SUMS * SLAB_ROWS
+    shared = untouched + PARTIAL_SUMS * SLAB_ROWS
+    matched = shared + SLAB_ROWS
+    lane_sums = code.array(I64, PARTIAL_SUMS)  # where each lane's are, from `touched`
+
+    def key_at(place: Value) -> Value:
+        return (keys.pointer(I64) + place).load()
+
+    def owner_at(place: Value) -> Value:
+        return (owners.pointer(I32) + place).load().convert("zext", I64)
+
+    def clear(line: Pointer) -> None:
+        with code.loop(count, VECTOR_ROWS) as row:
+            (line + row).store(zeros)
+
+    def add_alone(sums: Pointer, place: Value) -> None:
+        cell = sums + owner_at(place)
+        cell.store(add(cell.load(), (terms.pointer(F64) + place).load()))
+
+    def add_column(sums: Pointer, place: Variable, key: Value, query: Value) -> None:
+        """The terms of one of the query's columns, which starts at `place` if any row has it."""
+        first = place.value
+        with code.repeat(lambda: key_at(place.value).equals(key)):
+            owner, value = owner_at(place.value), (values.pointer(F64) + place.value).load()
+            (matched + owner).store(add((sums + owner).load(), term(metric, query, value)))
+            if metric.unit_rows:
+                is_shared = share_column(query, value)
+                (shared + owner).store(zero.like(1.0).where(is_shared, (shared + owner).load()))
+            place.value += 1
+        alone = term(metric, query, zero).splat(VECTOR_ROWS)
+        with code.loop(count, VECTOR_ROWS) as row:
+            (sums + row).store(add((sums + row).load(VECTOR_ROWS), alone))
+        with code.loop(place.value, 1, first) as entry:
+            (sums + owner_at(entry)).store((matched + owner_at(entry)).load())
+
+    entries = (starts.pointer(I64) + PARTIAL_SUMS).load()
+    with code.when(is_first.differs(0)), code.loop(entries) as entry:
+        value = (values.pointer(F64) + entry).load()
+        (terms.pointer(F64) + entry).store(term(metric, zero, value))
+    if metric.unit_rows:
+        clear(shared)
+    with code.loop(code.constant(PARTIAL_SUMS)) as lane:
+        ends, query_ends = starts.pointer(I64) + lane, query_starts.pointer(I64) + lane
+        is_touched = query_ends.load() < (query_ends + 1).load()
+        offset = lane.where(is_touched, lane + PARTIAL_SUMS) * SLAB_ROWS
+        (lane_sums + lane).store(offset)
+        with code.when(is_touched | is_first.differs(0)):
+            sums, place = touched + offset, Variable(ends.load())
+            clear(sums)
+            with code.loop((query_ends + 1).load(), 1, query_ends.load()) as j:
+                key = lane << LANE_SHIFT | (query_columns.pointer(I64) + j).load() >> LANE_BITS
+                with code.repeat(lambda: key_at(place.value) < key):
+                    add_alone(sums, place.value)
+                    place.value += 1
+                add_column(sums, place, key, (query_values.pointer(F64) + j).load())
+            with code.loop((ends + 1).load(), 1, place.value) as entry:
+                add_alone(sums, entry)
+
+    wanted, limit = Variable(code.constant(0)), limit.view(F64)
+    lines = [touched + (lane_sums + lane).load() for lane in range(PARTIAL_SUMS)]
+    with code.loop(count, VECTOR_ROWS) as row:
+        partial = [(line + row).load(VECTOR_ROWS) for line in lines]
+        while len(partial) > 1:
+            partial = [add(partial[i], partial[i + 1]) for i in range(0, len(partial), 2)]
+        found = rdist_of(metric, partial[0], (shared + row).load(VECTOR_ROWS))
+        (rdists.pointer(F64) + row).store(found)
+        wanted.value |= ((found < limit) | (found.equals(limit) & takes_ties.differs(0))).bits()
+    return wanted.value
+
+
+_call_sweep = caller(sweep_columns)
+
+
+@kernel
+def _sweep_slab(
+    sweep: int, slab: Slab, start: int, by_lane: Points, sink: topk.Sink, found: Int64_2D
+) -> None:
+    """Offer a slab's rows, from row `start`, to every query. `by_lane` ends with one of zeros."""
+    query = (by_lane.values, by_lane.columns)
+    rows = (slab.rows, slab.keys, slab.values, slab.owners, slab.starts, slab.terms, slab.room)
+    no_terms = by_lane.offsets[len(by_lane.offsets) - PARTIAL_SUMS - 1 :]
+    _call_sweep(sweep, (*query, no_terms, 1, *rows, 0.0, False, slab.rdists))
+    for i in range(len(sink.points)):
+        ends = by_lane.offsets[int(sink.points[i, 0]) * PARTIAL_SUMS :]
+        outputs = (sink.rdists[i, 0], found[i, 0] >= start, slab.rdists)
+        for row in range(
+            slab.rows if _call_sweep(sweep, (*query, ends, 0, *rows, *outputs)) else 0
+        ):
+            if slab.rdists[row] <= sink.rdists[i, 0]:
+                sink.offer(i, slab.rdists[row], start + row)
+
+
+@kernel
+def _merge_all(
+    table: SparseTable,
+    rows: Points,
+    start: int,
+    queries: Points,
+    sink: topk.Sink,
+    rdist: Out[Float64_1D],
+) -> None:
+    """The same, one pair at a time."""
+    for i in range(len(sink.points)):
+        for row in range(len(rows.offsets) - 1):
+            measure(table, queries, int(sink.points[i, 0]), rows, row, rdist)
+            if rdist[0] <= sink.rdists[i, 0]:
+                sink.offer(i, rdist[0], start + row)
+
+
+class ColumnSweep(SparseMethod):
+    # Sorting a slab costs as much as dozens of queries, so threads share the rows if they can.
+    blocking = Blocking(least_queries=128, most_queries=1024)
+
+    def __init__(self, batch: SparseBatch, thread_memory: int) -> None:
+        super().__init__(batch, "column sweep")
+        self.lengths = batch.rows.mean_stored, batch.queries.mean_stored
+        self.cost = batch.rows.count * sparse_costs.swept_pair(*self.lengths)
+        self.slab_values = min(SLAB_VALUES, thread_memory // SLAB_VALUE_BYTES)
+        values, columns, offsets = batch.points
+        with_zeros = Points(values, columns, np.append(offsets, offsets[-1]))
+        self.by_lane = split_by_lane(with_zeros, np.arange(len(offsets)))
+
+    def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
+        batch, count = self.batch, len(sink.points)
+        is_swept = sparse_costs.repays_sorting(count, *self.lengths)
+        for rows in batch.rows.blocks(SLAB_ROWS, self.slab_values, span):
+            points = points_of(batch.table, rows)
+            slab = _slab_of(points) if is_swept else None
+            query_cost = sparse_costs.swept_pair(len(points.values), SLAB_ROWS * self.lengths[1])
+            for some in map(sink.part, spans(count, int(CALL_COST / query_cost) + 1)):
+                if cancelled.is_set():
+                    return Outcome(np.zeros(count, bool), 0, 0.0)
+                if slab:
+                    sweep = routine(sweep_columns, batch.metric)
+                    _sweep_slab(sweep, slab, rows.start, self.by_lane, some, self.found(some))
+                else:
+                    _merge_all(batch.table, points, rows.start, batch.points, some, np.empty(1))
+        pairs = count * (span.stop - span.start)
+        return Outcome(np.zeros(count, bool), pairs, pairs * self.cost / batch.rows.count)

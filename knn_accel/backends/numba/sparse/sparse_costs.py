@@ -1,0 +1,35 @@
+"""Rough costs of the methods for sparse rows, as in `costs`. Lengths count stored values."""
+
+from knn_accel.core.sparse_rows import SparseRows
+
+# Scoring by the inverted index: for each row, and for each stored value.
+SCORED_ROW, SCORED_VALUE = 0.1, 0.02
+# Sorting a value into a slab, and copying one into a new table and its inverted index.
+SORTED_VALUE, INDEXED_VALUE = 25.0, 50.0
+# Setting up a search of a new table, and turning a row away.
+NEW_TABLE, REJECTION = 5e5, 15.0
+# A neighbour takes about this many rechecks, as the best of one block give way to the next's.
+USUAL_RECHECKS = 2
+
+
+def scored_query(rows: SparseRows) -> float:
+    return rows.count * SCORED_ROW + len(rows.data) * SCORED_VALUE
+
+
+def recheck(row_length: float, query_length: float) -> float:
+    """Fetching a row, and merging it with a query."""
+    return 60 + 4 * (row_length + query_length)
+
+
+def swept_pair(row_length: float, query_length: float) -> float:
+    return 1.5 + 0.4 * row_length + 0.08 * query_length
+
+
+def repays_sorting(queries: int, row_length: float, query_length: float) -> bool:
+    return queries * recheck(row_length, query_length) > SORTED_VALUE * row_length
+
+
+def exhaustive_pair(queries: int, row_length: float, query_length: float) -> float:
+    """For one of so many queries, by the quicker of sweeping and merging."""
+    swept = swept_pair(row_length, query_length) + SORTED_VALUE * row_length / queries
+    return min(swept, recheck(row_length, query_length))

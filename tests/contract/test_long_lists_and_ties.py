@@ -1,0 +1,86 @@
+"""Lists that are much of the table, and masses of exact ties."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from knn_accel import KNN
+from knn_accel.backends import ties
+from knn_accel.backends.numba import exhaustive
+
+from .. import oracle
+from ..helpers import assert_same, normal
+from ..sparse_inputs import ALL_METRICS, texts
+
+pytestmark = pytest.mark.cpu_only
+
+SPREADS = {
+    "even": lambda rng: rng.random((700, 1)),
+    "one outlier": lambda rng: np.r_[1e150, rng.random(699)][:, None],
+    "few values": lambda rng: rng.integers(3, size=(700, 1)),
+    "all equal": lambda rng: np.ones((700, 1)),
+    "subnormal": lambda rng: rng.integers(99, size=(700, 1)) * 5e-324,
+}
+
+
+@pytest.mark.parametrize("k", [65, 300, 700])
+@pytest.mark.parametrize("spread", SPREADS)
+def test_long_lists_are_in_order_however_their_distances_spread(knn, spread, k):
+    rows = SPREADS[spread](np.random.default_rng(0))
+    model, queries = knn(k, metric="manhattan").fit(rows), rows[1:10]
+    distances, indices = oracle.kneighbors(rows, queries, k, "manhattan")
+    assert_same(model.kneighbors(queries), (distances, indices))
+    radius = distances[:, k // 2]
+    is_inside = distances <= radius[:, None]
+    expected = np.where(is_inside, distances, np.inf), np.where(is_inside, indices, -1)
+    assert_same(model.kneighbors(queries, radius=radius, allow_fewer=True), expected)
+
+
+@pytest.mark.parametrize("lanes", [8, 16])
+@pytest.mark.parametrize(
+    "metric", ["euclidean", "manhattan", "chebyshev", "cosine", "inner_product"]
+)
+def test_a_grid_of_pairs_has_the_formula_s_bits(monkeypatch, metric, lanes):
+    """Neither count is a multiple of a grid's side, and some pairs share no column."""
+    side, measure, sides = exhaustive.grid_side, exhaustive._measure_grids, set()
+    monkeypatch.setattr(exhaustive, "LEAST_GRID_TERMS", 0)
+    monkeypatch.setattr("knn_accel.backends.numba.searcher.DIRECT_COST", 0)
+    monkeypatch.setattr(exhaustive, "grid_side", lambda _, metric: side(lanes, metric))
+    monkeypatch.setattr(
+        exhaustive, "_measure_grids", lambda *a: sides.add(len(a[5])) or measure(*a)
+    )
+    table = normal(160, 21) * (np.random.default_rng(1).random((160, 21)) < 0.2)
+    table[[0, 30]] = 0
+    model = KNN(149, metric=metric, backend="numba", n_jobs=1).fit(table[11:])
+    assert_same(
+        model.kneighbors(table[:11]), oracle.kneighbors(table[11:], table[:11], 149, metric)
+    )
+    assert sides == {lanes // 4}
+
+
+@pytest.mark.parametrize(("metric", "p"), ALL_METRICS)
+def test_long_lists_of_sparse_rows(knn, metric, p):
+    rows, queries = texts(600) * np.resize([1, -1, 1], 120), texts(40, seed=1)
+    queries[0] = 0
+    model = knn(400, metric=metric, p=p).fit(sparse.csr_array(rows))
+    expected = oracle.kneighbors(rows, queries, 400, metric, p)
+    assert_same(model.kneighbors(sparse.csr_array(queries)), expected)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
+def test_numpy_passes_over_late_copies_but_not_those_that_a_filter_needs(monkeypatch, metric):
+    dropped, thin = [], ties.without_late_copies
+
+    def counted(points, admitted, k):
+        kept = thin(points, admitted, k)
+        dropped.append(admitted.sum() - kept.sum())
+        return kept
+
+    monkeypatch.setattr(ties, "without_late_copies", counted)
+    rows, groups = normal(3000, 12), np.arange(3000) // 1000
+    rows[::3], rows[1::6] = 0, rows[1]
+    model, queries = KNN(4, metric=metric, backend="numpy").fit(rows, groups=groups), rows[:30]
+    assert_same(model.kneighbors(queries), oracle.kneighbors(rows, queries, 4, metric))
+    distances, indices = oracle.kneighbors(rows[1000:], queries, 4, metric)
+    assert_same(model.kneighbors(queries, outside=0), (distances, indices + 1000))
+    assert min(dropped) > 0
