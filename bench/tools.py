@@ -2,10 +2,12 @@
 
 import functools
 import math
+import os
 
 import pytest
 from scipy.spatial import cKDTree
 from sklearn.neighbors import NearestNeighbors
+from threadpoolctl import threadpool_info
 
 from knn_accel import KNN
 from knn_accel.inputs.parameters import thread_count
@@ -15,6 +17,13 @@ TREE_FEATURES = 16
 NUMPY_PAIRS = 10**9
 # The metrics that are Minkowski distance with a fixed power.
 POWERS = {"euclidean": 2, "manhattan": 1, "chebyshev": math.inf}
+
+
+# The OpenBLAS in Faiss's wheel is too old to know recent CPUs, and then uses slow instructions. It
+# is told, before it loads, what NumPy's newer one has found.
+for library in threadpool_info():
+    if library.get("prefix") == "libscipy_openblas":
+        os.environ.setdefault("OPENBLAS_CORETYPE", library["architecture"])
 
 
 def ours(backend, rows, workload):

@@ -122,6 +122,15 @@ class Metric:
             self.features if self.primitive is Primitive.UNEQUAL else 1
         )
 
+    def raised(self, gaps: Array) -> Array:
+        """Their `whole_power`, by square-and-multiply."""
+        result = gaps.copy()
+        for bit in f"{self.whole_power:b}"[1:]:
+            result *= result
+            if bit == "1":
+                result *= gaps
+        return result
+
     def distances(self, xp: Namespace, rdists: Array) -> Array:
         """Turn rdists into distances in the array namespace `xp`."""
         if self.reports_rdists:

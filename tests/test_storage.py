@@ -287,3 +287,30 @@ def test_a_sweep_result_pickled_in_format_1_still_opens():
         (3, "distance"): 1.0,
     }
     assert "Best: 1.0000 at k=1" in repr(result)
+
+
+@pytest.mark.parametrize(
+    "load",
+    [
+        lambda: KNN.load(FIXTURES / "format-5.knn"),
+        lambda: KNN.load(FIXTURES / "format-5.knn", mmap=True),
+        lambda: pickle.loads((FIXTURES / "format-5.pickle").read_bytes()),
+    ],
+    ids=["file", "mapped", "pickle"],
+)
+def test_models_stored_in_format_5_still_open(load):
+    """Rows 0, 1, 4, 5 had ids a to d. Then b was removed, and d was replaced by row 6."""
+    model, noon = load(), pd.Timestamp("2024-01-03 13:00", tz="Europe/Paris")
+    known = model.lookup()
+    assert (known.indices.tolist(), known.ids.tolist()) == ([0, 2, 4], ["a", "c", "d"])
+    assert (known.labels.tolist(), known.groups.tolist()) == (["low", "high", "top"], [7, 8, 8])
+    assert known.attributes["price"].tolist() == [0.5, 2.5, 9.0]
+    found = model.search([[5.5]], k=1, between={"seen": (None, noon)})
+    assert (found.ids.tolist(), found.distances.tolist()) == ([["c"]], [[1.5]])
+
+
+def test_a_tree_and_a_clusterer_pickled_in_format_5_still_open():
+    """Each had rows 0, 1, 5, 8, 9."""
+    ball, kd, dbscan, hdbscan = pickle.loads((FIXTURES / "format-5-others.pickle").read_bytes())
+    assert ball.query([[7]], 2)[1].tolist() == kd.query([[7]], 2)[1].tolist() == [[3, 2]]
+    assert dbscan.labels_.tolist() == hdbscan.dbscan_clustering(1.5, 2).tolist() == [0, 0, -1, 1, 1]

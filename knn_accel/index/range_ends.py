@@ -4,6 +4,7 @@ NumPy compares an integer with a float, or dates of two units, in a type that ma
 each bound is first moved to the nearest value of the column's own dtype that admits the same rows.
 """
 
+import functools
 import math
 from fractions import Fraction
 from typing import Any
@@ -21,6 +22,7 @@ def comparable(values: Array) -> Array:
     return values.view(np.int64) if values.dtype.kind in "mM" else values
 
 
+@functools.cache
 def _ends(dtype: np.dtype) -> tuple[Any, Any]:
     if dtype.kind == "f":
         return dtype.type(-np.inf), dtype.type(np.inf)

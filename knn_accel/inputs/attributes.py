@@ -71,8 +71,10 @@ def _of_objects(objects: list[Any], name: str) -> Quantities:
 
 
 def _as_array(given: Any) -> Quantities:
-    if isinstance(given, np.ndarray | np.generic):
+    if isinstance(given, np.ndarray | np.generic | int | float):
         return Quantities(np.asanyarray(given))
+    if isinstance(given, (str, *DATES, *DURATIONS)):  # asking Narwhals is much of a query's time
+        return Quantities(np.asarray(given, object))
     given = for_numpy(given)
     column = nw.from_native(given, series_only=True, pass_through=True)
     if isinstance(column, nw.Series) and getattr(column.dtype, "time_zone", None):
@@ -80,7 +82,7 @@ def _as_array(given: Any) -> Quantities:
         return Quantities(in_utc.to_numpy(), is_zoned=True)
     if isinstance(given, list | tuple):
         return Quantities(np.fromiter(plain_values(given), object, len(given)))
-    return Quantities(np.asarray(given, object if isinstance(given, str) else None))
+    return Quantities(np.asarray(given))
 
 
 def read_quantities(given: Any, count: int, name: str) -> Quantities:

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..backends.portable.distance import raised
 from ..metrics import Metric, Primitive
 from .arrow import for_numpy
 from .places import refuse_wide_radius
@@ -59,7 +58,7 @@ def resolve_radius(radius: Any, metric: Metric, queries: float, as_sklearn: bool
             if metric.p == 2:
                 powers = radii * radii
             elif metric.whole_power:
-                powers = raised(np, radii, metric)
+                powers = metric.raised(radii)
             else:
                 powers = np.float_power(radii, metric.p)
         return np.asarray(powers.clip(max=LARGEST))

@@ -1,13 +1,17 @@
 """The two ways to search just the eligible rows, for queries whose filter leaves few of them."""
 
+import functools
 import math
 from collections.abc import Iterator
+from threading import Event
+from typing import TypeAlias
 
 import numpy as np
 
 from knn_accel.arrays import Array
 from knn_accel.core.filters import Eligibility
 from knn_accel.core.request import Request
+from knn_accel.threads import run_tasks
 
 from ..narrowing import ALL_ROWS, Costs, Way, narrow
 from . import costs
@@ -29,6 +33,11 @@ SCAN_COST, REJECTION_COST = 2e5, 15.0
 LISTED, SCANNED = range(2)
 # Shares are told apart by this many powers of two.
 SHARE_CLASSES = 4
+# A cohort of up to this many pairs is soon done, even on one thread after Ctrl-C.
+SMALL_PAIRS = 2**23
+
+Cohort: TypeAlias = tuple[Array, Array]
+"""Its queries, and the positions of its rows."""
 
 
 def selector_of_cohort(
@@ -42,6 +51,21 @@ def selector_of_cohort(
     share = eligible.for_queries(queries).shares().min() * eligible.rows / len(positions)
     share = float(np.clip(share, 1 / len(positions), 1))
     return selector.filtered_by(eligible)._replace(eligible_share=share)
+
+
+def _in_waves(cohorts: Iterator[Cohort], max_rows: int) -> Iterator[list[Cohort]]:
+    """Small cohorts are searched side by side, as each alone would keep few threads busy."""
+    wave: list[Cohort] = []
+    held = 0
+    for queries, positions in cohorts:
+        is_large = len(queries) * len(positions) > SMALL_PAIRS
+        if wave and (is_large or held + len(positions) > max_rows):
+            yield wave
+            wave, held = [], 0
+        wave.append((queries, positions))
+        held += max_rows if is_large else len(positions)
+    if wave:
+        yield wave
 
 
 def search_narrowly(
@@ -67,12 +91,18 @@ def search_narrowly(
         ranges = np.column_stack([narrowed.starts, narrowed.stops])
         method = Listed(rows, metric, narrowed.positions, int(np.diff(ranges[queries]).max()))
         executor.run(method, EVERY_ROW.filtered_by(eligible)._replace(ranges=ranges), queries)
-    for queries, positions in narrowed.cohorts(SCANNED, eligible):
+
+    def scan(queries: Array, positions: Array, memory: int, cancelled: Event) -> None:
         if not len(positions):
             positions = np.zeros(1, np.int64)  # a row that the selector turns away
         selector = selector_of_cohort(EVERY_ROW, positions, eligible, queries)
-        stages = planner.scans_of(rows.only(positions), room, executor.workers.threads)
+        stages = planner.scans_of(rows.only(positions), memory, threads)
         run_stages(planner.for_lists(stages, k, len(queries)), executor, selector, queries)
+
+    threads = executor.workers.threads
+    for wave in _in_waves(narrowed.cohorts(SCANNED, eligible), room // POSITION_BYTES):
+        each = room // min(threads, len(wave))
+        run_tasks([functools.partial(scan, *cohort, each) for cohort in wave], threads)
     return np.flatnonzero(narrowed.ways == ALL_ROWS)
 
 

@@ -49,15 +49,8 @@ def _reduce(terms: Callable[[slice], Array], features: int, combine: Any) -> Arr
     return partial[0]
 
 
-def raised(xp: Namespace, gaps: Array, metric: Metric) -> Array:
-    if not metric.whole_power:
-        return xp.power(gaps, metric.p, out=gaps)
-    result = gaps.copy()
-    for bit in f"{metric.whole_power:b}"[1:]:
-        result *= result
-        if bit == "1":
-            result *= gaps
-    return result
+def _power(xp: Namespace, gaps: Array, metric: Metric) -> Array:
+    return metric.raised(gaps) if metric.whole_power else xp.power(gaps, metric.p, out=gaps)
 
 
 def _bit_terms(xp: Namespace, metric: Metric, queries: Array, rows: Array) -> Array:
@@ -141,7 +134,7 @@ def exact_rdists(xp: Namespace, metric: Metric, queries: Array, rows: Array) -> 
             case Primitive.ABSOLUTES | Primitive.MAXIMUM:
                 return xp.abs(gaps, out=gaps)
             case Primitive.POWERS:
-                return raised(xp, xp.abs(gaps, out=gaps), metric)
+                return _power(xp, xp.abs(gaps, out=gaps), metric)
         assert_never(primitive)
 
     combine = xp.maximum if primitive is Primitive.MAXIMUM else xp.add

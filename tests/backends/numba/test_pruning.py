@@ -57,7 +57,7 @@ def test_a_reach_without_one_of_its_allowances_is_caught(monkeypatch):
             excess(*tables) <= 0 < excess(*tables, tamper=lambda b, f=field: b._replace(**{f: 0.0}))
         )
     assert excess("euclidean", plain[3:], plain[:3], skew=0.5) <= 0
-    monkeypatch.setattr(projection, "_shrunk", lambda c: c / np.linalg.norm(c, axis=0))
+    monkeypatch.setattr(projection, "_shrunk", lambda c, _: c / np.linalg.norm(c, axis=0))
     assert excess("euclidean", plain[3:], plain[:3], skew=0.5) > 0
 
 
