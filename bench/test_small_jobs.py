@@ -1,6 +1,7 @@
 """Small tables, and large batches on few rows, each beside its fastest peer."""
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -102,3 +103,19 @@ def test_a_loop_of_single_queries(benchmark):
         return {"ratio": theirs / ours, "microseconds": ours / len(queries) * 1e6}
 
     assert record(benchmark, measurement)["ratio"] >= 0.3
+
+
+def test_a_batch_beside_threads_of_single_queries(benchmark):
+    queries, rows = np.split(real_data.descriptors(), [1024])
+    model = KNN(backend="numba").fit(rows)
+    model.kneighbors(rows[:20_000])  # which builds what a long service would have built
+
+    def measurement():
+        with ThreadPoolExecutor(16) as pool:
+            singly, batched = best_in_turn(
+                lambda: list(pool.map(model.kneighbors, queries[:, None])),
+                lambda: [model.kneighbors(batch) for batch in np.split(queries, 4)],
+            )
+        return {"ratio": singly / batched}
+
+    assert record(benchmark, measurement)["ratio"] >= 4

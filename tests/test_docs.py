@@ -2,7 +2,7 @@
 
 import ast
 import doctest
-import importlib
+import importlib.util
 import re
 
 import pytest
@@ -12,6 +12,7 @@ from knn_accel import __main__ as self_check
 
 from .helpers import ROOT, run_python
 
+HAS_TORCH = importlib.util.find_spec("torch") is not None
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SOURCES_WITH_EXAMPLES = [
     path.relative_to(ROOT)
@@ -27,6 +28,7 @@ def scripts(page):
     """
     blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
     blocks = [block for block in blocks if not re.search(r'backend="cuda|import cupy', block)]
+    blocks = [block for block in blocks if HAS_TORCH or "import torch" not in block]
     joined = "\n".join(block for block in blocks if "__main__" not in block)
     return [script for script in [joined, *(b for b in blocks if "__main__" in b)] if script]
 

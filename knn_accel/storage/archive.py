@@ -1,4 +1,4 @@
-"""Saved models: an uncompressed .npz archive with a JSON manifest (docs/large-jobs.md)."""
+"""Saved models: an uncompressed .npz archive with a JSON manifest (docs/file-format.md)."""
 
 import hashlib
 import json

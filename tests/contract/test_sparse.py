@@ -231,6 +231,6 @@ def test_cuda_refuses_sparse_rows_and_auto_stays_on_the_cpu(monkeypatch):
     rows = SparseRows.of(estimator.read_rows(csr(ROWS), allow_empty=False))
     monkeypatch.setattr(auto, "LEAST_TERMS", 0)
     monkeypatch.setattr(auto, "_gpu_seconds", lambda *arguments: 0)
-    job = auto.Job(rows, resolve_metric("cosine", 2), rows, 5, 1, None)
+    job = auto.Load(rows, resolve_metric("cosine", 2), rows, 5, 1, None)
     assert auto.suits_gpu(job._replace(rows=Rows(ROWS)), False)
     assert not auto.suits_gpu(job, False)
