@@ -9,8 +9,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
-from imblearn.combine import SMOTEENN
-from imblearn.under_sampling import CondensedNearestNeighbour
 from scipy import sparse
 from sklearn import cluster, manifold, neighbors
 from sklearn.impute import KNNImputer
@@ -80,13 +78,20 @@ def frame(table, prefix="x"):
     return pd.DataFrame(table).add_prefix(prefix)
 
 
+def sampler(module, name):
+    """imbalanced-learn may not yet run on the newest scikit-learn."""
+    return getattr(pytest.importorskip(f"imblearn.{module}", exc_type=ImportError), name)(
+        random_state=0
+    )
+
+
 CONSUMERS = {
     "DBSCAN": lambda: cluster.DBSCAN(1.3, min_samples=3).fit(ROWS).labels_,
     "OPTICS": lambda: cluster.OPTICS(max_eps=9).fit(ROWS[:30]).reachability_,
-    "SMOTEENN": lambda: SMOTEENN(random_state=0).fit_resample(ROWS, LABELS),
-    "CondensedNearestNeighbour": lambda: CondensedNearestNeighbour(random_state=0).fit_resample(
-        ROWS[:30], LABELS[:30] > 0
-    ),
+    "SMOTEENN": lambda: sampler("combine", "SMOTEENN").fit_resample(ROWS, LABELS),
+    "CondensedNearestNeighbour": lambda: sampler(
+        "under_sampling", "CondensedNearestNeighbour"
+    ).fit_resample(ROWS[:30], LABELS[:30] > 0),
     "LabelSpreading": lambda: LabelSpreading("knn").fit(ROWS, LABELS - 1).predict_proba(QUERIES),
     "Isomap": lambda: manifold.Isomap(eigen_solver="dense").fit(ROWS).dist_matrix_,
     "TSNE": lambda: manifold.TSNE(perplexity=4, max_iter=250, random_state=0).fit_transform(

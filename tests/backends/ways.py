@@ -5,7 +5,7 @@ import numpy as np
 from knn_accel.backends import narrowing
 from knn_accel.backends.narrowing import ALL_ROWS, Costs, Way
 
-CALLERS = ["numpy", "numba.eligible_rows", "cuda.fused"]
+CALLERS = ["numpy", "numba.eligible_rows", "numba.sparse.sparse_planner", "cuda.fused"]
 DEAR = Way(0, 0, np.inf, 0)
 
 

@@ -214,7 +214,9 @@ def test_labels_survive_saving(tmp_path, labels):
     model.save(tmp_path / "model")
     loaded = KNN.load(tmp_path / "model")
     assert_same([loaded.predict(X)], [model.predict(X)])
-    assert list(map(repr, loaded.classes_)) == list(map(repr, model.classes_))
+    for saved, given in zip(loaded.classes_, model.classes_, strict=True):  # pytz becomes zoneinfo
+        assert (type(saved), str(saved)) == (type(given), str(given))
+        assert str(getattr(saved, "tzinfo", "")) == str(getattr(given, "tzinfo", ""))
 
 
 class OnlyDlpack:
