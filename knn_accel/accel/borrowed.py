@@ -148,6 +148,7 @@ class Borrowed(NamedTuple):
             queries=request.queries.count,
             threads=Settings(n_jobs=self.n_jobs).threads,
             k=request.k or 0,
+            is_sparse=issparse(self.rows.values),
         )
 
     def require_gain(self, request: Request, probe: Callable[[Array], Probed]) -> None:

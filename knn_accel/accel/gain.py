@@ -29,6 +29,8 @@ CALL, VALUE, QUERY, NEIGHBOUR, ENTRY = 1.5e6, 5.0, 500.0, 100.0, 200.0
 CHECKSUM_VALUE = 2.0
 # A scan of a pair and of each of its features, with dot products and without.
 SCAN_PAIR, PRODUCT_FEATURE, GAP_FEATURE = 0.15, 0.006, 0.03
+# A feature of a neighbour under the exact formula, and a stored value of a sparse one.
+RECHECK_FEATURE, RECHECK_VALUE = 0.7, 16.0
 # Putting a row in our tree, and a walk through that as a share of one through scikit-learn's.
 TREE_ROW, WALK_SHARE = 300.0, 0.12
 
@@ -38,6 +40,8 @@ THEIR_QUERY, THEIR_DISTANCE, THEIR_FEATURE, THEIR_NEIGHBOUR = 1000.0, 8.0, 2.0, 
 LINE_DISTANCES = 100
 # Its brute force: a pair and each of its features, with dot products and without.
 THEIR_PAIR, THEIR_PRODUCT_FEATURE, THEIR_GAP_FEATURE = 2.5, 0.05, 0.7
+# A feature under Minkowski distance, for which it calls `pow`.
+THEIR_POWER_FEATURE = 8.0
 # And a pair under the metrics for which it stores all the distances.
 THEIR_STORED_PAIR = 15.0
 # Its imputer's pair. Ours, with its longer lists and their sifting, is worth this many searches.
@@ -57,15 +61,21 @@ class Workload(NamedTuple):
     k: int = 0
     entries: float = 0.0
     """What a query finds within its radius, on average."""
+    is_sparse: bool = False
+
+
+def _their_feature(metric: Metric) -> float:
+    if metric.primitive is Primitive.POWERS and metric.whole_power:  # ours is then no dearer
+        return THEIR_POWER_FEATURE
+    return THEIR_PRODUCT_FEATURE if _has_products(metric) else THEIR_GAP_FEATURE
 
 
 def brute_force(job: Workload) -> float:
     """scikit-learn's time for all the pairs."""
     if job.metric.allows_nan or job.metric.unit_rows:
-        pair = THEIR_STORED_PAIR + THEIR_PRODUCT_FEATURE * job.features
+        pair = THEIR_STORED_PAIR + THEIR_PRODUCT_FEATURE * job.features / job.threads
     else:
-        feature = THEIR_PRODUCT_FEATURE if _has_products(job.metric) else THEIR_GAP_FEATURE
-        pair = (THEIR_PAIR + feature * job.features) / job.threads
+        pair = (THEIR_PAIR + _their_feature(job.metric) * job.features) / job.threads
     return job.queries * (job.rows * pair + job.k * THEIR_NEIGHBOUR)
 
 
@@ -94,9 +104,13 @@ def ours(job: Workload, walks: float | None = None, is_indexed: bool = False) ->
     search = job.queries * job.rows * (SCAN_PAIR + feature * job.features)
     if walks is not None and job.metric.primitive.of_gaps:
         search = min(search, (0 if is_indexed else job.rows * TREE_ROW) + WALK_SHARE * walks)
+    search += (
+        job.queries * job.k * job.features * (RECHECK_VALUE if job.is_sparse else RECHECK_FEATURE)
+    )
     results = job.queries * (QUERY + job.k * NEIGHBOUR + job.entries * ENTRY)
     indexing = job.rows * job.features * (CHECKSUM_VALUE if is_indexed else VALUE)
-    return CALL + indexing + results + search / job.threads
+    reading = job.queries * job.features * VALUE / job.threads
+    return CALL + indexing + reading + results + search / job.threads
 
 
 def imputations(job: Workload) -> tuple[float, float]:

@@ -31,6 +31,21 @@ class Patch(NamedTuple):
     """Makes the replacement from the original, which is a plain function."""
 
 
+def staying_inside(batch: Callable[[], Any]) -> Callable[[], Any]:
+    """Tasks that a replaced method hands to another thread are still a part of its call."""
+    if not _is_inside.get():
+        return batch
+
+    def run() -> Any:
+        token = _is_inside.set(True)
+        try:
+            return batch()
+        finally:
+            _is_inside.reset(token)
+
+    return run
+
+
 def _check_parameters(original: Callee, parameters: str) -> None:
     """They must be there. A parameter that is new only makes a call that uses it fail over."""
     if lacking := set(parameters.split()) - inspect.signature(original).parameters.keys():

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import patches
-from .routes import Patch
+from .routes import Patch, staying_inside
 from .searches import Callee
 from .session import Session
 
@@ -38,7 +38,16 @@ def _carrying(original: Callee, session: Session) -> Callee:
     return submit
 
 
-PATCHES = tuple(
-    Patch("joblib.parallel", backend, "submit", _carrying)
-    for backend in ("LokyBackend", "MultiprocessingBackend")
+def _threading(original: Callee, session: Session) -> Callee:
+    @functools.wraps(original)
+    def submit(self: Any, func: Callable[[], Any], *others: Any, **keywords: Any) -> Any:
+        return original(self, staying_inside(func), *others, **keywords)
+
+    return submit
+
+
+PATCHES = (
+    Patch("joblib.parallel", "LokyBackend", "submit", _carrying),
+    Patch("joblib.parallel", "MultiprocessingBackend", "submit", _carrying),
+    Patch("joblib.parallel", "ThreadingBackend", "submit", _threading),
 )

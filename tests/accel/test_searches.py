@@ -361,6 +361,20 @@ def test_small_jobs_are_declined_before_their_queries_are_read(accelerated, monk
     assert {route.reason for route in routes[1]} == {gain.TOO_SMALL}
 
 
+def test_a_declined_search_is_not_offered_again_from_its_threads(accelerated):
+    model = neighbors.NearestNeighbors(algorithm="kd_tree", n_jobs=2).fit(holey(300, 2, share=0))
+    (route,) = accelerated(lambda: model.kneighbors(n_neighbors=3))[1]
+    assert (route.call, route.reason) == ("NearestNeighbors.kneighbors", gain.TOO_SMALL)
+
+
+def test_long_lists_of_wide_rows_are_left_to_scikit_learn(accelerated, monkeypatch):
+    monkeypatch.setattr(gain, "PATIENCE", 0)
+    model = neighbors.NearestNeighbors(metric="cosine").fit(holey(1500, 200, share=0))
+    (short,) = accelerated(lambda: model.kneighbors(n_neighbors=5))[1]
+    (long,) = accelerated(lambda: model.kneighbors(n_neighbors=300))[1]
+    assert (short.reason, long.reason) == ("", gain.TOO_SMALL)
+
+
 def test_long_lists_by_radius_are_left_to_the_tree_that_copies_them(accelerated, monkeypatch):
     monkeypatch.setattr(gain, "PATIENCE", 0)
     model = nearest(holey(3000, 6, share=0))

@@ -6,7 +6,8 @@ from scipy import sparse
 
 from knn_accel import KNN
 from knn_accel.backends import ties
-from knn_accel.backends.numba import exhaustive
+from knn_accel.backends.numba import exhaustive, guessing
+from knn_accel.backends.numba.pipeline import Pipeline
 
 from .. import oracle
 from ..helpers import assert_same, normal
@@ -65,6 +66,33 @@ def test_long_lists_of_sparse_rows(knn, metric, p):
     model = knn(400, metric=metric, p=p).fit(sparse.csr_array(rows))
     expected = oracle.kneighbors(rows, queries, 400, metric, p)
     assert_same(model.kneighbors(sparse.csr_array(queries)), expected)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("is_misled", [False, True])
+def test_a_guess_at_a_long_list_changes_no_answer(monkeypatch, layout, is_misled):
+    """Where the sampled rows are the nearest, every guess is too tight."""
+    statistics = []
+    monkeypatch.setattr(Pipeline, "count", lambda _, each: statistics.extend(each))
+    monkeypatch.setattr("knn_accel.backends.numba.searcher.DIRECT_COST", 0)
+    monkeypatch.setattr("knn_accel.backends.numba.planner.Planner._is_too_long", lambda *_: True)
+    count, k = 2048, 2 * guessing.LEAST_GUESSED
+    rows, queries = normal(count, 12).round(1), normal(count + 20, 12)[count:].round(1)
+    period = count // guessing.RUNS
+    rows[np.arange(count) % period >= period * guessing.SAMPLE_SHARE] += 50 * is_misled
+    model = KNN(k, metric="manhattan", backend="numba", n_jobs=1).fit(layout(rows))
+    distances, indices = oracle.kneighbors(rows, queries, k, "manhattan")
+    assert_same(model.kneighbors(layout(queries)), (distances, indices))
+    assert sum(each.repeated for each in statistics) == len(queries) * is_misled
+
+    radius = distances[:, k // 2]
+    is_inside = distances <= radius[:, None]
+    expected = np.where(is_inside, distances, np.inf), np.where(is_inside, indices, -1)
+    assert_same(model.kneighbors(layout(queries), radius=radius, allow_fewer=True), expected)
+    kept = np.flatnonzero(np.arange(count) % 5)
+    distances, indices = oracle.kneighbors(rows[kept], queries, k, "manhattan")
+    found = model.kneighbors(layout(queries), where=np.arange(count) % 5 > 0)
+    assert_same(found, (distances, kept[indices]))
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])

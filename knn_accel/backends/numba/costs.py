@@ -28,6 +28,11 @@ def pushes(k: int, rows: int) -> float:
     return k * (10 + 5 * math.log2(k + 1) * math.log(max(rows / k, 1)))
 
 
+def guessed_pushes(k: int) -> float:
+    """The same from a guessed limit, with the search of the sample that gave it."""
+    return k * (130 + 10 * math.log2(k))
+
+
 def term(metric: Metric) -> float:
     """One feature of one pair, in the exact formula."""
     if metric.primitive in (Primitive.BITS, Primitive.SETS):

@@ -15,6 +15,7 @@ from .exact.distance import Grid, measure, measure_grid
 from .exact.reading import Table, read
 from .exact.selector import Selector
 from .exact.sorting import sort_heap
+from .guessing import search_from_a_guess
 from .jit import caller, helper, kernel, routine
 from .jit.array_types import Float64_2D, Int64_1D, Int64_2D
 from .jit.signatures import Out
@@ -109,6 +110,9 @@ class Exhaustive:
         return routine(measure_grid, self.grid), np.empty((side, count)), scratch
 
     def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
+        return search_from_a_guess(self._measure, sink, span, cancelled)
+
+    def _measure(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
         rows, count = self.rows, len(sink.points)
         pairs = count * (span.stop - span.start)
         room: tuple[Any, ...]

@@ -14,6 +14,7 @@ from . import costs
 from .exact.reading import Table
 from .exact.topk import points_of
 from .exhaustive import READING_QUERIES, Exhaustive
+from .guessing import is_worth_a_guess
 from .method import Method, Statistics
 from .missing.shared_scan import SharedScan
 from .prune import packets
@@ -120,9 +121,13 @@ class Planner:
 
     def _is_too_long(self, k: int, scans: list[Stage]) -> bool:
         """Whether a list's own rechecks take longer than the exact formula on all the rows."""
+        if k <= MOST_UNWEIGHED:
+            return False
         last = scans[-1].method
+        rows = last.rows.rows
+        heap = costs.guessed_pushes(k) if is_worth_a_guess(k, rows) else costs.pushes(k, rows)
         screened = costs.shortlisted(k) + k * USUAL_RECHECKS * self._recheck_cost
-        return k > MOST_UNWEIGHED and screened > last.cost + costs.pushes(k, last.rows.rows)
+        return screened > last.cost + heap
 
     def for_lists(self, scans: list[Stage], k: int, count: int) -> list[Stage]:
         """Those of some scans that suit so many lists of k."""

@@ -18,6 +18,7 @@ from knn_accel.metrics import PARTIAL_SUMS, Metric
 
 from ..exact import topk
 from ..exact.distance import combine, share_column, term
+from ..guessing import search_from_a_guess
 from ..jit import caller, kernel, routine
 from ..jit.array_types import Float64_1D, Int32_1D, Int64_1D, Int64_2D
 from ..jit.signatures import Out
@@ -218,6 +219,9 @@ class ColumnSweep(SparseMethod):
         self.by_lane = split_by_lane(with_zeros, np.arange(len(offsets)))
 
     def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
+        return search_from_a_guess(self._sweep, sink, span, cancelled)
+
+    def _sweep(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
         batch, count = self.batch, len(sink.points)
         is_swept = sparse_costs.repays_sorting(count, *self.lengths)
         for rows in batch.rows.blocks(SLAB_ROWS, self.slab_values, span):
