@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from threading import Event
 
 import numpy as np
@@ -15,6 +15,8 @@ from .devices import device_of, namespace_of, on_device_of, to_host
 # Small enough that the second of min and max reads from cache, and that Ctrl-C is prompt.
 CHUNK_VALUES = 2**17
 DEVICE_CHUNK_VALUES = 2**20
+# A chunk of a table that lies by columns has at least this many rows, to use whole cache lines.
+LEAST_COLUMN_RUN = 64
 # Fewer values than this are read sooner than another thread wakes up.
 TASK_VALUES = 2**19
 NAN_REMEDY = (
@@ -74,18 +76,30 @@ def _device_magnitude(table: Array, allow_nan: bool) -> float:
         return float(xp.maximum(-lows.min().astype(np.float64), highs.max()))
 
 
+def _chunks(table: Array, share: slice) -> Iterator[tuple[slice, slice]]:
+    """The rows and the columns of each chunk of a share of the rows."""
+    features = table.shape[1]
+    height, width = max(1, CHUNK_VALUES // features), features
+    is_by_columns = isinstance(table, np.ndarray) and abs(table.strides[0]) < abs(table.strides[1])
+    if is_by_columns and height < LEAST_COLUMN_RUN:
+        height, width = LEAST_COLUMN_RUN, max(1, CHUNK_VALUES // LEAST_COLUMN_RUN)
+    for rows in spans(share.stop, height, share.start):
+        for columns in spans(features, width):
+            yield rows, columns
+
+
 def _host_magnitude(table: Array, allow_nan: bool, threads: int, copy_to: Array | None) -> float:
     """NaN if any value is, unless that is allowed. A chunk is measured while it is in the cache."""
 
     def measure(share: slice, cancelled: Event) -> float:
         magnitudes = [0.0]
-        for span in spans(share.stop, max(1, CHUNK_VALUES // table.shape[1]), share.start):
+        for rows, columns in _chunks(table, share):
             if cancelled.is_set():
                 break
-            chunk = table[span]
+            chunk = table[rows][:, columns]
             if copy_to is not None:
-                copy_to[span] = chunk
-                chunk = copy_to[span]
+                copy_to[rows, columns] = chunk
+                chunk = copy_to[rows, columns]
             magnitudes.append(_chunk_magnitude(chunk, allow_nan))
         return math.nan if any(map(math.isnan, magnitudes)) else max(magnitudes)
 

@@ -356,6 +356,7 @@ def test_installing_twice_is_undone_at_once():
 
 
 def test_small_jobs_are_declined_before_their_queries_are_read(accelerated, monkeypatch):
+    accelerated(lambda: None)  # whose first check of scikit-learn does read rows
     monkeypatch.setattr(borrowed.Borrowed, "of_table", None)
     routes = accelerated(lambda: (nearest().kneighbors(), nearest().radius_neighbors(QUERIES[:1])))
     assert {route.reason for route in routes[1]} == {gain.TOO_SMALL}

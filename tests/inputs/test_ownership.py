@@ -88,6 +88,14 @@ def test_every_estimator_owns_its_rows_and_targets(name, form):
     assert_same([answer(queries)], [before])
 
 
+def test_a_wide_table_that_lies_by_columns_is_copied_and_checked_whole():
+    rows = np.asfortranarray(normal(150, 5000))
+    np.testing.assert_array_equal(KNN(n_jobs=2).fit(rows).get_rows(np.arange(150)), rows)
+    rows[-1, -1] = np.nan
+    with pytest.raises(ValueError, match="row 149, column 4999"):
+        KNN(n_jobs=2).fit(rows)
+
+
 def test_a_model_that_is_handed_over_owns_its_metric_s_arrays():
     weights = np.ones(8)
     model = neighbors.NearestNeighbors(metric_params={"w": weights}).fit(normal(300, 8))

@@ -35,6 +35,8 @@ class Stage:
         self.rival_cost = rival_cost
         self.lost_share = 0.0
         self.skipped = 0
+        self._is_new = rival_cost < math.inf
+        """Whether it has a rival, and no record."""
 
     @property
     def losing(self) -> bool:
@@ -47,14 +49,24 @@ class Stage:
         count = len(pending)
         fair_cost = count * (self.rival_cost + 2 * costs.shortlisted(executor.k))
         lost = count if executor.statistics[-1].cost > fair_cost else len(left)
-        self.lost_share += (lost - self.lost_share * count) / (count + MEMORY_QUERIES)
+        memory = 0 if self._is_new and count >= MEMORY_QUERIES else MEMORY_QUERIES
+        self.lost_share += (lost - self.lost_share * count) / (count + memory)
+        self._is_new = False
         return left
 
-    def run(self, executor: Executor, selector: Selector, pending: Array) -> Array:
-        """Answer the `pending` queries that suit the method, and return the others."""
-        if not self.losing:
+    def run(
+        self, executor: Executor, selector: Selector, pending: Array, is_suspect: bool = False
+    ) -> Array:
+        """Answer the `pending` queries that suit the method, and return the others.
+
+        They are *suspect* if the method before gave up on most. A new method tries a few first.
+        """
+        if self.losing:
+            count, self.skipped = divmod(self.skipped + len(pending), PROBE_EVERY)
+        elif is_suspect and self._is_new and len(pending) >= PROBE_EVERY * MEMORY_QUERIES:
+            count = MEMORY_QUERIES
+        else:
             return self._try(executor, selector, pending)
-        count, self.skipped = divmod(self.skipped + len(pending), PROBE_EVERY)
         probes = spread(len(pending), min(count, MEMORY_QUERIES))
         left = self._try(executor, selector, pending[probes])
         rest = np.delete(pending, probes)
@@ -67,7 +79,10 @@ def run_stages(
     stages: Iterable[Stage], executor: Executor, selector: Selector, pending: Array
 ) -> None:
     """Answer the `pending` queries. The last stage gives up on none."""
+    is_suspect = False
     for stage in stages if len(pending) else ():
-        pending = stage.run(executor, selector, pending)
-        if not len(pending):
+        left = stage.run(executor, selector, pending, is_suspect)
+        if not len(left):
             return
+        is_suspect = left is not pending and len(left) > LOSING_SHARE * len(pending)
+        pending = left

@@ -64,6 +64,13 @@ def test_a_method_that_keeps_losing_is_passed_over_until_it_wins_again():
     assert answered_by(trace(searcher, near, 3, "manhattan"), "tree") == 6000
 
 
+def test_after_one_screen_fails_the_next_tries_only_a_few_queries():
+    corners = np.eye(1600, dtype=np.float32)
+    first, second, last = traced(corners[:800], corners[800:], 5, "euclidean")
+    assert (first.answered, last.method) == (0, "exhaustive")
+    assert second.admitted < 20
+
+
 def test_threads_that_ask_at_once_build_one_tree(monkeypatch):
     builds, build = [], tree._build
     monkeypatch.setattr(tree, "_build", lambda *given: builds.append(0) or build(*given))
