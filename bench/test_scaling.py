@@ -66,7 +66,8 @@ def test_ten_times_the_rows_take_no_more_scratch_memory(benchmark):
     assert figures["1M"] <= figures["100k"] + 4  # RSS is coarse
 
 
-@pytest.mark.parametrize("name", hard_inputs.MAKERS)
+# With this many rows, some squares underflow to 0, and such a search is refused.
+@pytest.mark.parametrize("name", sorted(hard_inputs.MAKERS.keys() - {"underflowing_squares"}))
 def test_hard_inputs_beat_a_direct_scan(benchmark, name):
     rows, queries = hard_inputs.make(name, 100_000, 200)
 

@@ -122,7 +122,7 @@ def test_time_and_memory_follow_the_rows(benchmark):
         setup = (
             "from bench.test_sparse import hashed_words\n"
             f"rows, queries = hashed_words({count}, 0), hashed_words(2000, 1)\n"
-            f"model = KNN(metric='cosine', backend='numba', memory_limit={limit})\n"
+            f"model = KNN(metric='cosine', backend='numba', memory_limit={limit}, copy=False)\n"
             "model.fit(rows[:99]).kneighbors(queries)"
         )
         return in_subprocess(setup, "model.fit(rows).kneighbors(queries)")

@@ -104,6 +104,8 @@ def _host_magnitude(table: Array, allow_nan: bool, threads: int, copy_to: Array 
         return math.nan if any(map(math.isnan, magnitudes)) else max(magnitudes)
 
     count, features = table.shape
+    if copy_to is None and 0 < count * features <= CHUNK_VALUES:
+        return _chunk_magnitude(table[:count], allow_nan)
     # Measuring halves, or past NaN, takes temporaries, which each thread would have of its own.
     is_lean = isinstance(table, np.ndarray) and table.dtype != np.float16 and not allow_nan
     if count * features <= TASK_VALUES or not (is_lean or copy_to is not None):
