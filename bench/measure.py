@@ -60,9 +60,11 @@ def record(benchmark, measurement):
 def count_wrong(rows, queries, indices, true_distances, metric="euclidean", p=2):
     """Queries with a neighbour farther than the true k-th. Order and ties do not count."""
     pairs = zip(queries, indices, strict=True)
-    ranks = np.array([oracle.ranks(query, rows[found], metric, p).max() for query, found in pairs])
+    rdists = np.array(
+        [oracle.rdists(query, rows[found], metric, p).max() for query, found in pairs]
+    )
     return int(
-        (oracle.root(ranks, metric, p) > true_distances[:, -1] * (1 + (p != 2) * 1e-12)).sum()
+        (oracle.root(rdists, metric, p) > true_distances[:, -1] * (1 + (p != 2) * 1e-12)).sum()
     )
 
 

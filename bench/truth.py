@@ -26,9 +26,9 @@ def scipy_can_shortlist(job):
 def nearest_by_slabs(job, query):
     slab_rows = max(1, SLAB_TERMS // job.rows.shape[1])
     slabs = (job.rows[start : start + slab_rows] for start in range(0, len(job.rows), slab_rows))
-    ranks = np.hstack([oracle.ranks(query[None], slab, job.metric, job.p) for slab in slabs])
-    indices = np.argsort(ranks, kind="stable")[: job.k]
-    return oracle.root(ranks[indices], job.metric, job.p), indices
+    rdists = np.hstack([oracle.rdists(query[None], slab, job.metric, job.p) for slab in slabs])
+    indices = np.argsort(rdists, kind="stable")[: job.k]
+    return oracle.root(rdists[indices], job.metric, job.p), indices
 
 
 def true_answers(job):

@@ -4,11 +4,14 @@ import json
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from bench import __main__ as long_comparison
+from bench.measure import count_wrong
+from bench.truth import nearest_by_slabs
 
 from ..helpers import ROOT, normal
 
@@ -32,6 +35,15 @@ def outside_xdist(monkeypatch):
 
 def modules(*arguments):
     return set(re.findall(r"^bench/(\S+)\.py::", run_pytest("--co", *arguments), re.M))
+
+
+def test_a_neighbour_counts_as_wrong_only_if_it_is_too_far():
+    rows, queries = np.array([[0.0], [1], [-1], [5]]), np.zeros((3, 1))
+    job = SimpleNamespace(rows=rows, k=2, metric="euclidean", p=2)
+    distances, indices = nearest_by_slabs(job, queries[0])
+    assert (distances.tolist(), indices.tolist()) == ([0, 1], [0, 1])
+    found = np.array([[0, 1], [2, 0], [0, 3]])
+    assert count_wrong(rows, queries, found, np.tile(distances, (3, 1))) == 1
 
 
 def test_long_suites_run_only_when_named_or_asked_for():
