@@ -12,6 +12,8 @@ from .measure import best_in_turn, in_subprocess, record
 from .workloads import load, normal
 
 MIN_SAMPLES = 5
+# On wider rows, fast_hdbscan builds its tree from pynndescent's approximate graph.
+FAST_HDBSCAN_EXACT_FEATURES = 30
 TABLES = {
     "graph": (lambda: load("graph")[0][:30_000], 30),
     "flights": (lambda: load("flights")[0][:100_000], 3),
@@ -51,6 +53,8 @@ def test_a_spanning_tree(benchmark, name):
         "quitefastmst": lambda: by_quitefastmst(rows),
         "fast_hdbscan": lambda: by_fast_hdbscan(rows),
     }
+    if rows.shape[1] > FAST_HDBSCAN_EXACT_FEATURES:
+        print("fast_hdbscan's approximate tree:", *best_in_turn(peers.pop("fast_hdbscan")), "s")
     assert ratio(benchmark, lambda: by_us(rows), peers, 3 if name == "towns" else 1) >= target
 
 

@@ -1,4 +1,7 @@
-"""Masses of exact ties, which no bound can part: copies of a row, and all rows for a zero query."""
+"""Masses of exact ties, which no bound can part: copies of a row, and a query's *strangers*.
+
+Under cosine and inner product, those are the rows that share no column with it.
+"""
 
 import functools
 import math
@@ -48,7 +51,7 @@ def without_late_copies(points: Array, admitted: Array, k: int) -> Array:
     hashes = hashes_of(points)
     order = np.argsort(hashes, kind="stable")
     alike = np.flatnonzero(hashes[order[1:]] == hashes[order[:-1]]) + 1
-    bits = points.view(np.int64)
+    bits = (points + 0.0).view(np.int64)  # no rdist tells −0 from 0
     is_repeat = np.zeros(len(points), bool)
     is_repeat[alike] = (bits[order[alike]] == bits[order[alike - 1]]).all(axis=1)
     run_starts = np.maximum.accumulate(np.where(is_repeat, 0, np.arange(len(points))))
@@ -60,3 +63,10 @@ def without_late_copies(points: Array, admitted: Array, k: int) -> Array:
     admitted = admitted.copy()
     admitted[:, order[late]] &= before[:, late] - before[:, run_starts[late]] < k
     return admitted
+
+
+def without_late_strangers(queries: Array, points: Array, admitted: Array, k: int) -> Array:
+    """A mask of (query, point), less the strangers that come after k admitted ones."""
+    left, right = (((side > 0) | (side < 0)).astype(np.float32) for side in (queries, points))
+    strangers = admitted & (left @ right.T == 0)
+    return admitted & ~(strangers & (np.cumsum(strangers, axis=1, dtype=np.int32) > k))

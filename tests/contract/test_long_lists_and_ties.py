@@ -6,6 +6,7 @@ from scipy import sparse
 
 from knn_accel import KNN
 from knn_accel.backends import ties
+from knn_accel.backends.portable import dense_scan
 from knn_accel.backends.numba import exhaustive, guessing
 from knn_accel.backends.numba.pipeline import Pipeline
 
@@ -112,3 +113,37 @@ def test_numpy_passes_over_late_copies_but_not_those_that_a_filter_needs(monkeyp
     distances, indices = oracle.kneighbors(rows[1000:], queries, 4, metric)
     assert_same(model.kneighbors(queries, outside=0), (distances, indices + 1000))
     assert min(dropped) > 0
+
+
+def zeros_of_both_signs(rng):
+    return rng.standard_normal((3040, 40)) * (rng.random((3040, 1)) < 0.5)
+
+
+def one_word_each(rng):
+    return np.eye(1000)[rng.integers(1000, size=3040)]
+
+
+@pytest.mark.parametrize(
+    ("make", "metric"),
+    [
+        (zeros_of_both_signs, "euclidean"),
+        (one_word_each, "cosine"),
+        (one_word_each, "inner_product"),
+    ],
+)
+def test_numpy_measures_few_of_a_mass_of_ties(monkeypatch, make, metric):
+    measured, measure = [], dense_scan.exact_rdists
+
+    def counted(*arguments):
+        rdists = measure(*arguments)
+        measured.append(rdists.size)
+        return rdists
+
+    monkeypatch.setattr(dense_scan, "exact_rdists", counted)
+    queries, rows = np.split(make(np.random.default_rng(0)), [40])
+    model = KNN(8, metric=metric, backend="numpy").fit(rows)
+    assert_same(model.kneighbors(queries[:20]), oracle.kneighbors(rows, queries[:20], 8, metric))
+    assert 0 < sum(measured) < 20 * len(rows) / 10
+    distances, indices = oracle.kneighbors(rows[500:], queries[20:], 8, metric)
+    found = model.kneighbors(queries[20:], where=np.arange(len(rows)) >= 500)
+    assert_same(found, (distances, indices + 500))

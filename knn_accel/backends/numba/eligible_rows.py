@@ -28,7 +28,7 @@ POSITION_BYTES = 48
 # Of a search's memory, one part in this many may go to those, and as much to packed rows.
 MEMORY_SHARE = 8
 # In `costs`: setting up a scan, and turning a row away.
-SCAN_COST, REJECTION_COST = 2e5, 15.0
+SCAN_COST, REJECTION_COST = 3.5e5, 15.0
 # The exact formula on each listed row, in one run for all cohorts; and a scan for each cohort.
 LISTED, SCANNED = range(2)
 # Shares are told apart by this many powers of two.

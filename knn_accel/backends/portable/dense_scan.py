@@ -146,7 +146,7 @@ class DenseScan:
                 if screen and self.xp is np and isinstance(best, TopK):
                     admitted = self._without_late_ties(rows, zeros, admitted, best.k)
                 while screen and operand:
-                    pairs = self._screen_slab(screen, operand, rows, best, admitted)
+                    pairs = self._screen_slab(screen, operand, points, rows, best, admitted)
                     if pairs is not None:
                         owners, columns = pairs // len(rows), pairs % len(rows)
                         rdists = self._recheck(points, rows, owners, columns)
@@ -189,6 +189,7 @@ class DenseScan:
         self,
         screen: Screen,
         queries: Operand,
+        query_points: Array,
         points: Array,
         best: TopK | Limits,
         admitted: Array | None,
@@ -208,6 +209,9 @@ class DenseScan:
             uppers = screen.uppers(queries, rows, *smallest(xp, scores, k))
             mask &= screen.survivors(queries, rows, scores, xp.minimum(levels, uppers.max(axis=1)))
         pairs = xp.flatnonzero(mask)
+        has_strangers = xp is np and not math.isnan(ties.stranger_rdist(self.metric))
+        if has_strangers and isinstance(best, TopK) and len(pairs) > expected:
+            pairs = np.flatnonzero(ties.without_late_strangers(query_points, points, mask, k))
         # The last screen is worth keeping until rechecks cost as much as measuring every pair.
         share = RECHECK_COST if screen is self.screens[-1] else 16 * RECHECK_COST
         return None if len(pairs) > expected + mask.size // share else pairs
