@@ -46,7 +46,9 @@ def test_examples_run(page, tmp_path):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text(encoding="utf-8"))
     for path, anchor in links:
-        text = (page.parent / path if path else page).read_text(encoding="utf-8")
+        target = page.parent / path if path else page
+        assert target.is_file()
+        text = target.read_text(encoding="utf-8") if anchor else ""
         headings = re.findall(r"^#+ (.*)", text.lower(), re.M)
         anchors = [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
         assert anchor in ["", *anchors]

@@ -6,9 +6,9 @@ from scipy import sparse
 
 from knn_accel import KNN
 from knn_accel.backends import ties
-from knn_accel.backends.portable import dense_scan
 from knn_accel.backends.numba import exhaustive, guessing
 from knn_accel.backends.numba.pipeline import Pipeline
+from knn_accel.backends.portable import dense_scan
 
 from .. import oracle
 from ..helpers import assert_same, normal
