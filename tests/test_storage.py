@@ -259,15 +259,16 @@ def test_pickled_arrays_in_a_file_are_not_loaded(path):
         KNN.load(path)
 
 
-@pytest.mark.parametrize(
-    "load",
-    [
-        lambda: KNN.load(FIXTURES / "format-1.knn"),
-        lambda: KNN.load(FIXTURES / "format-1.knn", mmap=True),
-        lambda: pickle.loads((FIXTURES / "format-1.pickle").read_bytes()),
-    ],
-    ids=["file", "mapped", "pickle"],
-)
+def each_way_to_load(name):
+    ways = {
+        "file": lambda: KNN.load(FIXTURES / f"{name}.knn"),
+        "mapped": lambda: KNN.load(FIXTURES / f"{name}.knn", mmap=True),
+        "pickle": lambda: pickle.loads((FIXTURES / f"{name}.pickle").read_bytes()),
+    }
+    return pytest.mark.parametrize("load", list(ways.values()), ids=list(ways))
+
+
+@each_way_to_load("format-1")
 def test_models_stored_in_format_1_still_open(load):
     """Rows (0, 0), (1, 0), (4, 4), (5, 4) with labels a, a, b, b."""
     model, query = load(), pd.DataFrame({"x": [2], "y": [1]})
@@ -289,15 +290,7 @@ def test_a_sweep_result_pickled_in_format_1_still_opens():
     assert "Best: 1.0000 at k=1" in repr(result)
 
 
-@pytest.mark.parametrize(
-    "load",
-    [
-        lambda: KNN.load(FIXTURES / "format-5.knn"),
-        lambda: KNN.load(FIXTURES / "format-5.knn", mmap=True),
-        lambda: pickle.loads((FIXTURES / "format-5.pickle").read_bytes()),
-    ],
-    ids=["file", "mapped", "pickle"],
-)
+@each_way_to_load("format-5")
 def test_models_stored_in_format_5_still_open(load):
     """Rows 0, 1, 4, 5 had ids a to d. Then b was removed, and d was replaced by row 6."""
     model, noon = load(), pd.Timestamp("2024-01-03 13:00", tz="Europe/Paris")

@@ -7,18 +7,20 @@ another machine may not have this package. Threads share the patches anyway.
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from . import patches
 from .routes import Patch, staying_inside
 from .searches import Callee
 from .session import Session
 
+Batch: TypeAlias = Callable[[], Any]
+
 
 class Accelerated:
     """A batch of tasks, which is called in a worker."""
 
-    def __init__(self, batch: Callable[[], Any], session: Session) -> None:
+    def __init__(self, batch: Batch, session: Session) -> None:
         self.batch = batch
         self.session = session
 
@@ -30,24 +32,24 @@ class Accelerated:
             patches.restore()
 
 
-def _carrying(original: Callee, session: Session) -> Callee:
+def _submitting(original: Callee, wrap: Callable[[Batch], Batch]) -> Callee:
     @functools.wraps(original)
-    def submit(self: Any, func: Callable[[], Any], *others: Any, **keywords: Any) -> Any:
-        return original(self, Accelerated(func, session), *others, **keywords)
+    def submit(self: Any, func: Batch, *others: Any, **keywords: Any) -> Any:
+        return original(self, wrap(func), *others, **keywords)
 
     return submit
 
 
-def _threading(original: Callee, session: Session) -> Callee:
-    @functools.wraps(original)
-    def submit(self: Any, func: Callable[[], Any], *others: Any, **keywords: Any) -> Any:
-        return original(self, staying_inside(func), *others, **keywords)
+def _to_processes(original: Callee, session: Session) -> Callee:
+    return _submitting(original, functools.partial(Accelerated, session=session))
 
-    return submit
+
+def _to_threads(original: Callee, session: Session) -> Callee:
+    return _submitting(original, staying_inside)
 
 
 PATCHES = (
-    Patch("joblib.parallel", "LokyBackend", "submit", _carrying),
-    Patch("joblib.parallel", "MultiprocessingBackend", "submit", _carrying),
-    Patch("joblib.parallel", "ThreadingBackend", "submit", _threading),
+    Patch("joblib.parallel", "LokyBackend", "submit", _to_processes),
+    Patch("joblib.parallel", "MultiprocessingBackend", "submit", _to_processes),
+    Patch("joblib.parallel", "ThreadingBackend", "submit", _to_threads),
 )

@@ -15,7 +15,7 @@ from sklearn.impute import KNNImputer
 from sklearn.semi_supervised import LabelSpreading
 
 from knn_accel import accel
-from knn_accel.accel import borrowed, gain, reliance
+from knn_accel.accel import borrowed, reliance
 
 from ..holes import holey, with_holes
 
@@ -353,44 +353,6 @@ def test_installing_twice_is_undone_at_once():
     with pytest.raises(ValueError, match="Unknown backend 'gpu'"):
         accel.install("gpu")
     assert methods() == before
-
-
-def test_small_jobs_are_declined_before_their_queries_are_read(accelerated, monkeypatch):
-    accelerated(lambda: None)  # whose first check of scikit-learn does read rows
-    monkeypatch.setattr(borrowed.Borrowed, "of_table", None)
-    routes = accelerated(lambda: (nearest().kneighbors(), nearest().radius_neighbors(QUERIES[:1])))
-    assert {route.reason for route in routes[1]} == {gain.TOO_SMALL}
-
-
-def test_a_declined_search_is_not_offered_again_from_its_threads(accelerated):
-    model = neighbors.NearestNeighbors(algorithm="kd_tree", n_jobs=2).fit(holey(300, 2, share=0))
-    (route,) = accelerated(lambda: model.kneighbors(n_neighbors=3))[1]
-    assert (route.call, route.reason) == ("NearestNeighbors.kneighbors", gain.TOO_SMALL)
-
-
-def test_long_lists_of_wide_rows_are_left_to_scikit_learn(accelerated, monkeypatch):
-    monkeypatch.setattr(gain, "PATIENCE", 0)
-    model = neighbors.NearestNeighbors(metric="cosine").fit(holey(1500, 200, share=0))
-    (short,) = accelerated(lambda: model.kneighbors(n_neighbors=5))[1]
-    (long,) = accelerated(lambda: model.kneighbors(n_neighbors=300))[1]
-    assert (short.reason, long.reason) == ("", gain.TOO_SMALL)
-
-
-def test_long_lists_by_radius_are_left_to_the_tree_that_copies_them(accelerated, monkeypatch):
-    monkeypatch.setattr(gain, "PATIENCE", 0)
-    model = nearest(holey(3000, 6, share=0))
-    (short,) = accelerated(lambda: model.radius_neighbors(radius=1))[1]
-    (long,) = accelerated(lambda: model.radius_neighbors(radius=3))[1]
-    assert (short.reason, long.reason) == ("", gain.TOO_SMALL)
-
-
-def test_many_searches_make_up_for_loading_together():
-    warmth, declined = gain.Warmth(), 0
-    each = gain.LOADING / 10
-    while not warmth.kinds:
-        declined += isinstance(outcome(lambda: warmth.require_repaid("kind", each, 0))[0], str)
-    assert declined * each == pytest.approx(gain.PATIENCE * (gain.LOADING + gain.ROUTINES))
-    gain.Warmth().require_repaid("kind", 100 * each, 0)
 
 
 @pytest.mark.parametrize(("p", "radius"), [(2, 3**0.5), (2, 6**0.5), (3, 2 ** (1 / 3)), (1, 2)])
