@@ -27,8 +27,9 @@ def sample_for_copies(rows: int) -> Array:
 
 def suggests_copies(hashes: Array, rows: int) -> bool:
     """From the hashes of that sample."""
-    counts = np.unique(hashes, return_counts=True)[1]
-    return bool(counts @ (counts - 1) * rows >= LEAST_COPIES * len(hashes) ** 2)
+    ordered = np.sort(hashes)
+    pairs = (ordered.searchsorted(ordered, "right") - ordered.searchsorted(ordered) - 1).sum()
+    return bool(pairs * rows >= LEAST_COPIES * len(hashes) ** 2)
 
 
 def stranger_rdist(metric: Metric) -> float:

@@ -54,7 +54,12 @@ def is_canonical(rows: Compressed) -> bool:
         places = np.flatnonzero(does_not_rise) + (span.start + 1)
         if (offsets[np.searchsorted(offsets, places)] != places).any():  # not the start of a row
             return False
-    return bool(data.all())
+    return not _has_zeros(data)
+
+
+def _has_zeros(data: Array) -> bool:
+    """`all` would first cast each value, which is slower."""
+    return any((data[span] == 0).any() for span in spans(len(data), CHUNK_VALUES))
 
 
 def owners_of(offsets: Array) -> Array:
@@ -91,7 +96,7 @@ def _sorted(data: Array, owners: Array, columns: Array, shape: tuple[int, int]) 
 
 def _without_zeros(rows: Compressed) -> Compressed:
     data, columns, offsets = rows
-    if data.all():
+    if not _has_zeros(data):
         return rows
     kept = np.flatnonzero(data)
     return Compressed(data[kept], columns[kept], np.searchsorted(kept, offsets))

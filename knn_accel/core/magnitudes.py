@@ -14,7 +14,7 @@ from .devices import device_of, namespace_of, on_device_of, to_host
 
 # Small enough that the second of min and max reads from cache, and that Ctrl-C is prompt.
 CHUNK_VALUES = 2**17
-DEVICE_CHUNK_VALUES = 2**20
+DEVICE_CHUNK_VALUES, FEW_VALUES = 2**20, 2**8
 # A chunk of a table that lies by columns has at least this many rows, to use whole cache lines.
 LEAST_COLUMN_RUN = 64
 # Fewer values than this are read sooner than another thread wakes up.
@@ -47,6 +47,8 @@ def _chunk_magnitude(chunk: Array, allow_nan: bool) -> float:
         return float(bits.max().view(np.float16))
     if allow_nan and chunk.dtype.kind == "f":
         return float(np.fmax.reduce(abs(chunk), axis=None, initial=0))
+    if chunk.size <= FEW_VALUES:  # for which a reduction's own cost outweighs a temporary's
+        return float(np.maximum.reduce(np.fabs(chunk), axis=None))
     return max(-float(chunk.min()), float(chunk.max()))
 
 
@@ -165,7 +167,8 @@ def least_size(table: Array) -> float:
     least = math.inf
     for span in row_chunks(table):
         sizes = np.abs(to_host(table[span]), dtype=np.float64, casting="unsafe")
-        least = min(least, float(sizes.min(initial=math.inf, where=sizes > 0)))
+        sizes[sizes == 0] = math.inf
+        least = min(least, float(np.fmin.reduce(sizes, axis=None, initial=math.inf)))
     return least
 
 

@@ -1,5 +1,6 @@
 """Refusing values so large that an rdist could overflow float64."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -19,6 +20,7 @@ def _degree(metric: Metric) -> float:
     return 2 if metric.primitive is Primitive.PRODUCTS else metric.p
 
 
+@functools.lru_cache(maxsize=64)  # as a rule the rows' magnitude is the greater, query after query
 def may_overflow(metric: Metric, terms: int, magnitude: float) -> bool:
     """Whether an rdist of so many terms could, between values no larger than `magnitude`."""
     if metric.unit_rows or metric.primitive.counts:

@@ -37,7 +37,6 @@ def _degree(metric: Metric) -> float:
     return 2 if metric.primitive.has_product_form else metric.p
 
 
-@functools.cache
 def _finest_grain(dtype: np.dtype) -> float:
     if dtype.kind != "f":
         return 1.0
@@ -54,10 +53,15 @@ def _can_underflow(metric: Metric, grain: float) -> bool:
     return _degree(metric) > 1 and _degree(metric) * math.log2(grain) < TINY_EXPONENT + 2
 
 
+@functools.lru_cache(maxsize=64)
+def _types_can_underflow(metric: Metric, *dtypes: np.dtype) -> bool:
+    return _can_underflow(metric, min(map(_finest_grain, dtypes)))
+
+
 def guard_for(segments: Segments, request: Request) -> "UnderflowGuard | None":
     """None, if the metric and the dtypes alone rule underflow out."""
-    grain = min(_finest_grain(segments.dtype), _finest_grain(request.queries.dtype))
-    return UnderflowGuard(segments, request) if _can_underflow(segments.metric, grain) else None
+    is_possible = _types_can_underflow(segments.metric, segments.dtype, request.queries.dtype)
+    return UnderflowGuard(segments, request) if is_possible else None
 
 
 class UnderflowGuard:
@@ -78,7 +82,7 @@ class UnderflowGuard:
         if _can_underflow(self.metric, _grain(self.segments.dtype, self._least_of_rows)):
             return True
         queries = self.request.queries
-        if not _can_underflow(self.metric, _finest_grain(queries.dtype)):
+        if not _types_can_underflow(self.metric, queries.dtype):
             return False
         size = queries.rows_within(CHUNK_VALUES) if queries.read_bytes else queries.count
         least = min(least_size(queries.part(span).stored) for span in spans(queries.count, size))

@@ -6,7 +6,12 @@ from hypothesis import given, settings
 from scipy import sparse
 
 from knn_accel import KNN
-from knn_accel.backends.numba.sparse import sparse_costs
+from knn_accel.backends.numba.pipeline import Pipeline
+from knn_accel.backends.numba.sparse import (
+    column_numbers,
+    long_points,
+    sparse_costs,
+)
 from knn_accel.backends.sparse import screen
 from knn_accel.backends.sparse.distance import as_points
 from knn_accel.backends.sparse.inverted import Inverted
@@ -88,11 +93,32 @@ def assert_nearest_survives(rows, queries, metric):
 
 @pytest.mark.parametrize("metric", REAL_METRICS)
 @pytest.mark.parametrize("copies", [1, 10], ids=["postings", "frequent"])
-def test_numba_allows_for_values_that_all_round_down(metric, copies):
+@pytest.mark.parametrize("sign", [1, -1], ids=["lifted", "signed"])
+def test_numba_allows_for_values_that_all_round_down(metric, copies, sign):
     value = (1 + 0.99 * 2**-8) / 4
-    row = np.r_[np.full(15, value), np.sqrt(1 - 15 * value**2)]
+    row = sign * np.r_[np.full(15, value), np.sqrt(1 - 15 * value**2)]
     rows = np.vstack([np.tile(row, (copies, 1)), np.zeros((20, 16))])
     assert_nearest_survives(rows, rows[:1], metric)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
+def test_numba_allows_for_values_that_round_up_against_a_negative_query(metric):
+    value = (1 + 1.01 * 2**-8) / 4
+    rows = np.r_[np.full(15, value), np.sqrt(1 - 15 * value**2)][None]
+    assert_nearest_survives(rows, -rows, metric)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+def test_rows_that_share_little_are_told_apart(monkeypatch, metric):
+    """Their rdists differ by much less than 2⁻⁸ of themselves."""
+    statistics = []
+    monkeypatch.setattr(Pipeline, "count", lambda _, each: statistics.extend(each))
+    shared = np.random.default_rng(0).uniform(0, 1e-3, 200)
+    own = 1 - shared if metric == "manhattan" else np.sqrt(1 - shared**2)
+    rows, query = np.column_stack([shared, np.diag(own)]), np.eye(201)[:1]
+    model = KNN(1, metric=metric, backend="numba").fit(csr(rows))
+    assert_same(model.kneighbors(csr(query)), oracle.kneighbors(rows, query, 1, metric))
+    assert 0 < sum(each.rechecks for each in statistics) < 10
 
 
 def test_numba_allows_for_many_terms_that_float32_drops():
@@ -176,15 +202,37 @@ def test_a_row_that_barely_shares_a_column_is_no_stranger(metric, value, sharers
 
 
 @pytest.mark.parametrize("metric", REAL_METRICS)
-def test_a_few_long_rows_are_measured_by_lane(metric):
-    rows, queries = texts(300, 900), texts(20, 900, seed=1)
-    rows[:3] = np.random.default_rng(0).uniform(-0.01, 0.02, (3, 900)) * (np.arange(900) % 7 > 0)
+@pytest.mark.parametrize("side", ["rows", "queries"])
+def test_a_few_long_points_are_measured_in_steps(monkeypatch, metric, side):
+    """The last has all its values in one lane, so it is merged like any other."""
+    laid_out, lay_out = [], long_points._lay_out
+    monkeypatch.setattr(
+        long_points, "_lay_out", lambda *a: laid_out.append(len(a[1])) or lay_out(*a)
+    )
+    rows, queries = texts(30, 900), texts(20, 900, seed=1)
+    table = rows if side == "rows" else queries
+    table[:4] = np.random.default_rng(0).uniform(-0.01, 0.02, (4, 900)) * (np.arange(900) % 7 > 0)
+    table[3] *= np.arange(900) % 8 == 0
+    rows[5] = queries[5] = 0
     model = KNN(1, metric=metric, backend="numba").fit(csr(rows))
-    exact = oracle.root(oracle.rdists(queries[:, None], rows, metric), metric, 2)
-    for _ in range(2):  # the second time, the untouched sums are known
-        found = model.kneighbors(csr(queries), where=np.arange(300) < 3)
-        assert_same([found[0][:, 0]], [exact[:, :3].min(axis=1)])
-    assert not np.isnan(searcher_of(model).blocks.index(0).long_rows.untouched).all()
+    found = model.radius_neighbors(csr(queries), radius=1e9)
+    assert_same(found, oracle.radius_neighbors(rows, queries, 1e9, metric))
+    assert (laid_out, answered(model)) == ([3], {SCREENED})
+
+
+@pytest.mark.parametrize("metric", SPARSE_METRICS)
+@pytest.mark.parametrize("is_hashed", [False, True])
+def test_a_first_small_batch_indexes_only_its_own_columns(monkeypatch, metric, is_hashed):
+    monkeypatch.setattr(column_numbers, "FREE_COLUMNS", -np.inf if is_hashed else np.inf)
+    rows, queries = texts(600), texts(6, seed=1)
+    rows[:, 7] += 2000  # a common column, which no query has
+    queries[:, 7] = 0
+    model = KNN(3, metric=metric, backend="numba").fit(csr(rows))
+    methods = searcher_of(model).methods
+    for batch, is_first in ((queries[:3], True), (queries[3:], False)):
+        assert_same(model.kneighbors(csr(batch)), oracle.kneighbors(rows, batch, 3, metric))
+        assert (methods.blocks is None) == is_first
+    assert bool(len(methods.blocks.index(0).columns.slots)) == is_hashed
 
 
 @pytest.mark.parametrize(("metric", "p"), ALL_METRICS)
@@ -194,7 +242,7 @@ def test_copies_of_sparse_rows_are_folded_with_and_without_a_filter(metric, p):
     distinct[-1, 150] = 2
     rows, where = distinct[np.random.default_rng(0).integers(9, size=400)], np.arange(400) % 3 == 1
     model = KNN(7, metric=metric, p=p, backend="numba").fit(csr(rows))
-    assert searcher_of(model).rows.count < 100
+    assert searcher_of(model).methods.rows.count < 100
     assert_same(model.kneighbors(csr(distinct)), oracle.kneighbors(rows, distinct, 7, metric, p))
     distances, indices = oracle.kneighbors(rows[where], distinct, 7, metric, p)
     expected = distances, np.flatnonzero(where)[indices]

@@ -6,8 +6,8 @@ from scipy import sparse
 
 from knn_accel import KNN
 from knn_accel.backends import ties
-from knn_accel.backends.numba import exhaustive, guessing
-from knn_accel.backends.numba.pipeline import Pipeline
+from knn_accel.backends.numba import exhaustive
+from knn_accel.backends.numba.exact import grid, reservoir
 from knn_accel.backends.portable import dense_scan
 
 from .. import oracle
@@ -20,12 +20,15 @@ SPREADS = {
     "even": lambda rng: rng.random((700, 1)),
     "one outlier": lambda rng: np.r_[1e150, rng.random(699)][:, None],
     "few values": lambda rng: rng.integers(3, size=(700, 1)),
+    "near ties": lambda rng: rng.integers(1, 4, (700, 1)) + rng.integers(9, size=(700, 1)) / 2**50,
+    "every size": lambda rng: 2.0 ** rng.integers(-900, 400, (700, 1)),
+    "rising": lambda rng: np.arange(700)[:, None],
     "all equal": lambda rng: np.ones((700, 1)),
     "subnormal": lambda rng: rng.integers(99, size=(700, 1)) * 5e-324,
 }
 
 
-@pytest.mark.parametrize("k", [65, 300, 700])
+@pytest.mark.parametrize("k", [20, 65, 300, 700])
 @pytest.mark.parametrize("spread", SPREADS)
 def test_long_lists_are_in_order_however_their_distances_spread(knn, spread, k):
     rows = SPREADS[spread](np.random.default_rng(0))
@@ -38,25 +41,25 @@ def test_long_lists_are_in_order_however_their_distances_spread(knn, spread, k):
     assert_same(model.kneighbors(queries, radius=radius, allow_fewer=True), expected)
 
 
-@pytest.mark.parametrize("lanes", [8, 16])
+@pytest.mark.parametrize(
+    ("lanes", "features", "share"),
+    [(8, 21, 0.2), (16, 21, 0.2), (16, 2 * grid.STRIP_COLUMNS + 9, 0.03)],
+)
 @pytest.mark.parametrize(
     "metric", ["euclidean", "manhattan", "chebyshev", "cosine", "inner_product"]
 )
-def test_a_grid_of_pairs_has_the_formula_s_bits(monkeypatch, metric, lanes):
+def test_a_grid_of_pairs_has_the_formula_s_bits(monkeypatch, metric, lanes, features, share):
     """Neither count is a multiple of a grid's side, and some pairs share no column."""
-    side, measure, sides = exhaustive.grid_side, exhaustive._measure_grids, set()
+    side, build, sides = exhaustive.grid_side, exhaustive.routine, set()
     monkeypatch.setattr(exhaustive, "LEAST_GRID_TERMS", 0)
     monkeypatch.setattr("knn_accel.backends.numba.searcher.DIRECT_COST", 0)
     monkeypatch.setattr(exhaustive, "grid_side", lambda _, metric: side(lanes, metric))
-    monkeypatch.setattr(
-        exhaustive, "_measure_grids", lambda *a: sides.add(len(a[5])) or measure(*a)
-    )
-    table = normal(160, 21) * (np.random.default_rng(1).random((160, 21)) < 0.2)
-    table[[0, 30]] = 0
-    model = KNN(149, metric=metric, backend="numba", n_jobs=1).fit(table[11:])
-    assert_same(
-        model.kneighbors(table[:11]), oracle.kneighbors(table[11:], table[:11], 149, metric)
-    )
+    monkeypatch.setattr(exhaustive, "routine", lambda *a: sides.add(a[1].side) or build(*a))
+    table = normal(190, features) * (np.random.default_rng(1).random((190, features)) < share)
+    table[[0, 50]] = 0
+    queries, rows = np.split(table, [41])
+    model = KNN(149, metric=metric, backend="numba", n_jobs=1).fit(rows)
+    assert_same(model.kneighbors(queries), oracle.kneighbors(rows, queries, 149, metric))
     assert sides == {lanes // 4}
 
 
@@ -70,28 +73,28 @@ def test_long_lists_of_sparse_rows(knn, metric, p):
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
-@pytest.mark.parametrize("is_misled", [False, True])
-def test_a_guess_at_a_long_list_changes_no_answer(monkeypatch, layout, is_misled):
-    """Where the sampled rows are the nearest, every guess is too tight."""
-    statistics = []
-    monkeypatch.setattr(Pipeline, "count", lambda _, each: statistics.extend(each))
+@pytest.mark.parametrize("metric", ["manhattan", "inner_product"])
+@pytest.mark.parametrize("distinct", [2048, 40], ids=["few ties", "copies"])
+def test_a_reservoir_keeps_the_nearest_through_its_trims(monkeypatch, layout, metric, distinct):
+    poured, pour = [], reservoir._pour
+    monkeypatch.setattr(reservoir, "_pour", lambda *a: poured.append(len(a[1].rdists)) or pour(*a))
     monkeypatch.setattr("knn_accel.backends.numba.searcher.DIRECT_COST", 0)
-    monkeypatch.setattr("knn_accel.backends.numba.planner.Planner._is_too_long", lambda *_: True)
-    count, k = 2048, 2 * guessing.LEAST_GUESSED
-    rows, queries = normal(count, 12).round(1), normal(count + 20, 12)[count:].round(1)
-    period = count // guessing.RUNS
-    rows[np.arange(count) % period >= period * guessing.SAMPLE_SHARE] += 50 * is_misled
-    model = KNN(k, metric="manhattan", backend="numba", n_jobs=1).fit(layout(rows))
-    distances, indices = oracle.kneighbors(rows, queries, k, "manhattan")
+    for chooser in ("planner.Planner", "sparse.sparse_methods.SparseMethods"):
+        monkeypatch.setattr(f"knn_accel.backends.numba.{chooser}._is_too_long", lambda *_: True)
+    count, k = 2048, 100
+    queries, rows = np.split(normal(distinct + 20, 12).round(1), [20])
+    rows = np.resize(rows, (count, 12))
+    model = KNN(k, metric=metric, backend="numba", n_jobs=1).fit(layout(rows))
+    distances, indices = oracle.kneighbors(rows, queries, k, metric)
     assert_same(model.kneighbors(layout(queries)), (distances, indices))
-    assert sum(each.repeated for each in statistics) == len(queries) * is_misled
+    assert sum(poured) == len(queries)
 
     radius = distances[:, k // 2]
     is_inside = distances <= radius[:, None]
     expected = np.where(is_inside, distances, np.inf), np.where(is_inside, indices, -1)
     assert_same(model.kneighbors(layout(queries), radius=radius, allow_fewer=True), expected)
     kept = np.flatnonzero(np.arange(count) % 5)
-    distances, indices = oracle.kneighbors(rows[kept], queries, k, "manhattan")
+    distances, indices = oracle.kneighbors(rows[kept], queries, k, metric)
     found = model.kneighbors(layout(queries), where=np.arange(count) % 5 > 0)
     assert_same(found, (distances, kept[indices]))
 

@@ -11,6 +11,8 @@ from knn_accel.metrics import Metric, Primitive
 SCAN_QUERY = 800.0
 # A term of a few arithmetic steps.
 LIGHT_TERM = 0.1
+# How many times as fast the exact formula is in a grid with each side.
+GRID_GAINS = {1: 1.0, 2: 1.5, 4: 2.5}
 
 
 def shortlisted(k: int) -> float:
@@ -23,14 +25,9 @@ def heaped(k: int) -> float:
     return 100 + k * (15 + 4 * math.log2(k) ** 2)
 
 
-def pushes(k: int, rows: int) -> float:
-    """Offering a heap so many rows in no order, of which k(1 + ln(rows/k)) enter it."""
-    return k * (10 + 5 * math.log2(k + 1) * math.log(max(rows / k, 1)))
-
-
-def guessed_pushes(k: int) -> float:
-    """The same from a guessed limit, with the search of the sample that gave it."""
-    return k * (130 + 10 * math.log2(k))
+def selected(k: int, rows: int) -> float:
+    """Keeping the k nearest of so many rows in a reservoir, and sorting them."""
+    return 300 + k * (15 + 8 * math.log2(max(rows / k, 1)))
 
 
 def term(metric: Metric) -> float:
@@ -49,7 +46,7 @@ def exact_pair(metric: Metric, features: float) -> float:
 
 def grid_pair(metric: Metric, features: float, side: int) -> float:
     """The same, for pairs in a grid with this side."""
-    return exact_pair(metric, features / math.sqrt(side))
+    return exact_pair(metric, features) / GRID_GAINS[side]
 
 
 def recheck(metric: Metric, features: int) -> float:

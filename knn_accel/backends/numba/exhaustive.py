@@ -1,5 +1,6 @@
 """The exact formula on every row, which is the last resort, or on a list of rows."""
 
+import functools
 from threading import Event
 from typing import Any
 
@@ -11,13 +12,14 @@ from knn_accel.metrics import PARTIAL_SUMS, Metric
 
 from . import costs
 from .exact import topk
-from .exact.distance import Grid, measure, measure_grid
+from .exact.distance import measure
+from .exact.grid import STRIP_COLUMNS, Grid, measure_grid
 from .exact.reading import Table, read
+from .exact.reservoir import through_reservoir
 from .exact.selector import Selector
 from .exact.sorting import sort_heap
-from .guessing import search_from_a_guess
 from .jit import caller, helper, kernel, routine
-from .jit.array_types import Float64_2D, Int64_1D, Int64_2D
+from .jit.array_types import Float64_1D, Int64_1D, Int64_2D
 from .jit.signatures import Out
 from .method import CALL_COST, Blocking, Outcome
 
@@ -25,8 +27,11 @@ from .method import CALL_COST, Blocking, Outcome
 LISTED_QUERIES = 1024
 # Reading a row takes as long as measuring it for this many queries.
 READING_QUERIES = 8
-# A grid's rows stay in the L2 cache while all the queries pass over them.
-GRID_BYTES = 2**18
+# Rows are read this many bytes at a time, which the L2 cache holds. But the queries are fetched
+# again for each such lot, so it has this many rows for each float32 lane however wide they are.
+GRID_BYTES, LANE_ROWS = 2**18, 2
+# The rdists of so many queries are offered together, from the L1 cache.
+GRID_QUERIES = 32
 # Fewer terms than this are measured sooner than a grid's routine is built.
 LEAST_GRID_TERMS = 2**22
 
@@ -35,7 +40,7 @@ _call_measure, _call_grid = caller(measure), caller(measure_grid)
 
 @kernel
 def _measure_all(
-    rows: Table, start: int, stop: int, sink: topk.Sink, scratch: topk.Scratch
+    rows: Table, start: int, stop: int, sink: topk.LineSink, scratch: topk.Scratch
 ) -> None:
     """Offer every row from `start` to `stop` to every query."""
     points, found, chosen = scratch
@@ -45,11 +50,8 @@ def _measure_all(
             chosen[c] = start + c
         count = read(rows, chosen[:known], points)
         for i in range(len(sink.points)):
-            point, rdists = sink.points[i], sink.rdists[i]
-            _call_measure(rows.measure, (point, points, count, rows.width, found))
-            for c in range(count):
-                if found[c] <= rdists[0]:
-                    sink.offer(i, found[c], start + c)
+            _call_measure(rows.measure, (sink.points[i], points, count, rows.width, found))
+            topk.offer_line(sink, i, found[:count], chosen)
         start += count
 
 
@@ -61,26 +63,27 @@ def _measure_grids(
     rows: Table,
     start: int,
     stop: int,
-    sink: topk.Sink,
+    sink: topk.LineSink,
     grid: int,
-    found: Out[Float64_2D],
+    waiting: Out[Float64_1D],
+    found: Out[Float64_1D],
     scratch: topk.Scratch,
 ) -> None:
-    """The same, for at least as many queries as `found` has lines."""
+    """The same, in grids."""
     points, _, chosen = scratch
-    side, queries = len(found), len(sink.points)
     while start < stop:
         known = min(len(chosen), stop - start)
         for c in range(known):
             chosen[c] = start + c
         count = read(rows, chosen[:known], points)
-        for due in range(0, queries, side):
-            first = min(due, queries - side)  # the last grid may overlap the one before
-            _call_grid(grid, (sink.points[first], points, len(points), rows.width, found))
-            for i in range(due, first + side):
-                for c in range(count):
-                    if found[i - first, c] <= sink.rdists[i, 0]:
-                        sink.offer(i, found[i - first, c], start + c)
+        length = (count + PARTIAL_SUMS - 1) & -PARTIAL_SUMS
+        for first in range(0, len(sink.points), GRID_QUERIES):
+            queries = sink.points[first : first + GRID_QUERIES]
+            sides = (queries, len(queries), points, length, rows.width)
+            _call_grid(grid, (*sides, waiting, found))
+            for line in range(len(queries)):
+                rdists = found[line * length : line * length + count]
+                topk.offer_line(sink, first + line, rdists, chosen)
         start += count
 
 
@@ -92,10 +95,11 @@ def grid_side(lanes: int, metric: Metric) -> int:
 
 class Exhaustive:
     name, order = "exhaustive", None
-    blocking = Blocking(16, 128)
 
     def __init__(self, rows: Table, metric: Metric, lanes: int) -> None:
-        self.rows = rows
+        self.rows, self.lanes = rows, lanes
+        # Threads divide the queries or the rows, and each reads all of the others.
+        self.blocking = Blocking(min(max(rows.rows // 4, 16), 64), 128)
         self.grid = Grid(metric, grid_side(lanes, metric))
         self.pair_cost = costs.grid_pair(metric, rows.width, self.grid.side)
         self.cost = rows.rows * self.pair_cost
@@ -103,21 +107,24 @@ class Exhaustive:
     def admit(self, queries: Table, pending: Array, threads: int) -> Array:
         return pending
 
-    def _grid_room(self) -> tuple[int, Array, topk.Scratch]:
-        width, side = self.rows.width, self.grid.side
-        count = side * max(1, min(topk.MOST_POINTS, GRID_BYTES // (8 * width)) // side)
+    def _grid_room(self, queries: int) -> tuple[int, Array, Array, topk.Scratch]:
+        width = self.rows.width
+        fitting = max(GRID_BYTES // (8 * width), LANE_ROWS * self.lanes)
+        count = round_up(min(fitting, topk.MOST_POINTS, self.rows.rows), PARTIAL_SUMS)
         scratch = topk.Scratch(np.zeros((count, width)), np.empty(0), np.empty(count, np.int64))
-        return routine(measure_grid, self.grid), np.empty((side, count)), scratch
+        pairs = min(round_up(queries, self.grid.side), GRID_QUERIES) * count
+        waiting = np.empty(pairs * PARTIAL_SUMS if width > STRIP_COLUMNS else 0)
+        return routine(measure_grid, self.grid), waiting, np.empty(pairs), scratch
 
     def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
-        return search_from_a_guess(self._measure, sink, span, cancelled)
+        return through_reservoir(sink, functools.partial(self._measure, span, cancelled))
 
-    def _measure(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
+    def _measure(self, span: slice, cancelled: Event, sink: topk.LineSink) -> Outcome:
         rows, count = self.rows, len(sink.points)
         pairs = count * (span.stop - span.start)
         room: tuple[Any, ...]
         if 1 < self.grid.side <= count and pairs * rows.width >= LEAST_GRID_TERMS:
-            measure_rows, room = _measure_grids, self._grid_room()
+            measure_rows, room = _measure_grids, self._grid_room(count)
         else:
             measure_rows, room = _measure_all, (topk.new_scratch(rows.width),)
         row_cost = (count + READING_QUERIES) * self.pair_cost
@@ -160,7 +167,7 @@ def measure_directly(
 
 @kernel
 def _measure_listed(
-    rows: Table, positions: Int64_1D, ranges: Int64_2D, sink: topk.Sink, scratch: topk.Scratch
+    rows: Table, positions: Int64_1D, ranges: Int64_2D, sink: topk.LineSink, scratch: topk.Scratch
 ) -> int:
     """Offer each query its range of `positions`, and return how many pairs that was.
 
@@ -178,9 +185,7 @@ def _measure_listed(
             count = read(rows, positions[start:stop], points)
             for i in range(first, last):
                 _call_measure(rows.measure, (sink.points[i], points, count, rows.width, found))
-                for c in range(count):
-                    if found[c] <= sink.rdists[i, 0]:
-                        sink.offer(i, found[c], positions[start + c])
+                topk.offer_line(sink, i, found[:count], positions[start:])
             start += count
         first = last
     return pairs
@@ -206,5 +211,7 @@ class Listed:
 
     def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
         ranges, scratch = sink.selector.ranges, topk.new_scratch(self.rows.width)
-        pairs = _measure_listed(self.rows, self.positions, ranges, sink, scratch)
+        pairs = through_reservoir(
+            sink, lambda each: _measure_listed(self.rows, self.positions, ranges, each, scratch)
+        )
         return Outcome(np.zeros(len(ranges), bool), pairs, pairs * self.pair_cost)

@@ -14,7 +14,6 @@ from . import costs
 from .exact.reading import Table
 from .exact.topk import points_of
 from .exhaustive import READING_QUERIES, Exhaustive
-from .guessing import is_worth_a_guess
 from .method import Method, Statistics
 from .missing.shared_scan import SharedScan
 from .prune import packets
@@ -81,7 +80,9 @@ class Planner:
             self._scans, first = [Stage(counted), *self._scans], counted
             self._packed_bytes = planes.peak_bytes(rows, metric)
         self.stages = self._scans
-        self._kind, self._query_cost, self._asked, self._looked = "", first.cost, 0, 0
+        self.query_cost = first.cost
+        """What a query has lately come to."""
+        self._kind, self._asked, self._looked = "", 0, 0
         self._building = threading.Lock()
         self._look_cost = self.estimates.look_cost(TRIAL_QUERIES)
         self._may_use_packets = packets.is_possible(rows, metric, memory - self._packed_bytes)
@@ -124,10 +125,8 @@ class Planner:
         if k <= MOST_UNWEIGHED:
             return False
         last = scans[-1].method
-        rows = last.rows.rows
-        heap = costs.guessed_pushes(k) if is_worth_a_guess(k, rows) else costs.pushes(k, rows)
         screened = costs.shortlisted(k) + k * USUAL_RECHECKS * self._recheck_cost
-        return screened > last.cost + heap
+        return screened > last.cost + costs.selected(k, last.rows.rows)
 
     def for_lists(self, scans: list[Stage], k: int, count: int) -> list[Stage]:
         """Those of some scans that suit so many lists of k."""
@@ -169,9 +168,9 @@ class Planner:
     def note(self, statistics: list[Statistics], queries: int) -> None:
         """Record what a query has come to."""
         if queries:
-            self._query_cost = sum(each.cost for each in statistics) / queries
+            self.query_cost = sum(each.cost for each in statistics) / queries
             if statistics[0].method == packets.Packets.name:
-                self._packet_cost = self._query_cost
+                self._packet_cost = self.query_cost
 
     def expect(self, count: int, try_queries: Callable[[], Trial], threads: int) -> None:
         """Get ready for `count` more queries, as if as many were to come as have been asked.
@@ -179,8 +178,8 @@ class Planner:
         Building when the past would have repaid it costs at most twice what foresight would.
         """
         self._asked += count
-        price = self._look_cost + 2 * TRIAL_QUERIES * self._query_cost
-        spent = self._asked * self._query_cost
+        price = self._look_cost + 2 * TRIAL_QUERIES * self.query_cost
+        spent = self._asked * self.query_cost
         due = self._asked >= 2 * self._looked and spent > LOOK_RATIO * price + FIXED_COST
         # Other threads go on with the methods in hand.
         if (
@@ -216,4 +215,4 @@ class Planner:
         self.stages, self._kind, self._built_bytes = self._scans, "", 0
         self.stages = [Stage(proposal.build(rival_cost, threads), rival_cost), *self._scans]
         self._kind, self._built_bytes = proposal.kind, proposal.peak_bytes
-        self._query_cost = proposal.query_cost
+        self.query_cost = proposal.query_cost

@@ -34,6 +34,7 @@ PairArrays: TypeAlias = tuple[Out[Int64_1D], Out[Int64_1D], Out[Float64_1D]]
 
 
 @implements(topk.Sink)
+@implements(topk.LineSink)
 class Log(NamedTuple):
     """The sink. It counts every eligible row, and logs them while there is room."""
 

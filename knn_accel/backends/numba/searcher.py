@@ -11,6 +11,7 @@ from knn_accel.core.lists import Found, Lists
 from knn_accel.core.request import Budget, Request
 from knn_accel.core.rows import Rows
 from knn_accel.metrics import Metric
+from knn_accel.threads import NEVER_CANCELLED
 
 from ..narrowing import WIDE_SHARE
 from ..ties import stranger_rdist
@@ -18,6 +19,7 @@ from . import copies, costs, self_search
 from .eligible_rows import by_share, search_narrowly
 from .exact import topk
 from .exact.reading import Table, open_table, readable
+from .exact.reservoir import through_reservoir
 from .exact.selector import EVERY_ROW, Selector
 from .exact.sorting import sort_into
 from .executor import Executor, NearestExecutor, Workers, workers_within
@@ -36,6 +38,9 @@ MIN_THREAD_QUERIES, MAX_THREAD_QUERIES = 2400, 2**16
 ENTRIES_FOR_A_PLACE = 8
 # In `costs`: a search that is done before a method could be set up, and the least for a query.
 DIRECT_COST, QUERY_COST = 2e4, 100
+# A search is *brief* if it has up to so many queries, and each costs up to this much.
+BRIEF_QUERIES, BRIEF_COST = 3, 4e4
+_FIRST_QUERIES = np.arange(BRIEF_QUERIES)
 
 
 def _widest_packed(rows: Rows) -> int:
@@ -83,6 +88,9 @@ class NumbaSearcher(Pipeline):
         if request.k and count * self._direct_cost < DIRECT_COST and count <= budget.max_queries:
             return iter([Found(slice(0, count), self._measure_directly(request, request.k))])
         self.expect(request, budget.threads)
+        is_few = count <= min(BRIEF_QUERIES, budget.max_queries)
+        if request.k and is_few and (lists := self._search_briefly(request, request.k)):
+            return iter([Found(slice(0, count), lists)])
         if count == self.all_rows.rows and (whole := self._symmetric(request, budget)):
             size = min(budget.max_queries, self.batch_size(request, budget.threads))
             return (Found(span, whole.part(span)) for span in spans(count, size))
@@ -93,6 +101,31 @@ class NumbaSearcher(Pipeline):
         self.answered["direct"] += table.rows
         selector = self.selector.filtered_by(request.eligible)
         return measure_directly(self.rows, table, k, request.max_rdists, selector)
+
+    def _search_briefly(self, request: Request, k: int) -> Lists | None:
+        """One call of the first method, where batches and executors would take longer than it.
+
+        It gives None if that is not so, or if the method does not answer every query.
+        """
+        stage, eligible = self.planner.stages[0], request.eligible
+        method, selector = stage.method, self.selector.filtered_by(eligible)
+        if stage.losing or method.cost > BRIEF_COST or k > topk.MOST_SORTED:
+            return None
+        if selector.eligible_share < WIDE_SHARE or eligible.bars_nearest:
+            return None
+        table, _held = self.open_queries(request.queries)
+        if not len(block := method.admit(table, _FIRST_QUERIES[: table.rows], 1)):
+            return None
+        heaps = topk.empty_heaps(table, block, request.each_max_rdist(), k, selector)
+        outcome = method.search(heaps, slice(0, method.rows.rows), NEVER_CANCELLED)
+        if np.count_nonzero(outcome.given_up):
+            return None
+        stage.record(table.rows, 0, outcome.cost, k)
+        self.planner.query_cost = outcome.cost / table.rows
+        self.answered[method.name] += table.rows
+        lists = Lists.allocate(np, table.rows, k)
+        sort_into(heaps.rdists, heaps.indices, block, lists)
+        return lists
 
     def expect(self, request: Request, threads: int) -> None:
         """Build what a whole request repays."""
@@ -153,11 +186,16 @@ class NumbaSearcher(Pipeline):
     def _answer_zeros(self, executor: NearestExecutor, request: Request, zeros: Array) -> None:
         """Under cosine and inner product, all rows tie for a zero query, so the first ones win."""
         selector = EVERY_ROW.filtered_by(request.eligible)
+
+        def fill(sink: topk.LineSink) -> None:
+            found = topk.last_rows(sink)
+            topk.fill_with_ties(sink, found, self._stranger_rdist, self.all_rows.rows)
+
         for span in spans(len(zeros), executor.workers.max_queries):
             heaps = topk.empty_heaps(
                 executor.queries, zeros[span], executor.max_rdists, executor.k, selector
             )
-            topk.fill_with_ties(heaps, self._stranger_rdist, self.all_rows.rows)
+            through_reservoir(heaps, fill)
             sort_into(heaps.rdists, heaps.indices, zeros[span], executor.lists)
 
     def trial(self, request: Request, threads: int) -> Trial:

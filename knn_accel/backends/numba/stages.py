@@ -16,6 +16,9 @@ from .method import LOSING_SHARE, Method
 MEMORY_QUERIES = 12
 # A losing method still gets one query in this many, up to MEMORY_QUERIES at once.
 PROBE_EVERY = 64
+# A method that fails has wasted a good part of what its rival costs. So a new one first tries a few
+# of so many queries, if that cost is this high (see `costs`).
+LEAST_PROBED, PROBED_COST = 4 * MEMORY_QUERIES, 1e7
 
 
 def spread(total: int, count: int) -> Array:
@@ -46,24 +49,23 @@ class Stage:
         left = executor.run(self.method, selector, pending)
         if left is pending:  # it declined them
             return left
-        count = len(pending)
-        fair_cost = count * (self.rival_cost + 2 * costs.shortlisted(executor.k))
-        lost = count if executor.statistics[-1].cost > fair_cost else len(left)
+        self.record(len(pending), len(left), executor.statistics[-1].cost, executor.k)
+        return left
+
+    def record(self, count: int, given_up: int, cost: float, k: int) -> None:
+        """How so many queries have fared."""
+        fair_cost = count * (self.rival_cost + 2 * costs.shortlisted(k))
+        lost = count if cost > fair_cost else given_up
         memory = 0 if self._is_new and count >= MEMORY_QUERIES else MEMORY_QUERIES
         self.lost_share += (lost - self.lost_share * count) / (count + memory)
         self._is_new = False
-        return left
 
-    def run(
-        self, executor: Executor, selector: Selector, pending: Array, is_suspect: bool = False
-    ) -> Array:
-        """Answer the `pending` queries that suit the method, and return the others.
-
-        They are *suspect* if the method before gave up on most. A new method tries a few first.
-        """
+    def run(self, executor: Executor, selector: Selector, pending: Array) -> Array:
+        """Answer the `pending` queries that suit the method, and return the others."""
+        is_much = len(pending) >= LEAST_PROBED and len(pending) * self.rival_cost > PROBED_COST
         if self.losing:
             count, self.skipped = divmod(self.skipped + len(pending), PROBE_EVERY)
-        elif is_suspect and self._is_new and len(pending) >= PROBE_EVERY * MEMORY_QUERIES:
+        elif self._is_new and is_much:
             count = MEMORY_QUERIES
         else:
             return self._try(executor, selector, pending)
@@ -79,10 +81,6 @@ def run_stages(
     stages: Iterable[Stage], executor: Executor, selector: Selector, pending: Array
 ) -> None:
     """Answer the `pending` queries. The last stage gives up on none."""
-    is_suspect = False
     for stage in stages if len(pending) else ():
-        left = stage.run(executor, selector, pending, is_suspect)
-        if not len(left):
+        if not len(pending := stage.run(executor, selector, pending)):
             return
-        is_suspect = left is not pending and len(left) > LOSING_SHARE * len(pending)
-        pending = left

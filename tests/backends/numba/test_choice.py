@@ -125,9 +125,35 @@ def test_a_query_looks_past_a_mass_of_ties_for_the_few_rows_that_are_nearer():
     table = np.zeros((20_100, 600), np.float32)
     words = np.random.default_rng(0).integers(300, size=(20_100, 2)) + np.array([0, 300])
     np.put_along_axis(table, words, 1, axis=1)
-    first, *_ = traced(table[100:], table[:100], 10)
-    assert (first.method, first.answered) == ("int8 scan", 100)
-    assert first.rechecks < 300 * 100
+    statistics = traced(table[100:], table[:100], 10)
+    assert answered_by(statistics, "int8 scan") == 100
+    assert sum(each.rechecks for each in statistics) < 300 * 100
+
+
+def test_a_few_queries_find_out_that_a_screen_fails(monkeypatch):
+    """All rows are equally far apart."""
+    monkeypatch.setattr("knn_accel.backends.numba.stages.PROBED_COST", 0)
+    rows = np.linalg.qr(normal(700, 700))[0]
+    statistics = traced(rows[100:], rows[:100], 5)
+    assert [each.admitted for each in statistics if each.method == "int8 scan"] == [12]
+    assert answered_by(statistics, "exhaustive") == 100
+
+
+@pytest.mark.parametrize("steps", [10**6, 0], ids=["answered", "given up"])
+def test_a_brief_search_needs_no_executor_unless_its_method_gives_up(request, monkeypatch, steps):
+    force("tree", request)
+    rows, queries = np.split(normal(9003, 12), [9000])
+    searcher, executors = new_searcher(rows, "euclidean"), []
+    searcher.expect(Request(Rows(queries), 4), 1)
+    new_executor = searcher.new_executor
+    monkeypatch.setattr(
+        searcher, "new_executor", lambda *a: executors.append(a) or new_executor(*a)
+    )
+    for allowed in (10**6, steps):
+        searcher.planner.stages[0].method.steps = allowed
+        (found,) = searcher.search(Request(Rows(queries), 4), Budget(1, 10, 0))
+        assert_same([found.lists.indices], oracle.kneighbors(rows, queries, 4)[1:])
+    assert len(executors) == (not steps)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product", "manhattan"])

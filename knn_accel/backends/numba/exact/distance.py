@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from typing import NamedTuple, assert_never
+from typing import assert_never
 
 from knn_accel.metrics import (
     MOST_BITS,
@@ -147,39 +147,6 @@ def measure(
     with code.loop(count) as i:
         pair = query.pointer(F64), points.pointer(F64) + i * width, width
         (out.pointer(F64) + i).store(_rdist(code, _reduce(code, metric, *pair), *pair))
-
-
-class Grid(NamedTuple):
-    """So many queries by as many points, whose partial sums are all in registers at once."""
-
-    metric: Metric
-    side: int
-
-
-def measure_grid(
-    code: Code, grid: Grid, queries: Value, points: Value, count: Value, width: Value, out: Value
-) -> None:
-    """Routine: `measure` for `side` queries, each with a line of `count` rdists in `out`.
-
-    `count` is a multiple of `side`. One pair alone would wait for each sum, and load twice as much.
-    """
-    metric, side = grid
-    assert not metric.allows_nan  # whose counts of holes would take as many registers again
-    finished = code.array(F64, side * side * PARTIAL_SUMS)
-    with code.loop(count, side) as first:
-        lefts = [queries.pointer(F64) + width * line for line in range(side)]
-        rights = [points.pointer(F64) + (first + line) * width for line in range(side)]
-        pairs = [(_Sums(code, metric), left, right) for left in lefts for right in rights]
-        with code.loop(width, PARTIAL_SUMS) as j:
-            for sums, left, right in pairs:
-                sums.add(left, right, j)
-        finished.store_all([sums.partial.value for sums, _, _ in pairs])
-        with code.loop(code.constant(side * side)) as pair:
-            line, place = pair / side, first + (pair & side - 1)
-            sums = _Sums(code, metric)
-            sums.partial.value = (finished + pair * PARTIAL_SUMS).load(PARTIAL_SUMS)
-            query, row = queries.pointer(F64) + line * width, points.pointer(F64) + place * width
-            (out.pointer(F64) + line * count + place).store(_rdist(code, sums, query, row, width))
 
 
 def normalise(code: Code, point: Pointer, width: Value) -> None:

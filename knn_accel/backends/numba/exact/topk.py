@@ -7,7 +7,7 @@ import numpy as np
 from knn_accel.arrays import Array
 from knn_accel.core.lists import NO_ROW
 
-from ..jit import caller, dispatched, helper, implements, inlined, kernel
+from ..jit import caller, dispatched, helper, implements, inlined, kernel, trailing_zeros
 from ..jit.array_types import Float64_1D, Float64_2D, Int64_1D, Int64_2D
 from ..jit.signatures import Out
 from .distance import measure
@@ -47,10 +47,15 @@ class Sink(Protocol):
         """A row of the table that query i has not been offered before, and wants by its rdist."""
 
 
+class LineSink(Sink, Protocol):
+    """The same, for methods that measure every row, and need no tight limit from it."""
+
+
 dispatched(Sink.offer, inline=True)
 
 
 @implements(Sink)
+@implements(LineSink)
 class Nearest(NamedTuple):
     """The sink that keeps a heap of positions for each query.
 
@@ -74,6 +79,12 @@ class Nearest(NamedTuple):
                 continue
             if not push(self.rdists[i], self.indices[i], rdist, position):
                 break  # later copies come after this one
+
+
+def last_rows(sink: LineSink) -> Array:
+    """Lines whose first entry is, at any time, the row that a query's tie must come before."""
+    indices = getattr(sink, "indices", None)
+    return np.full((len(sink.points), 1), NO_ROW) if indices is None else indices
 
 
 class Scratch(NamedTuple):
@@ -210,6 +221,18 @@ def push(rdists: Array, indices: Array, rdist: float, index: int) -> bool:
 
 
 @inlined
+def offer_line(sink: LineSink, i: int, rdists: Array, rows: Array) -> None:
+    """Offer query i those that it wants of at most MOST_POINTS rows, with no branch for each."""
+    limit, wanted = sink.rdists[i, 0], 0
+    for c in range(len(rdists)):
+        wanted |= int(rdists[c] <= limit) << c
+    while wanted:
+        c = trailing_zeros(wanted)
+        wanted &= wanted - 1
+        sink.offer(i, rdists[c], rows[c])
+
+
+@inlined
 def recheck(rows: Table, sink: Sink, i: int, chosen: Array, scratch: Scratch) -> None:
     """Offer the `chosen` rows, none of them offered before, to query i."""
     point, rdists = sink.points[i], sink.rdists[i]
@@ -223,10 +246,10 @@ def recheck(rows: Table, sink: Sink, i: int, chosen: Array, scratch: Scratch) ->
 
 
 @kernel
-def fill_with_ties(heaps: Nearest, rdist: float, rows: int) -> None:
-    """Fill each heap with the first of so many rows, which all have one rdist."""
-    for i in range(len(heaps.rdists)):
+def fill_with_ties(sink: LineSink, found: Int64_2D, rdist: float, rows: int) -> None:
+    """Offer the first of so many rows, which all have one rdist. `found` is from `last_rows`."""
+    for i in range(len(sink.rdists)):
         for row in range(rows):
-            if heaps.indices[i, 0] != NO_ROW or rdist > heaps.rdists[i, 0]:
+            if not comes_after(sink.rdists[i, 0], found[i, 0], rdist, row):
                 break
-            heaps.offer(i, rdist, row)
+            sink.offer(i, rdist, row)

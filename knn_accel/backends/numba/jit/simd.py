@@ -108,10 +108,10 @@ class Value:
     def splat(self, lanes: int) -> "Value":
         return self.join([self]).pick([0] * lanes)
 
-    def pick(self, lanes: Sequence[int]) -> "Value":
-        """A vector of the listed lanes. Lane `self.lanes` is zero."""
+    def pick(self, lanes: Sequence[int], following: Any = 0) -> "Value":
+        """A vector of the listed lanes. Those from `self.lanes` on are the `following` one's."""
         mask = vector(I32, len(lanes))(list(lanes))
-        return self.wrap(self.builder.shuffle_vector(self.raw, self.like(0).raw, mask))
+        return self.wrap(self.builder.shuffle_vector(self.raw, self.like(following).raw, mask))
 
     def __getitem__(self, lane: int) -> "Value":
         return self.wrap(self.builder.extract_element(self.raw, I32(lane)))

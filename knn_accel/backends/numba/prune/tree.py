@@ -2,12 +2,13 @@
 
 import functools
 import math
+import threading
 from threading import Event
 from typing import NamedTuple
 
 import numpy as np
 
-from knn_accel.arrays import Array, spans
+from knn_accel.arrays import Array
 from knn_accel.metrics import PARTIAL_SUMS, Metric
 from knn_accel.threads import for_each_span
 
@@ -24,6 +25,7 @@ from ..jit.array_types import (
     Int32_3D,
     Int64_1D,
     Int64_2D,
+    UInt8_1D,
 )
 from ..jit.signatures import Out
 from ..method import CALL_COST, Blocking, Outcome
@@ -149,16 +151,18 @@ def _search(
     tree: Tree,
     sink: topk.Sink,
     extents: Int32_3D,
-    steps_left: Out[Int64_1D],
+    steps: int,
+    given_up: Out[UInt8_1D],
     work: tuple[Out[Int64_1D], Out[Float64_2D], Out[Float64_1D]],
     scratch: topk.Scratch,
-) -> None:
-    """Search for each query, until it has no steps left."""
+) -> int:
+    """Search for each query, in at most so many steps. Return how many they took in all."""
+    taken = 0
     (state, floors, found), top = work, len(tree.tiers) - 1
     shape = (rows.features, rows.rows, tree.leaves, tree.boxes, tree.tiers, top)
     for i in range(len(sink.points)):
         point, rdists = sink.points[i], sink.rdists[i]
-        state[walk.HEIGHT], state[walk.PARENT], state[walk.STEPS_LEFT] = top, 0, steps_left[i]
+        state[walk.HEIGHT], state[walk.PARENT], state[walk.STEPS_LEFT] = top, 0, steps
         for child in range(CHILDREN):
             floors[top, child] = np.inf if child else -1.0
         start = length = places = 0
@@ -182,7 +186,9 @@ def _search(
                     topk.recheck(rows, sink, i, ids[lane : lane + 1], scratch)
                 else:
                     sink.offer(i, found[lane], ids[lane])
-        steps_left[i] = state[walk.STEPS_LEFT]
+        given_up[i] = state[walk.STEPS_LEFT] == 0
+        taken += steps - state[walk.STEPS_LEFT]
+    return taken
 
 
 class TreeSearch:
@@ -203,6 +209,7 @@ class TreeSearch:
         self.steps = int(next_cost / self.step_cost)
         ids, self.splits = _ordered(rows, stored, threads)
         self.tree = _build(rows, metric, stored, ids, threads)
+        self._kept = threading.local()
         self._extents: tuple[Array | None, Array] = None, _NO_EXTENTS
 
     def _extents_under(self, selector: Selector) -> Array:
@@ -223,18 +230,25 @@ class TreeSearch:
         points_of, size = functools.partial(topk.points_of, queries), CHUNK_VALUES // queries.width
         return in_leaf_order(self.splits, pending, points_of, size + 1, threads)
 
+    def _room(self) -> tuple[tuple[Array, Array, Array], topk.Scratch]:
+        """Each thread keeps its own, as making it takes longer than a query."""
+        if (room := getattr(self._kept, "room", None)) is None:
+            floors = np.empty((len(self.tree.tiers), CHILDREN))
+            work = np.zeros(walk.STATE_FIELDS, np.int64), floors, np.empty(LEAF_ROWS)
+            room = self._kept.room = work, topk.new_scratch(self.rows.width, 0)
+        return room
+
     def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
         count, k = sink.rdists.shape
-        steps = self.steps + 64 + k
-        left, scratch = np.full(count, steps), topk.new_scratch(self.rows.width)
-        extents = self._extents_under(sink.selector)
-        floors = np.empty((len(self.tree.tiers), CHILDREN))
-        work = np.zeros(walk.STATE_FIELDS, np.int64), floors, np.empty(LEAF_ROWS)
-        for part in spans(count, int(4 * CALL_COST / (steps * self.step_cost)) + 1):
+        steps, taken, given_up = self.steps + 64 + k, 0, np.zeros(count, bool)
+        extents, room = self._extents_under(sink.selector), self._room()
+        size = int(4 * CALL_COST / (steps * self.step_cost)) + 1
+        for start in range(0, count, size):
             if cancelled.is_set():
                 break
-            _search(self.rows, self.tree, sink.part(part), extents, left[part], work, scratch)
-        taken = count * steps - int(left.sum())
+            some = sink.part(slice(start, start + size)) if count > size else sink
+            marks = given_up[start:].view(np.uint8)
+            taken += _search(self.rows, self.tree, some, extents, steps, marks, *room)
         return Outcome(
-            left == 0, taken * LEAF_ROWS, taken * self.step_cost + count * costs.heaped(k)
+            given_up, taken * LEAF_ROWS, taken * self.step_cost + count * costs.heaped(k)
         )

@@ -13,12 +13,10 @@ from ..jit import caller, helper, inlined, routine
 from ..jit.array_types import Float32_1D, Float64_1D, Int64_1D, Int64_2D
 from ..jit.signatures import Out
 from . import inverted_index, sums
-from .inverted_index import LOW_HALF, NO_NUMBER, RARE, TILE_ROWS, Form, InvertedBlock, Rule
+from .column_numbers import NO_NUMBER, look_up_numbers
+from .inverted_index import LOW_HALF, RARE, TILE_ROWS, Form, InvertedBlock, Rule
 from .points import Points, room_for
-from .score_bounds import ScoreBound, bound_for
-
-# What a query's value is multiplied by to give its column's weight, in each `Form`.
-WEIGHTS = (-2.0, 2.0, -1.0, 1.0)
+from .score_bounds import ScoreBound, bound_for, weight_of
 
 _call_add, _call_score = caller(sums.add_postings), caller(sums.score_rows)
 
@@ -41,6 +39,7 @@ class ScoringScratch(NamedTuple):
     heap_hits: Out[Int64_1D]
     survivors: Out[Int64_1D]
     numbers: Out[Int64_1D]
+    links: Out[Int64_1D]
     row: Points
     rdist: Out[Float64_1D]
 
@@ -65,19 +64,18 @@ def new_scratch(rule: Rule, rows: int, query_length: int, row_length: int) -> Sc
         heap_hits=np.empty(groups, np.int64),
         survivors=np.empty(rows, np.int64),
         numbers=np.empty(query_length, np.int64),
+        links=np.zeros(min(query_length, row_length), np.int64),
         row=room_for(1, row_length),
         rdist=np.empty(1),
     )
 
 
 @inlined
-def _warm_entries(block: InvertedBlock, columns: Array, numbers: Array) -> None:
-    """Read the columns' entries in loops with no branch, in which the waits for memory overlap."""
-    for j, column in enumerate(columns):
-        numbers[j] = max(0, block.slots[inverted_index.first_slot(block.slots, column)])
-    for j in range(len(columns) if len(block.columns) else 0):
-        number = numbers[j]
-        numbers[j] = block.columns[number] + block.lines[number] + block.starts[number]
+def _warm_entries(block: InvertedBlock, numbers: Array, scratch: Array) -> None:
+    """Read the columns' entries in a loop with no branch, in which the waits for memory overlap."""
+    for j in range(len(numbers) if len(block.lines) else 0):
+        number = np.uint64(max(0, numbers[j]))
+        scratch[j] = block.lines[number] + block.starts[number]
 
 
 @inlined
@@ -89,7 +87,9 @@ def look_up(
     for line in range(common_count):
         scratch.common_values[line] = 0
     start, stop = queries.offsets[query], queries.offsets[query + 1]
-    _warm_entries(block, queries.columns[start:stop], scratch.numbers)
+    numbers = scratch.numbers[: stop - start]
+    look_up_numbers(block.columns, queries.columns[start:stop], numbers)
+    _warm_entries(block, numbers, scratch.lines)
     size = 1.0 if rule.unit_rows and start == stop else 0.0
     common_size = 0.0
     rare = frequent = common = 0
@@ -98,19 +98,17 @@ def look_up(
         value = 1.0 if rule.counts else queries.values[place]
         are_whole = are_whole and inverted_index.is_whole(value)
         value *= block.scale
-        number = block.slots[
-            inverted_index.slot_of(block.slots, block.columns, queries.columns[place])
-        ]
+        number = numbers[place - start]
         if number != NO_NUMBER:
             line = block.lines[number]
             if line == RARE:
                 scratch.spans[rare, 0] = block.starts[number]
                 scratch.spans[rare, 1] = block.starts[number + 1]
-                scratch.rare_weights[rare] = WEIGHTS[rule.form] * value
+                scratch.rare_weights[rare] = weight_of(rule, block, value)
                 rare += 1
             elif line >= common_count:
                 scratch.lines[frequent] = line - common_count
-                scratch.line_weights[frequent] = WEIGHTS[rule.form] * value
+                scratch.line_weights[frequent] = weight_of(rule, block, value)
                 frequent += 1
             else:
                 scratch.common_values[line] = value

@@ -7,6 +7,7 @@ a comparison of columns, as in merging two rows. A lane in which the query has n
 for all queries.
 """
 
+import functools
 from threading import Event
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from knn_accel.metrics import PARTIAL_SUMS, Metric
 
 from ..exact import topk
 from ..exact.distance import combine, share_column, term
-from ..guessing import search_from_a_guess
+from ..exact.reservoir import through_reservoir
 from ..jit import caller, kernel, routine
 from ..jit.array_types import Float64_1D, Int32_1D, Int64_1D, Int64_2D
 from ..jit.signatures import Out
@@ -29,10 +30,11 @@ from .points import (
     NO_COLUMN,
     Points,
     SparseTable,
+    fold_all,
     measure,
     points_of,
     rdist_of,
-    split_by_lane,
+    room_for,
 )
 from .sparse_batch import SparseBatch, SparseMethod
 
@@ -40,14 +42,17 @@ from .sparse_batch import SparseBatch, SparseMethod
 SLAB_ROWS, SLAB_VALUES = 512, 2**15
 SLAB_VALUE_BYTES = 96
 VECTOR_ROWS = 8
+# Values that come before a query's next column are added this many at a time.
+RUN = 8
 # A *key* has a column's lane in its highest bits. No column has the key NO_COLUMN.
 LANE_BITS, LANE_SHIFT = 3, 60
 
 
 class Slab(NamedTuple):
     rows: int
+    numbers: Int64_1D
     keys: Int64_1D
-    """In rising order, and then NO_COLUMN."""
+    """In rising order, and then a run of NO_COLUMN."""
     values: Float64_1D
     owners: Int32_1D
     starts: Int64_1D
@@ -59,16 +64,45 @@ class Slab(NamedTuple):
     rdists: Out[Float64_1D]
 
 
-def _slab_of(points: Points) -> Slab:
+@kernel
+def _split_by_lane(points: Points, split: Points) -> None:
+    """Write a point for each lane of each of some points."""
+    for point in range(len(points.offsets) - 1):
+        start, stop = points.offsets[point], points.offsets[point + 1]
+        filled, ends = start, split.offsets[point * PARTIAL_SUMS + 1 :]
+        ends[:PARTIAL_SUMS] = 0
+        for column in points.columns[start:stop]:
+            ends[column & (PARTIAL_SUMS - 1)] += 1
+        for lane in range(PARTIAL_SUMS):
+            ends[lane], filled = filled, filled + ends[lane]
+        for place in range(start, stop):
+            lane = points.columns[place] & (PARTIAL_SUMS - 1)
+            split.values[ends[lane]] = points.values[place]
+            split.columns[ends[lane]] = points.columns[place]
+            ends[lane] += 1
+
+
+def _slab_of(points: Points, start: int) -> Slab:
     count, columns = len(points.offsets) - 1, points.columns[:-1]
     keys = (columns & PARTIAL_SUMS - 1) << LANE_SHIFT | columns >> LANE_BITS
     order = np.argsort(keys)
-    keys = np.append(keys[order], NO_COLUMN)
+    keys = np.append(keys[order], [NO_COLUMN] * RUN)
     starts = np.append(keys.searchsorted(np.arange(PARTIAL_SUMS) << LANE_SHIFT), len(order))
-    owners = owners_of(points.offsets).astype(np.int32)[order]
+    owners = np.zeros(len(keys), np.int32)
+    owners[:-RUN] = owners_of(points.offsets)[order]
     room = np.zeros((2 * PARTIAL_SUMS + 2) * SLAB_ROWS)
-    terms, rdists = np.empty(len(order)), np.empty(SLAB_ROWS)
-    return Slab(count, keys, points.values[order], owners, starts, terms, room, rdists)
+    terms, rdists = np.zeros(len(keys)), np.empty(SLAB_ROWS)
+    return Slab(
+        count,
+        np.arange(start, start + count),
+        keys,
+        points.values[order],
+        owners,
+        starts,
+        terms,
+        room,
+        rdists,
+    )
 
 
 def sweep_columns(
@@ -100,6 +134,7 @@ def sweep_columns(
     shared = untouched + PARTIAL_SUMS * SLAB_ROWS
     matched = shared + SLAB_ROWS
     lane_sums = code.array(I64, PARTIAL_SUMS)  # where each lane's are, from `touched`
+    last_run = code.array(F64, RUN)
 
     def key_at(place: Value) -> Value:
         return (keys.pointer(I64) + place).load()
@@ -111,9 +146,20 @@ def sweep_columns(
         with code.loop(count, VECTOR_ROWS) as row:
             (line + row).store(zeros)
 
-    def add_alone(sums: Pointer, place: Value) -> None:
-        cell = sums + owner_at(place)
-        cell.store(add(cell.load(), (terms.pointer(F64) + place).load()))
+    def add_run(sums: Pointer, place: Value, added: Pointer) -> None:
+        for step in range(RUN):
+            cell = sums + owner_at(place + step)
+            cell.store(add(cell.load(), (added + step).load()))
+
+    def add_alone(sums: Pointer, place: Variable, key: Value) -> None:
+        """The rows' terms before a key. Zeros make up the last run, as a loop would mispredict."""
+        with code.repeat(lambda: key_at(place.value + RUN - 1) < key):
+            add_run(sums, place.value, terms.pointer(F64) + place.value)
+            place.value += RUN
+        is_before = (keys.pointer(I64) + place.value).load(RUN) < key
+        last_run.store((terms.pointer(F64) + place.value).load(RUN).where(is_before, 0.0))
+        add_run(sums, place.value, last_run)
+        place.value += is_before.bits().math("ctpop")
 
     def add_column(sums: Pointer, place: Variable, key: Value, query: Value) -> None:
         """The terms of one of the query's columns, which starts at `place` if any row has it."""
@@ -147,20 +193,15 @@ def sweep_columns(
             clear(sums)
             with code.loop((query_ends + 1).load(), 1, query_ends.load()) as j:
                 key = lane << LANE_SHIFT | (query_columns.pointer(I64) + j).load() >> LANE_BITS
-                with code.repeat(lambda: key_at(place.value) < key):
-                    add_alone(sums, place.value)
-                    place.value += 1
+                add_alone(sums, place, key)
                 add_column(sums, place, key, (query_values.pointer(F64) + j).load())
-            with code.loop((ends + 1).load(), 1, place.value) as entry:
-                add_alone(sums, entry)
+            add_alone(sums, place, key_at((ends + 1).load()))
 
     wanted, limit = Variable(code.constant(0)), limit.view(F64)
     lines = [touched + (lane_sums + lane).load() for lane in range(PARTIAL_SUMS)]
     with code.loop(count, VECTOR_ROWS) as row:
         partial = [(line + row).load(VECTOR_ROWS) for line in lines]
-        while len(partial) > 1:
-            partial = [add(partial[i], partial[i + 1]) for i in range(0, len(partial), 2)]
-        found = rdist_of(metric, partial[0], (shared + row).load(VECTOR_ROWS))
+        found = rdist_of(metric, fold_all(partial, add), (shared + row).load(VECTOR_ROWS))
         (rdists.pointer(F64) + row).store(found)
         wanted.value |= ((found < limit) | (found.equals(limit) & takes_ties.differs(0))).bits()
     return wanted.value
@@ -171,7 +212,7 @@ _call_sweep = caller(sweep_columns)
 
 @kernel
 def _sweep_slab(
-    sweep: int, slab: Slab, start: int, by_lane: Points, sink: topk.Sink, found: Int64_2D
+    sweep: int, slab: Slab, start: int, by_lane: Points, sink: topk.LineSink, found: Int64_2D
 ) -> None:
     """Offer a slab's rows, from row `start`, to every query. `by_lane` ends with one of zeros."""
     query = (by_lane.values, by_lane.columns)
@@ -181,11 +222,10 @@ def _sweep_slab(
     for i in range(len(sink.points)):
         ends = by_lane.offsets[int(sink.points[i, 0]) * PARTIAL_SUMS :]
         outputs = (sink.rdists[i, 0], found[i, 0] >= start, slab.rdists)
-        for row in range(
-            slab.rows if _call_sweep(sweep, (*query, ends, 0, *rows, *outputs)) else 0
-        ):
-            if slab.rdists[row] <= sink.rdists[i, 0]:
-                sink.offer(i, slab.rdists[row], start + row)
+        is_wanted = _call_sweep(sweep, (*query, ends, 0, *rows, *outputs))
+        for first in range(0, slab.rows if is_wanted else 0, topk.MOST_POINTS):
+            rdists = slab.rdists[first : min(first + topk.MOST_POINTS, slab.rows)]
+            topk.offer_line(sink, i, rdists, slab.numbers[first:])
 
 
 @kernel
@@ -194,7 +234,7 @@ def _merge_all(
     rows: Points,
     start: int,
     queries: Points,
-    sink: topk.Sink,
+    sink: topk.LineSink,
     rdist: Out[Float64_1D],
 ) -> None:
     """The same, one pair at a time."""
@@ -216,24 +256,26 @@ class ColumnSweep(SparseMethod):
         self.slab_values = min(SLAB_VALUES, thread_memory // SLAB_VALUE_BYTES)
         values, columns, offsets = batch.points
         with_zeros = Points(values, columns, np.append(offsets, offsets[-1]))
-        self.by_lane = split_by_lane(with_zeros, np.arange(len(offsets)))
+        self.by_lane = room_for(len(offsets) * PARTIAL_SUMS, int(offsets[-1]))
+        self.by_lane.offsets[0] = 0
+        _split_by_lane(with_zeros, self.by_lane)
 
     def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
-        return search_from_a_guess(self._sweep, sink, span, cancelled)
+        return through_reservoir(sink, functools.partial(self._sweep, span, cancelled))
 
-    def _sweep(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
+    def _sweep(self, span: slice, cancelled: Event, sink: topk.LineSink) -> Outcome:
         batch, count = self.batch, len(sink.points)
         is_swept = sparse_costs.repays_sorting(count, *self.lengths)
         for rows in batch.rows.blocks(SLAB_ROWS, self.slab_values, span):
             points = points_of(batch.table, rows)
-            slab = _slab_of(points) if is_swept else None
+            slab = _slab_of(points, rows.start) if is_swept else None
             query_cost = sparse_costs.swept_pair(len(points.values), SLAB_ROWS * self.lengths[1])
             for some in map(sink.part, spans(count, int(CALL_COST / query_cost) + 1)):
                 if cancelled.is_set():
                     return Outcome(np.zeros(count, bool), 0, 0.0)
                 if slab:
                     sweep = routine(sweep_columns, batch.metric)
-                    _sweep_slab(sweep, slab, rows.start, self.by_lane, some, self.found(some))
+                    _sweep_slab(sweep, slab, rows.start, self.by_lane, some, topk.last_rows(some))
                 else:
                     _merge_all(batch.table, points, rows.start, batch.points, some, np.empty(1))
         pairs = count * (span.stop - span.start)

@@ -17,14 +17,14 @@ from typing import Annotated, NamedTuple, TypeAlias
 import numpy as np
 
 from knn_accel.arrays import Array, round_up
-from knn_accel.core.rows import Rows
 from knn_accel.metrics import Metric, Primitive
 
 from ...ties import stranger_rdist
 from ..jit import inlined, kernel
-from ..jit.array_types import Float32_1D, Float32_2D, Int32_1D, Int64_1D
+from ..jit.array_types import Float32_1D, Float32_2D, Float64_1D, Int32_1D, Int64_1D
 from ..jit.signatures import Layout, Out
-from .long_rows import LongRows, long_rows_of
+from .column_numbers import NO_NUMBER, ColumnNumbers, look_up_numbers
+from .long_points import LongPoints
 from .points import CACHE_LINE, Points
 
 UInt16_2D: TypeAlias = Annotated[Array, Layout(np.uint16, 2)]
@@ -38,13 +38,9 @@ HALF_TILE = TILE_ROWS // 2
 FREQUENT_SHARE, COMMON_SHARE = 1 / 8, 3 / 4
 # A scale is 2 to a power within this, so that its square is far from float64's limits.
 MAX_EXPONENT = 400
-RARE, NO_NUMBER = -1, -1
-# A hash table with more slots than this for each column is made again, at the right size.
-SPARSEST_SLOTS = 4
-# Slots are read this many at a time before they are needed, so that the waits for memory overlap.
-WARMED_SLOTS = 32
-HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio
-HASH_SHIFT = np.uint64(32)
+RARE = -1
+# A rounded value is within this share of itself.
+ROUNDING_ERROR = 2.0**-8
 HALF_BITS = 16
 HALF_STEP, LOW_HALF, HIGH_HALF, SIGN_BIT = 0x8000, 0xFFFF, 0xFFFF0000, 0x80000000
 WHOLE_LIMIT = 2.0**52
@@ -86,7 +82,7 @@ class Rule(NamedTuple):
 
 
 class InvertedBlock(NamedTuple):
-    """Its columns are numbered in the order that they were met."""
+    """A column that has no number counts in the sizes alone, so no query may share it."""
 
     start: int
     rows: int
@@ -94,13 +90,12 @@ class InvertedBlock(NamedTuple):
     scale: float
     """What its values were multiplied by, or 0 if they are too large to screen."""
     is_whole: bool
+    is_positive: bool
     common_size: float
     """The greatest size of any row over the common columns."""
     greatest_size: float
     """The greatest of `sizes`."""
-    slots: Int32_1D
-    """A hash table of column numbers."""
-    columns: Int64_1D
+    columns: ColumnNumbers
     lines: Int32_1D
     """Each column's line among the common and then the frequent ones, or RARE."""
     starts: Int32_1D
@@ -109,25 +104,11 @@ class InvertedBlock(NamedTuple):
     common: Out[Float32_2D]
     sizes: Out[Float32_1D]
     """Over the other columns; their roots for PRODUCTS. NaN pads the last tile."""
-    long_rows: LongRows
+    long_rows: LongPoints
 
     @property
     def nbytes(self) -> int:
-        return sum(field.nbytes for field in self if isinstance(field, np.ndarray | LongRows))
-
-
-@inlined
-def first_slot(slots: Array, column: int) -> int:
-    return int(np.int64((np.uint64(column) * HASH_FACTOR) >> HASH_SHIFT)) & (len(slots) - 1)
-
-
-@inlined
-def slot_of(slots: Array, columns: Array, column: int) -> int:
-    """Where a column's number is in a hash table, or else the place for it, which is NO_NUMBER."""
-    slot = first_slot(slots, column)
-    while slots[slot] != NO_NUMBER and columns[slots[slot]] != column:
-        slot = (slot + 1) & (len(slots) - 1)
-    return slot
+        return sum(field.nbytes for field in self if not isinstance(field, int | float))
 
 
 @inlined
@@ -141,30 +122,29 @@ def size_term(rule: Rule, value: float) -> float:
 
 
 @kernel
-def _number_columns(
-    given: Int64_1D, slots: Out[Int32_1D], columns: Out[Int64_1D], numbers: Out[Int32_1D]
-) -> int:
-    """List the different columns, number those given by that list, and return its length."""
-    count = 0
-    for place, column in enumerate(given):
-        if place % WARMED_SLOTS == 0:
-            for later in range(place, min(place + WARMED_SLOTS, len(given))):
-                numbers[later] = slots[first_slot(slots, given[later])]
-        slot = slot_of(slots, columns, column)
-        if slots[slot] == NO_NUMBER:
-            slots[slot] = count
-            columns[count] = column
-            count += 1
-        numbers[place] = slots[slot]
-    return count
+def _add_sizes(rule: Rule, points: Points, sizes: Out[Float64_1D]) -> None:
+    for point in range(len(sizes)):
+        size = 0.0
+        for value in points.values[points.offsets[point] : points.offsets[point + 1]]:
+            size += size_term(rule, 1.0 if rule.counts else value)
+        sizes[point] = 1.0 if rule.unit_rows else size
 
 
-def _numbered(given: Array, most: int) -> tuple[Array, Array, Array]:
-    """A hash table for up to `most` different columns, those columns, and each one's number."""
-    slots = np.full(1 << (2 * most).bit_length(), NO_NUMBER, np.int32)
-    columns, numbers = np.empty(most, np.int64), np.empty(len(given), np.int32)
-    count = _number_columns(given, slots, columns, numbers)
-    return slots, columns[:count], numbers
+def sizes_of(rule: Rule, points: Points) -> Array:
+    sizes = np.empty(len(points.offsets) - 1)
+    _add_sizes(rule, points, sizes)
+    return sizes
+
+
+@kernel
+def _count_values(
+    columns: ColumnNumbers, given: Int64_1D, numbers: Out[Int32_1D], counts: Out[Int32_1D]
+) -> None:
+    """Write the number of each column given, and count how often each number occurs."""
+    look_up_numbers(columns, given, numbers)
+    for number in numbers:
+        if number != NO_NUMBER:
+            counts[number] += 1
 
 
 @inlined
@@ -200,6 +180,9 @@ def _fill(
             are_whole = are_whole and is_whole(value)
             value *= block.scale
             number = numbers[place]
+            if number == NO_NUMBER:
+                size += size_term(rule, value)
+                continue
             line = block.lines[number]
             if line == RARE:
                 block.postings[ends[number]] = _nearest_word(value, row)
@@ -228,10 +211,10 @@ def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
     return room[skipped : skipped + size].view(dtype).reshape(shape)
 
 
-def _scale(rule: Rule, values: Array) -> float:
+def _scale(rule: Rule, values: Array, least: float) -> float:
     if rule.unit_rows or rule.counts:
         return 1.0
-    exponent = math.frexp(max(-values.min(initial=0), values.max(initial=0)))[1]
+    exponent = math.frexp(max(-least, values.max(initial=0)))[1]
     return 0.0 if exponent > MAX_EXPONENT else 2.0 ** -max(exponent, -MAX_EXPONENT)
 
 
@@ -244,36 +227,37 @@ def _outweigh_the_rest(rule: Rule, values: Array, are_chosen: Array) -> bool:
         return bool(2 * (terms * are_chosen).sum() > terms.sum())
 
 
-def build_block(metric: Metric, points: Points, start: int, table: Rows) -> InvertedBlock:
-    """The index of some points, the first of which is row number `start` of the table."""
+def build_block(
+    metric: Metric, points: Points, start: int, columns: ColumnNumbers, long_rows: LongPoints
+) -> InvertedBlock:
+    """The index of some columns of some points, the first of which is the table's row `start`."""
     rule = Rule.of(metric)
     rows, given = len(points.offsets) - 1, points.columns[:-1]
-    slots, columns, numbers = _numbered(given, min(len(given), table.features))
-    if len(slots) > SPARSEST_SLOTS * len(columns):
-        slots, columns, _ = _numbered(columns, len(columns))
-    columns = columns.copy()
-    counts = np.bincount(numbers, minlength=len(columns))
+    numbers, counts = np.empty(len(given), np.int32), np.zeros(columns.total, np.int32)
+    _count_values(columns, given, numbers, counts)
     padded_rows = round_up(rows, TILE_ROWS)
     is_dense = counts >= FREQUENT_SHARE * padded_rows
     is_common = is_dense & (counts >= COMMON_SHARE * rows)
-    if not (is_common.any() and _outweigh_the_rest(rule, points.values[:-1], is_common[numbers])):
-        is_common[:] = False
+    if is_common.any():
+        are_chosen = is_common[numbers] & (numbers != NO_NUMBER)
+        is_common &= _outweigh_the_rest(rule, points.values[:-1], are_chosen)
     common, frequent = np.flatnonzero(is_common), np.flatnonzero(is_dense & ~is_common)
-    lines = np.full(len(columns), RARE, np.int32)
+    lines = np.full(columns.total, RARE, np.int32)
     lines[np.concatenate([common, frequent])] = np.arange(len(common) + len(frequent))
-    starts = np.zeros(len(columns) + 1, np.int32)
+    starts = np.zeros(columns.total + 1, np.int32)
     np.cumsum(np.where(is_dense, 0, counts), out=starts[1:])
     # Lines that are an odd number of tiles apart do not compete for the same sets of a cache.
     stride = padded_rows | TILE_ROWS
+    least = points.values[:-1].min(initial=0)
     block = InvertedBlock(
         start=start,
         rows=rows,
         longest=int(np.diff(points.offsets).max()),
-        scale=_scale(rule, points.values[:-1]),
+        scale=_scale(rule, points.values[:-1], least),
         is_whole=False,
+        is_positive=bool(least >= 0),
         common_size=0.0,
         greatest_size=0.0,
-        slots=slots,
         columns=columns,
         lines=lines,
         starts=starts,
@@ -281,7 +265,7 @@ def build_block(metric: Metric, points: Points, start: int, table: Rows) -> Inve
         frequent=aligned_zeros((len(frequent), stride), np.uint16),
         common=aligned_zeros((len(common), stride), np.float32),
         sizes=aligned_zeros((padded_rows,), np.float32),
-        long_rows=long_rows_of(points, metric, table.mean_stored),
+        long_rows=long_rows,
     )
     block.sizes[rows:] = np.nan
     common_sizes = np.empty(rows, np.float32)

@@ -24,7 +24,7 @@ from .block_scores import (
     set_strangers_apart,
 )
 from .inverted_index import SETS, InvertedBlock, Rule
-from .long_rows import NOT_LONG, measure_long
+from .long_points import LEAST_RATIO, NOT_LONG, LongPoints, long_number, measure_long
 from .points import Points, SparseTable, measure, prefetch, read
 from .score_bounds import ScoreBound, greatest_score, stranger_score
 from .sparse_batch import SparseBatch, SparseMethod
@@ -75,12 +75,39 @@ def _offer_strangers(
             sink.offer(i, rdist, row)
 
 
+@inlined
+def _recheck(
+    rows: SparseTable,
+    block: InvertedBlock,
+    row: int,
+    queries: Points,
+    long_queries: LongPoints,
+    query: int,
+    scratch: ScoringScratch,
+) -> int:
+    """Put a pair's rdist in `scratch.rdist`, and return how many values they have."""
+    row_length = rows.offsets[row + 1] - rows.offsets[row]
+    query_length = queries.offsets[query + 1] - queries.offsets[query]
+    long_row = long_number(block.long_rows, row - block.start)
+    long_query = long_number(long_queries, query)
+    if long_row != NOT_LONG and row_length >= LEAST_RATIO * query_length:
+        measure_long(block.long_rows, long_row, queries, query, scratch.links, scratch.rdist)
+        return row_length + query_length
+    read(rows, row, row + 1, scratch.row)
+    if long_query != NOT_LONG and query_length >= LEAST_RATIO * row_length:
+        measure_long(long_queries, long_query, scratch.row, 0, scratch.links, scratch.rdist)
+    else:
+        measure(rows, queries, query, scratch.row, 0, scratch.rdist)
+    return row_length + query_length
+
+
 @kernel
 def _search_block(
     rule: Rule,
     rows: SparseTable,
     block: InvertedBlock,
     queries: Points,
+    long_queries: LongPoints,
     sink: topk.Sink,
     found: Int64_2D,
     first: int,
@@ -101,7 +128,6 @@ def _search_block(
         if rechecks[i] == GIVEN_UP:
             continue
         query = int(sink.points[i, 0])
-        length = queries.offsets[query + 1] - queries.offsets[query]
         bound, rare, frequent, common = look_up(rule, block, queries, query, scratch)
         if not bound.is_valid:
             rechecks[i] = GIVEN_UP
@@ -135,13 +161,7 @@ def _search_block(
                 rechecks[i] += 1
                 if rechecks[i] > allowed:
                     break
-                number = block.long_rows.numbers[row - block.start]
-                if number == NOT_LONG:
-                    read(rows, row, row + 1, scratch.row)
-                    measure(rows, queries, query, scratch.row, 0, scratch.rdist)
-                else:
-                    measure_long(block.long_rows, queries, query, number, scratch.rdist)
-                merged += length + rows.offsets[row + 1] - rows.offsets[row]
+                merged += _recheck(rows, block, row, queries, long_queries, query, scratch)
                 if scratch.rdist[0] <= sink.rdists[i, 0]:
                     sink.offer(i, scratch.rdist[0], row)
         if rechecks[i] > allowed:
@@ -158,16 +178,21 @@ class InvertedSearch(SparseMethod):
     blocking = Blocking(least_queries=16, most_queries=1024)
 
     def __init__(
-        self, batch: SparseBatch, blocks: Blocks[InvertedBlock], guesses: Array | None = None
+        self,
+        batch: SparseBatch,
+        blocks: Blocks[InvertedBlock],
+        long_queries: LongPoints,
+        guesses: Array | None = None,
     ) -> None:
         super().__init__(batch, "inverted index" if guesses is None else "inverted index, guessing")
         self.blocks = blocks
+        self.long_queries = long_queries
         self.guesses = guesses
 
     def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
         batch, count = self.batch, len(sink.points)
         rule = Rule.of(batch.metric)
-        found = self.found(sink)
+        found, queries = topk.last_rows(sink), (batch.points, self.long_queries)
         is_guessed = np.zeros(count, bool)
         if self.guesses is not None:
             guesses = self.guesses[self.numbers(sink)]
@@ -186,7 +211,7 @@ class InvertedSearch(SparseMethod):
                 break
             rows_seen += rows.stop - rows.start
             allowed = least_allowed + int(rows_seen * row_rechecks)
-            searched = rule, batch.table, self.blocks.index(number), batch.points, sink, found
+            searched = rule, batch.table, self.blocks.index(number), *queries, sink, found
             done = 0
             while done < count and not cancelled.is_set():
                 done = _search_block(*searched, done, allowed, rechecks, scratch)

@@ -1,5 +1,6 @@
 """Reading sparse rows where they lie as float64 *points*, and the exact rdist between two."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from knn_accel.arrays import Array
 from knn_accel.core.sparse_rows import SparseRows
 from knn_accel.metrics import PARTIAL_SUMS, RESCALE, SAFE_SQUARED_NORM, Metric, Primitive
 
-from ..exact.distance import combine, finish, share_column, term
+from ..exact.distance import combine, finish, term
 from ..jit import caller, inlined, kernel, routine
 from ..jit.array_types import Float64_1D, Int64_1D
 from ..jit.signatures import Out
@@ -59,29 +60,55 @@ def open_sparse(rows: SparseRows, metric: Metric) -> SparseTable:
     )
 
 
-def _load_value(address: Value, place: Value, dtype: np.dtype) -> Value:
+def _load_values(address: Value, place: Value, dtype: np.dtype, lanes: int) -> Value:
     if dtype == np.float64:
-        return (address.pointer(F64) + place).load()
+        return (address.pointer(F64) + place).load(lanes)
     if dtype == np.float32:
-        return (address.pointer(F32) + place).load().convert("fpext", F64)
-    whole = (address.pointer(ir.IntType(8 * dtype.itemsize)) + place).load()
+        return (address.pointer(F32) + place).load(lanes).convert("fpext", F64)
+    whole = (address.pointer(ir.IntType(8 * dtype.itemsize)) + place).load(lanes)
     return whole.convert("sitofp" if dtype.kind == "i" else "uitofp", F64)
 
 
-def _add_term(code: Code, metric: Metric, partial: Variable, column: Value, added: Value) -> None:
-    """The other lanes get zero, which changes none of them."""
-    is_its_lane = code.lane_numbers(PARTIAL_SUMS).equals(column & (PARTIAL_SUMS - 1))
-    terms = added.splat(PARTIAL_SUMS).where(is_its_lane, 0.0)
-    partial.value = combine(metric)(partial.value, terms)
+def _for_each_vector(code: Code, length: Value, emit: Callable[[Value, int], None]) -> None:
+    """`emit(place, lanes)` for whole vectors, and then with 0 lanes for each value left."""
+    whole = length & -PARTIAL_SUMS
+    with code.loop(whole, PARTIAL_SUMS) as place:
+        emit(place, PARTIAL_SUMS)
+    with code.loop(length, 1, whole) as place:
+        emit(place, 0)
+
+
+class _LaneSums:
+    """The contract's partial sums, for terms that come one at a time."""
+
+    def __init__(self, code: Code, metric: Metric) -> None:
+        self.combine, self.partial = combine(metric), code.array(F64, PARTIAL_SUMS)
+        self.partial.store(code.constant(0.0, F64, PARTIAL_SUMS))
+
+    def add(self, column: Value, added: Value) -> None:
+        cell = self.partial + (column & PARTIAL_SUMS - 1)
+        cell.store(self.combine(cell.load(), added))
+
+    def total(self) -> Value:
+        """One vector's load would wait for the stores to reach the cache."""
+        return fold_all(
+            [(self.partial + lane).load() for lane in range(PARTIAL_SUMS)], self.combine
+        )
+
+
+def fold_all(partial: list[Value], add: Callable[[Value, Value], Value]) -> Value:
+    """The total of eight partial sums, in the contract's order."""
+    while len(partial) > 1:
+        partial = [add(partial[i], partial[i + 1]) for i in range(0, len(partial), 2)]
+    return partial[0]
 
 
 def _squared_norm(code: Code, values: Pointer, columns: Pointer, length: Value) -> Value:
-    products = Metric(Primitive.PRODUCTS)
-    partial = Variable(code.constant(0.0, F64, PARTIAL_SUMS))
+    sums = _LaneSums(code, Metric(Primitive.PRODUCTS))
     with code.loop(length) as j:
         value = (values + j).load()
-        _add_term(code, products, partial, (columns + j).load(), value * value)
-    return partial.value.fold(combine(products))
+        sums.add((columns + j).load(), value * value)
+    return sums.total()
 
 
 def _normalise(code: Code, values: Pointer, columns: Pointer, length: Value) -> None:
@@ -93,8 +120,9 @@ def _normalise(code: Code, values: Pointer, columns: Pointer, length: Value) -> 
             (values + j).store((values + j).load() * factor)
         squared.value = _squared_norm(code, values, columns, length)
     norm = squared.value.math("sqrt")
-    with code.loop(length) as j:
-        (values + j).store((values + j).load() / norm)
+    _for_each_vector(
+        code, length, lambda j, lanes: (values + j).store((values + j).load(lanes) / norm)
+    )
 
 
 def read_rows(
@@ -109,19 +137,19 @@ def read_rows(
 ) -> None:
     """Routine: convert `count` consecutive rows, and put them end to end."""
     first = offsets.pointer(I64).load()
-    column_type = ir.IntType(8 * layout.columns.itemsize)
-    with code.loop(count) as row:
-        start = (offsets.pointer(I64) + row).load()
-        length = (offsets.pointer(I64) + row + 1).load() - start
-        values = out_values.pointer(F64) + (start - first)
-        numbers = out_columns.pointer(I64) + (start - first)
-        with code.loop(length) as j:
-            (values + j).store(_load_value(data, start + j, layout.data))
-            (numbers + j).store(
-                (columns.pointer(column_type) + start + j).load().convert("sext", I64)
-            )
-        if layout.unit_rows:
-            _normalise(code, values, numbers, length)
+    given = columns.pointer(ir.IntType(8 * layout.columns.itemsize)) + first
+    values, numbers = out_values.pointer(F64), out_columns.pointer(I64)
+
+    def convert(place: Value, lanes: int) -> None:
+        (values + place).store(_load_values(data, first + place, layout.data, lanes))
+        (numbers + place).store((given + place).load(lanes).convert("sext", I64))
+
+    _for_each_vector(code, (offsets.pointer(I64) + count).load() - first, convert)
+    if layout.unit_rows:
+        with code.loop(count) as row:
+            ends = offsets.pointer(I64) + row
+            start, length = ends.load() - first, (ends + 1).load() - ends.load()
+            _normalise(code, values + start, numbers + start, length)
 
 
 def prefetch_rows(
@@ -143,13 +171,8 @@ def prefetch_rows(
                 line.pointer(I64).prefetch()
 
 
-def note_shared(metric: Metric, shared: Variable, query: Value, row: Value) -> None:
-    """Under cosine, make `shared` 1 once there has been a column in which neither value is 0."""
-    if metric.unit_rows:
-        shared.value = shared.value.like(1.0).where(share_column(query, row), shared.value)
-
-
 def rdist_of(metric: Metric, total: Value, shared: Value) -> Value:
+    """`shared` is above 0 if there is a column in which neither value is 0."""
     rdist = finish(metric, total)
     return rdist.where(shared > 0.0, 1.0) if metric.unit_rows else rdist
 
@@ -166,25 +189,28 @@ def merge(
     out: Value,
 ) -> None:
     """Routine: the rdist between two points, whose columns are merged without a branch."""
-    partial = Variable(code.constant(0.0, F64, PARTIAL_SUMS))
-    shared = Variable(code.constant(0.0, F64))
-    i, j = Variable(code.constant(0)), Variable(code.constant(0))
-    with code.repeat(lambda: (i.value < query_length) | (j.value < row_length)):
-        has_query, has_row = i.value < query_length, j.value < row_length
+    sums, zero = _LaneSums(code, metric), code.constant(0.0, F64)
+    i, j, shared = Variable(code.constant(0)), Variable(code.constant(0)), Variable(zero)
+    with code.repeat(lambda: (i.value < query_length) & (j.value < row_length)):
         query_column = (query_columns.pointer(I64) + i.value).load()
         row_column = (row_columns.pointer(I64) + j.value).load()
-        query_is_next = has_query & ((query_column <= row_column) | (row_length <= j.value))
-        row_is_next = has_row & ((row_column <= query_column) | (query_length <= i.value))
-        query_mask = query_is_next.convert("sext", I64)
-        row_mask = row_is_next.convert("sext", I64)
-        query = ((query_values.pointer(I64) + i.value).load() & query_mask).view(F64)
-        row = ((row_values.pointer(I64) + j.value).load() & row_mask).view(F64)
-        column = (query_column & query_mask) | (row_column & row_mask)
-        _add_term(code, metric, partial, column, term(metric, query, row))
-        note_shared(metric, shared, query, row)
-        i.value -= query_mask
-        j.value -= row_mask
-    out.pointer(F64).store(rdist_of(metric, partial.value.fold(combine(metric)), shared.value))
+        values = (query_values.pointer(F64) + i.value), (row_values.pointer(F64) + j.value)
+        # The two sides are one vector, as LLVM would turn a choice between scalars into a branch.
+        both = Value.join([query_column, row_column])
+        sides = Value.join([each.load() for each in values]).where(both <= both.pick([1, 0]), 0.0)
+        sums.add(query_column.min(row_column), term(metric, sides[0], sides[1]))
+        if metric.unit_rows:
+            shared.value = shared.value.max(abs(sides[0]).min(abs(sides[1])))
+        i.value += (query_column <= row_column).convert("zext", I64)
+        j.value += (row_column <= query_column).convert("zext", I64)
+    for left, columns, length, start in (
+        (query_values, query_columns, query_length, i.value),
+        (row_values, row_columns, row_length, j.value),
+    ):
+        with code.loop(length, 1, start) as place:  # no term depends on which side is which
+            alone = term(metric, (left.pointer(F64) + place).load(), zero)
+            sums.add((columns.pointer(I64) + place).load(), alone)
+    out.pointer(F64).store(rdist_of(metric, sums.total(), shared.value))
 
 
 _call_read, _call_merge = caller(read_rows), caller(merge)
@@ -232,35 +258,6 @@ def points_of(table: SparseTable, span: slice) -> Points:
     points = room_for(span.stop - span.start, values)
     _read_points(table, span.start, span.stop, points)
     return points
-
-
-@kernel
-def _split_by_lane(points: Points, chosen: Int64_1D, split: Points) -> None:
-    split.offsets[0] = 0
-    for number, point in enumerate(chosen):
-        start, stop = points.offsets[point], points.offsets[point + 1]
-        filled, ends = (
-            split.offsets[number * PARTIAL_SUMS],
-            split.offsets[number * PARTIAL_SUMS + 1 :],
-        )
-        ends[:PARTIAL_SUMS] = 0
-        for column in points.columns[start:stop]:
-            ends[column & (PARTIAL_SUMS - 1)] += 1
-        for lane in range(PARTIAL_SUMS):
-            ends[lane], filled = filled, filled + ends[lane]
-        for place in range(start, stop):
-            lane = points.columns[place] & (PARTIAL_SUMS - 1)
-            split.values[ends[lane]] = points.values[place]
-            split.columns[ends[lane]] = points.columns[place]
-            ends[lane] += 1
-
-
-def split_by_lane(points: Points, chosen: Array) -> Points:
-    """A point for each partial sum (*lane*) of each of the chosen ones."""
-    values = int((points.offsets[chosen + 1] - points.offsets[chosen]).sum())
-    split = room_for(len(chosen) * PARTIAL_SUMS, values)
-    _split_by_lane(points, chosen, split)
-    return split
 
 
 def as_rows(points: Points, features: int) -> SparseRows:

@@ -9,13 +9,17 @@ and ABSOLUTES the rdist is R = Aq + Ax + D − 2S, and with an *error* ε a row'
 Let M = Aq + Ax + D, and let n be how many of the block's columns take part. Three things move it:
 
 1. A rounded value is within 2⁻⁸ of itself, relatively, and so is its term of S. The magnitudes of
-   the terms of 2S add up to at most Aq + Ax. That is `ROUNDING_ERROR`·M.
+   the terms of 2S add up to at most Aq + Ax. That is `ROUNDING_ERROR`·M, which is far too much for
+   rows that share little. So wherever a term's sign is known without its value, the term is
+   *lifted* instead: divided by 1 − 2⁻⁸ if it is positive, and by 1 + 2⁻⁸ if not. S is then never
+   too low. That serves ABSOLUTES, whose terms are never negative, and blocks of positive values.
 2. Each float32 step errs by 2⁻²⁴ of a partial sum, which is hardly over 2M. A column takes two
    steps at most. With the float64 error of the contract's own sum, which has under 2²⁸ terms to a
    partial sum, `STEP_ERROR`·(n + `FIXED_STEPS`)·M covers that.
 3. A common gap g comes from two float32 values, so it errs by δ ≤ 2⁻²⁴(abs(q) + abs(x)). For
    ABSOLUTES, those add up to 2⁻²⁴(Cq + Cx). For SQUARES, (g + δ)² ≤ (1 + η)g² + (1 + 1/η)δ². With
    η = `GAP_ERROR`, the last part adds up to just over 2⁻³⁷(Cq + Cx). The constants are twice these.
+   A block with no common column needs neither.
 
 With ε the sum of the relative parts, score ≤ R − (1 − ε)Aq + c(Cq + Cx). Underflow, in float32 or
 in the contract's float64, adds less than the two constants for it, as the query's size is limited.
@@ -33,9 +37,19 @@ import math
 from typing import NamedTuple
 
 from ..jit import inlined
-from .inverted_index import ABSOLUTES, PRODUCTS, SETS, WHOLE_LIMIT, InvertedBlock, Rule
+from .inverted_index import (
+    ABSOLUTES,
+    PRODUCTS,
+    ROUNDING_ERROR,
+    SETS,
+    SQUARES,
+    WHOLE_LIMIT,
+    InvertedBlock,
+    Rule,
+)
 
-ROUNDING_ERROR = 2.0**-8
+# What a query's value is multiplied by to give its column's weight, in each `Form`.
+WEIGHTS = (-2.0, 2.0, -1.0, 1.0)
 STEP_ERROR, FIXED_STEPS = 2.0**-21, 8
 GAP_ERROR = 2.0**-10
 COMMON_SQUARES_ERROR, COMMON_ABSOLUTES_ERROR = 2.0**-36, 2.0**-23
@@ -58,11 +72,27 @@ class ScoreBound(NamedTuple):
 
 
 @inlined
+def _lifts_weights(rule: Rule, block: InvertedBlock) -> bool:
+    """For ABSOLUTES it is the row's value that is lifted, in `sums`."""
+    return block.is_positive and rule.form in (SQUARES, PRODUCTS)
+
+
+@inlined
+def weight_of(rule: Rule, block: InvertedBlock, value: float) -> float:
+    """What `sums` takes for a query's value."""
+    if _lifts_weights(rule, block):
+        value *= 1 / (1 - ROUNDING_ERROR) if value > 0 else 1 / (1 + ROUNDING_ERROR)
+    return WEIGHTS[rule.form] * value
+
+
+@inlined
 def bound_for(
     rule: Rule, block: InvertedBlock, size: float, common_size: float, columns: int, is_whole: bool
 ) -> ScoreBound:
     """For a query with these sizes, of whose columns so many take part."""
-    error = ROUNDING_ERROR + GAP_ERROR + STEP_ERROR * (columns + FIXED_STEPS)
+    error = STEP_ERROR * (columns + FIXED_STEPS) + (GAP_ERROR if len(block.common) else 0.0)
+    if not (rule.form == ABSOLUTES or _lifts_weights(rule, block)):
+        error += ROUNDING_ERROR
     is_valid = block.scale > 0 and size + common_size <= MAX_SIZE and error <= MAX_ERROR
     is_whole = is_whole and block.is_whole and not rule.unit_rows
     if rule.form == SETS:

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_accel.arrays import Array
-from knn_accel.core.lists import NO_ROW
 from knn_accel.core.sparse_rows import SparseRows
 from knn_accel.metrics import Metric
 
@@ -47,10 +46,3 @@ class SparseMethod:
     @staticmethod
     def numbers(sink: topk.Sink) -> Array:
         return sink.points[:, 0].astype(np.int64)
-
-    @staticmethod
-    def found(sink: topk.Sink) -> Array:
-        """Lines whose first entry is, at any time, the row that a query's tie must come before."""
-        if isinstance(sink, topk.Nearest):
-            return sink.indices
-        return np.full((len(sink.points), 1), NO_ROW)

@@ -1,5 +1,7 @@
 """Rough costs of the methods for sparse rows, as in `costs`. Lengths count stored values."""
 
+import math
+
 from knn_accel.core.sparse_rows import SparseRows
 
 # Scoring by the inverted index: for each row, and for each stored value.
@@ -8,8 +10,8 @@ SCORED_ROW, SCORED_VALUE = 0.1, 0.02
 SORTED_VALUE, INDEXED_VALUE = 25.0, 50.0
 # Setting up a search of a new table, and turning a row away.
 NEW_TABLE, REJECTION = 5e5, 15.0
-# A neighbour takes about this many rechecks, as the best of one block give way to the next's.
-USUAL_RECHECKS = 2
+# A neighbour takes about this many rechecks in one block of rows.
+USUAL_RECHECKS = 1.25
 
 
 def scored_query(rows: SparseRows) -> float:
@@ -18,11 +20,16 @@ def scored_query(rows: SparseRows) -> float:
 
 def recheck(row_length: float, query_length: float) -> float:
     """Fetching a row, and merging it with a query."""
-    return 60 + 4 * (row_length + query_length)
+    return 80 + 3.5 * (row_length + query_length)
+
+
+def neighbour_rechecks(blocks: int) -> float:
+    """The best rows of one block give way to the next's."""
+    return USUAL_RECHECKS + math.log(blocks)
 
 
 def swept_pair(row_length: float, query_length: float) -> float:
-    return 1.5 + 0.4 * row_length + 0.08 * query_length
+    return 2.5 + 0.55 * row_length + 0.1 * query_length
 
 
 def repays_sorting(queries: int, row_length: float, query_length: float) -> bool:

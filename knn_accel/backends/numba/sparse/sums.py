@@ -1,13 +1,14 @@
 """The routines that give a block's rows their float32 *scores* for a query. See `score_bounds`."""
 
 from ..jit.simd import F32, F64, I8, I16, I32, I64, Code, Pointer, Value, Variable
-from .inverted_index import HALF_BITS, TILE_ROWS, Form
+from .inverted_index import HALF_BITS, ROUNDING_ERROR, TILE_ROWS, Form
 from .points import CACHE_LINE
 
 # LLVM splits such a vector into as many registers as the CPU needs.
 LANES = 16
 VECTORS = TILE_ROWS // LANES
 UNROLLED = 8
+LIFTED_TWO = 2 / (1 - ROUNDING_ERROR)
 # The hardware follows too few streams, so these are asked for ahead: so many rows of each line, and
 # so many cache lines of the postings of the column that is so many ahead.
 ROWS_AHEAD = 2 * TILE_ROWS
@@ -28,7 +29,7 @@ def _prefetch(start: Pointer, cache_lines: int) -> None:
 def _with_shared(form: Form, total: Value, value: Value, weight: Value) -> Value:
     """A total, with the term of one shared column."""
     if form is Form.ABSOLUTES:  # the weight is 2q
-        doubled = value * weight.like(2.0).math("copysign", weight)
+        doubled = value * weight.like(LIFTED_TWO).math("copysign", weight)
         return total - doubled.min(abs(weight)).max(0.0)
     return total + value if form is Form.SETS else value.times_plus(weight, total)
 
