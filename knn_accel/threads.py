@@ -15,11 +15,13 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures as pools
 from typing import Any, TypeVar
 
-from .arrays import spans
+from .arrays import ceil_div, spans
 
 Result = TypeVar("Result")
 # On Windows, and for notebooks that interrupt without a signal, Ctrl-C does not end a wait.
 POLL_SECONDS = 0.1
+# Work is cut into so many tasks for each thread, of up to so many times their least size.
+TASKS_FOR_A_THREAD, LONGEST_TASK = 2, 8
 # Ctrl-C reaches a task on the caller's own thread as an exception.
 NEVER_CANCELLED = threading.Event()
 
@@ -89,6 +91,14 @@ def _start_helpers(work: Callable[[], None], count: int, threads: int) -> None:
     except RuntimeError as refusal:  # once the main thread has ended, pools take no more
         if "shutdown" not in str(refusal):
             raise
+
+
+def task_size(count: int, least: int, threads: int) -> int:
+    """A size for spans of range(count), where `least` repays a task on a few threads.
+
+    Many threads would queue for the GIL between such short tasks, so they get longer ones.
+    """
+    return min(max(least, ceil_div(count, TASKS_FOR_A_THREAD * threads)), LONGEST_TASK * least)
 
 
 def for_each_span(

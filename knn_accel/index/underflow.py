@@ -82,7 +82,8 @@ class UnderflowGuard:
         if _can_underflow(self.metric, _grain(self.segments.dtype, self._least_of_rows)):
             return True
         queries = self.request.queries
-        if not _types_can_underflow(self.metric, queries.dtype):
+        is_own = any(queries.stored is part.store.rows.stored for part in self.segments.parts)
+        if is_own or not _types_can_underflow(self.metric, queries.dtype):
             return False
         size = queries.rows_within(CHUNK_VALUES) if queries.read_bytes else queries.count
         least = min(least_size(queries.part(span).stored) for span in spans(queries.count, size))

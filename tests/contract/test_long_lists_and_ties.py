@@ -6,12 +6,14 @@ from scipy import sparse
 
 from knn_accel import KNN
 from knn_accel.backends import ties
-from knn_accel.backends.numba import exhaustive
+from knn_accel.backends.numba import all_pairs, exhaustive
 from knn_accel.backends.numba.exact import grid, reservoir
+from knn_accel.backends.numba.planner import Planner
+from knn_accel.backends.numba.sparse.sparse_methods import SparseMethods
 from knn_accel.backends.portable import dense_scan
 
 from .. import oracle
-from ..helpers import assert_same, normal
+from ..helpers import assert_same, normal, searcher_of
 from ..sparse_inputs import ALL_METRICS, texts
 
 pytestmark = pytest.mark.cpu_only
@@ -63,6 +65,18 @@ def test_a_grid_of_pairs_has_the_formula_s_bits(monkeypatch, metric, lanes, feat
     assert sides == {lanes // 4}
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product", "chebyshev"])
+@pytest.mark.parametrize("k", [3, 100])
+def test_wide_rows_that_no_screen_can_part_measure_each_pair_once(metric, k):
+    rows = (
+        np.linalg.qr(normal(600, 150))[0].T if metric != "chebyshev" else np.sign(normal(150, 600))
+    )
+    rows[7] = 0
+    model = KNN(k, metric=metric, backend="numba", n_jobs=2).fit(rows)
+    assert_same(model.kneighbors(rows), oracle.kneighbors(rows, rows, k, metric))
+    assert searcher_of(model).answered[all_pairs.NAME] == 150
+
+
 @pytest.mark.parametrize(("metric", "p"), ALL_METRICS)
 def test_long_lists_of_sparse_rows(knn, metric, p):
     rows, queries = texts(600) * np.resize([1, -1, 1], 120), texts(40, seed=1)
@@ -79,8 +93,8 @@ def test_a_reservoir_keeps_the_nearest_through_its_trims(monkeypatch, layout, me
     poured, pour = [], reservoir._pour
     monkeypatch.setattr(reservoir, "_pour", lambda *a: poured.append(len(a[1].rdists)) or pour(*a))
     monkeypatch.setattr("knn_accel.backends.numba.searcher.DIRECT_COST", 0)
-    for chooser in ("planner.Planner", "sparse.sparse_methods.SparseMethods"):
-        monkeypatch.setattr(f"knn_accel.backends.numba.{chooser}._is_too_long", lambda *_: True)
+    monkeypatch.setattr(Planner, "worth_trying", lambda self, stages, *_: stages[-1:])
+    monkeypatch.setattr(SparseMethods, "_is_too_long", lambda *_: True)
     count, k = 2048, 100
     queries, rows = np.split(normal(distinct + 20, 12).round(1), [20])
     rows = np.resize(rows, (count, 12))

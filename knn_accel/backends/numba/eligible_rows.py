@@ -97,7 +97,7 @@ def search_narrowly(
             positions = np.zeros(1, np.int64)  # a row that the selector turns away
         selector = selector_of_cohort(EVERY_ROW, positions, eligible, queries)
         stages = planner.scans_of(rows.only(positions), memory, threads)
-        run_stages(planner.for_lists(stages, k, len(queries)), executor, selector, queries)
+        run_stages(planner.worth_trying(stages, k, len(queries)), executor, selector, queries)
 
     threads = executor.workers.threads
     for wave in _in_waves(narrowed.cohorts(SCANNED, eligible), room // POSITION_BYTES):

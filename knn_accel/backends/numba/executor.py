@@ -112,7 +112,9 @@ class Executor(abc.ABC):
         if threads == blocks == 1:
             return count, [slice(0, rows.rows)]
         # Each share of the rows gives a list of k, and long ones are slow to merge.
-        least_queries = 1 if self.k > topk.MOST_SORTED else max(1, blocking.least_queries)
+        # And each takes its own copy of every query, and its own rechecks.
+        repaid = min(blocking.least_queries, rows.rows // (2 * (self.k + 2)))
+        least_queries = 1 if self.k > topk.MOST_SORTED else max(1, repaid)
         blocks = max(blocks, min(threads, count // least_queries))
         shares = max(1, threads // blocks) if blocking.divides_rows else 1
         if shares == 1 and blocks > 1:

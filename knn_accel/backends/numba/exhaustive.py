@@ -95,11 +95,10 @@ def grid_side(lanes: int, metric: Metric) -> int:
 
 class Exhaustive:
     name, order = "exhaustive", None
+    blocking = Blocking(32, 128)
 
     def __init__(self, rows: Table, metric: Metric, lanes: int) -> None:
         self.rows, self.lanes = rows, lanes
-        # Threads divide the queries or the rows, and each reads all of the others.
-        self.blocking = Blocking(min(max(rows.rows // 4, 16), 64), 128)
         self.grid = Grid(metric, grid_side(lanes, metric))
         self.pair_cost = costs.grid_pair(metric, rows.width, self.grid.side)
         self.cost = rows.rows * self.pair_cost

@@ -1,5 +1,6 @@
 """Choosing the methods for some rows, and building a better one once the work asked repays it."""
 
+import itertools
 import math
 import threading
 from collections.abc import Callable
@@ -33,8 +34,10 @@ FIXED_COST = 5e6
 LOOK_RATIO = 8
 # Until it is measured, packets of many queries are taken to screen this share of the cells.
 HOPED_SHARE = 0.5
-# A neighbour takes about this many rechecks. Lists up to this length are always worth a screen.
-USUAL_RECHECKS, MOST_UNWEIGHED = 1.25, 16
+# A neighbour takes about this many rechecks.
+USUAL_RECHECKS = 1.25
+# Lists up to this length, among rows of up to so many features, are always worth a screen.
+MOST_UNWEIGHED, MOST_UNWEIGHED_FEATURES = 16, 256
 # Fewer queries than this would leave most of a packet idle.
 LEAST_PACKED = 4
 # A small table's frame is chosen from one row in so many, or it would be much of the fit's time.
@@ -64,13 +67,13 @@ class Planner:
         sample = points_of(rows, spread(rows.rows, sampled))
         self.frame = choose_frame(sample[:, : rows.features], metric)
         self.estimates = Estimates(cpu, rows, dtype, metric, self.frame)
-        self._last = Exhaustive(rows, metric, cpu.floats.lanes)
+        self.last = Exhaustive(rows, metric, cpu.floats.lanes)
         self._recheck_cost = costs.recheck(metric, rows.features)
         tiles = screen_tiles(cpu, metric) if rows.features <= MOST_FEATURES else []
-        dearest = WORTHWHILE * self._last.cost / rows.rows
+        dearest = WORTHWHILE * self.last.cost / rows.rows
         self._tiles = [tile for tile in tiles if tile.pair_cost(rows.features) < dearest]
         self._tile = cpu.floats
-        self._scans, self._packed_bytes, self._built_bytes = self._new_scans(self._last), 0, 0
+        self._scans, self._packed_bytes, self._built_bytes = self._new_scans(self.last), 0, 0
         first = self._scans[0].method
         if isinstance(first, Screened) and (1 if first.tile.code_limit else 4) <= widest_packed:
             if first.packed_bytes <= memory:
@@ -118,24 +121,29 @@ class Planner:
         if self.metric.allows_nan:
             methods.insert(0, SharedScan(last.rows, self._tile.lanes, self.metric, last.cost))
         rivals = [method.cost for method in methods[1:]]
-        return list(map(Stage, methods, [*rivals, math.inf]))
+        return list(map(Stage, methods, [*rivals, math.inf], itertools.repeat(self._recheck_cost)))
 
-    def _is_too_long(self, k: int, scans: list[Stage]) -> bool:
-        """Whether a list's own rechecks take longer than the exact formula on all the rows."""
-        if k <= MOST_UNWEIGHED:
-            return False
-        last = scans[-1].method
-        screened = costs.shortlisted(k) + k * USUAL_RECHECKS * self._recheck_cost
-        return screened > last.cost + costs.selected(k, last.rows.rows)
+    def worth_trying(self, stages: list[Stage], k: int, count: int) -> list[Stage]:
+        """Some stages, less those that would take longer than the last, even if all went well.
 
-    def for_lists(self, scans: list[Stage], k: int, count: int) -> list[Stage]:
-        """Those of some scans that suit so many lists of k."""
-        return scans[-1:] if count >= READING_QUERIES and self._is_too_long(k, scans) else scans
+        A long list's rechecks can make them so, and so can rounding a few wide rows.
+        """
+        is_light = k <= MOST_UNWEIGHED and self.rows.features <= MOST_UNWEIGHED_FEATURES
+        if is_light or count < READING_QUERIES:
+            return stages
+        *others, last = stages
+        rechecks = costs.shortlisted(k) + k * USUAL_RECHECKS * self._recheck_cost
+        room = last.method.cost + costs.selected(k, last.method.rows.rows) - rechecks
+
+        def cost_of(method: Method) -> float:
+            return method.cost_among(count) if isinstance(method, Screened) else 0
+
+        return [*(stage for stage in others if cost_of(stage.method) < room), last]
 
     def stages_for(self, k: int, count: int, eligible_share: float) -> list[Stage]:
         """The stages for so many lists of k: packets first, if they should be quicker."""
-        if count >= READING_QUERIES and self._is_too_long(k, self._scans):
-            return self._scans[-1:]
+        if len(stages := self.worth_trying(self.stages, k, count)) < len(self.stages):
+            return stages
         if count < LEAST_PACKED or not self._may_use_packets:
             return self.stages
         if packets.list_length(k, eligible_share) > packets.MAX_LIST:
@@ -211,7 +219,7 @@ class Planner:
     def adopt(self, proposal: Proposal, rival_cost: float, threads: int) -> None:
         """Put a new method first, in place of any built before, and of packed rows if need be."""
         if self._packed_bytes + proposal.peak_bytes > self.memory:
-            self._scans, self._packed_bytes = self._new_scans(self._last), 0
+            self._scans, self._packed_bytes = self._new_scans(self.last), 0
         self.stages, self._kind, self._built_bytes = self._scans, "", 0
         self.stages = [Stage(proposal.build(rival_cost, threads), rival_cost), *self._scans]
         self._kind, self._built_bytes = proposal.kind, proposal.peak_bytes

@@ -1,5 +1,7 @@
 """Searching the rows among themselves, and meeting each pair once for both of its rows."""
 
+import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -7,8 +9,10 @@ import numpy as np
 from knn_accel.core.lists import Lists
 from knn_accel.core.request import Budget, Request
 
+from . import all_pairs
 from .executor import NearestExecutor, workers_within
 from .method import Statistics
+from .prune.estimates import Trial
 from .radius_log import RadiusExecutor, SymmetricExecutor
 from .screen import pairs
 from .screen.screened import Screened
@@ -27,6 +31,8 @@ THREADS_SHARE = 4
 SCRATCH_LENGTH = 640
 # The lengths of the lists by radius are estimated from this many rows.
 SAMPLE_ROWS = 32
+# The most that a table of all the rdists may take, however much memory is free.
+MOST_TABLE_BYTES = 2**27
 
 
 def search(
@@ -41,15 +47,35 @@ def search(
     return _by_radius(searcher, request, budget)
 
 
+def _by_all_pairs(
+    searcher: "NumbaSearcher", k: int, get_trial: Callable[[], Trial], budget: Budget
+) -> tuple[Lists, list[Statistics]] | None:
+    planner, rows, thread_memory = searcher.planner, searcher.rows, searcher.memory // THREADS_SHARE
+    size = all_pairs.table_bytes(rows.rows) + NEIGHBOUR_BYTES * k * rows.rows
+    fits = size <= min(MOST_TABLE_BYTES, searcher.free_memory - thread_memory)
+    if searcher.copies or not fits or planner.last.pair_cost < all_pairs.LEAST_PAIR_COST:
+        return None
+    cost = all_pairs.MEASURED_SHARE * planner.last.cost
+    if len(planner.worth_trying(planner.stages, k, rows.rows)) > 1 and get_trial().cost < cost:
+        return None
+    workers = workers_within(searcher.cpu, rows.features, k, budget.threads, thread_memory)
+    count = rows.rows
+    statistics = Statistics(all_pairs.NAME, count, count, count**2 // 2, count * cost, 0)
+    return all_pairs.search(planner.last, k, workers, budget), [statistics]
+
+
 def _nearest(
     searcher: "NumbaSearcher", request: Request, budget: Budget
 ) -> tuple[Lists, list[Statistics]] | None:
     assert request.k
     k, threads, rows = request.k, budget.threads, searcher.rows
+    get_trial = functools.cache(lambda: searcher.trial(request, threads))
+    if found := _by_all_pairs(searcher, k, get_trial, budget):
+        return found
     method = searcher.planner.stages[0].method
     if not isinstance(method, Screened) or not pairs.saves_time(method, k, k, threads):
         return None
-    trial = searcher.trial(request, threads)
+    trial = get_trial()
     first = trial.statistics[0]
     if first.method != method.name or first.answered <= MIN_ANSWERED_SHARE * first.admitted:
         return None

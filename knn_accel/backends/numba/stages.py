@@ -17,8 +17,8 @@ MEMORY_QUERIES = 12
 # A losing method still gets one query in this many, up to MEMORY_QUERIES at once.
 PROBE_EVERY = 64
 # A method that fails has wasted a good part of what its rival costs. So a new one first tries a few
-# of so many queries, if that cost is this high (see `costs`).
-LEAST_PROBED, PROBED_COST = 4 * MEMORY_QUERIES, 1e7
+# queries, if that cost is this high (see `costs`), and they all take as long as so many such tries.
+PROBED_COST, PROBED_PASSES = 1e7, 2
 
 
 def spread(total: int, count: int) -> Array:
@@ -30,12 +30,16 @@ def spread(total: int, count: int) -> Array:
 class Stage:
     """A method and its record. Threads update that without a lock, as it only steers.
 
-    Queries also count as lost if they cost more than `rival_cost` each.
+    Queries also count as lost if they cost more than `rival_cost` each, beyond `recheck_cost` for
+    each neighbour.
     """
 
-    def __init__(self, method: Method, rival_cost: float = math.inf) -> None:
+    def __init__(
+        self, method: Method, rival_cost: float = math.inf, recheck_cost: float = 0
+    ) -> None:
         self.method = method
         self.rival_cost = rival_cost
+        self.recheck_cost = recheck_cost
         self.lost_share = 0.0
         self.skipped = 0
         self._is_new = rival_cost < math.inf
@@ -54,18 +58,22 @@ class Stage:
 
     def record(self, count: int, given_up: int, cost: float, k: int) -> None:
         """How so many queries have fared."""
-        fair_cost = count * (self.rival_cost + 2 * costs.shortlisted(k))
+        fair_cost = count * (self.rival_cost + k * self.recheck_cost + 2 * costs.shortlisted(k))
         lost = count if cost > fair_cost else given_up
         memory = 0 if self._is_new and count >= MEMORY_QUERIES else MEMORY_QUERIES
         self.lost_share += (lost - self.lost_share * count) / (count + memory)
         self._is_new = False
 
+    def _repays_a_probe(self, count: int) -> bool:
+        """A pass over the rows costs about as much as the method's `least_queries`."""
+        passes = count / max(self.method.blocking.least_queries, 2 * MEMORY_QUERIES)
+        return passes >= PROBED_PASSES and count * self.rival_cost > PROBED_COST
+
     def run(self, executor: Executor, selector: Selector, pending: Array) -> Array:
         """Answer the `pending` queries that suit the method, and return the others."""
-        is_much = len(pending) >= LEAST_PROBED and len(pending) * self.rival_cost > PROBED_COST
         if self.losing:
             count, self.skipped = divmod(self.skipped + len(pending), PROBE_EVERY)
-        elif self._is_new and is_much:
+        elif self._is_new and self._repays_a_probe(len(pending)):
             count = MEMORY_QUERIES
         else:
             return self._try(executor, selector, pending)

@@ -140,11 +140,13 @@ class DenseScan:
             zeros = self._zero_queries(points)
             for slab in spans(len(self.rows), slab_size):
                 rows, admitted = self._points(self.rows[slab]), None
+                positions = self.xp.arange(slab.start, slab.stop)
                 if not eligible.is_open:
-                    everyone = self.xp.arange(len(points))[:, None]
-                    admitted = eligible.admits(everyone, self.xp.arange(slab.start, slab.stop))
+                    admitted = eligible.admits(self.xp.arange(len(points))[:, None], positions)
                 if screen and self.xp is np and isinstance(best, TopK):
                     admitted = self._without_late_ties(rows, zeros, admitted, best.k)
+                    if admitted is not None and len(admitted) == 1 and admitted.any():
+                        rows, positions, admitted = rows[admitted[0]], positions[admitted[0]], None
                 while screen and operand:
                     pairs = self._screen_slab(screen, operand, points, rows, best, admitted)
                     if pairs is not None:
@@ -155,7 +157,7 @@ class DenseScan:
                     operand = screen.queries(points) if screen else None
                 else:
                     owners, columns, rdists = self._measure_slab(points, rows, best, admitted)
-                yield Pairs(owners, columns + slab.start, rdists)
+                yield Pairs(owners, positions[columns], rdists)
 
     @cached_property
     def _has_copies(self) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from knn_accel.backends.numba import copies, planner
+from knn_accel.backends.numba import all_pairs, copies, planner
 from knn_accel.backends.numba import searcher as search
 from knn_accel.backends.numba.prune import packets, projection, tree
 from knn_accel.backends.numba.prune.estimates import Proposal
@@ -70,7 +70,8 @@ def _packing(monkeypatch):
 def bar_shortcuts(monkeypatch):
     """Keep small searches from the ways that are made for them."""
     monkeypatch.setattr(search, "DIRECT_COST", 0)
-    monkeypatch.setattr(planner, "MOST_UNWEIGHED", math.inf)
+    monkeypatch.setattr(planner.Planner, "worth_trying", lambda self, stages, *_: stages)
+    monkeypatch.setattr(all_pairs, "LEAST_PAIR_COST", math.inf)
     if planner.LEAST_PACKED > 1:  # unless packets are forced
         monkeypatch.setattr(planner, "LEAST_PACKED", math.inf)
 

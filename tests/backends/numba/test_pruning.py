@@ -9,6 +9,7 @@ from knn_accel import KNN
 from knn_accel.backends.frame import choose_frame
 from knn_accel.backends.numba.exact import reading, topk
 from knn_accel.backends.numba.prune import cells, order, projection
+from knn_accel.backends.numba.prune.row_copies import framed
 from knn_accel.index.dispatch import load_backend
 from knn_accel.metrics import resolve_metric
 from tests import hard_inputs, oracle
@@ -29,7 +30,7 @@ def excess(name, rows, queries, share=1.0, skew=0.0, tamper=lambda basis: basis)
     )
     frame = choose_frame(others[:, : rows.shape[1]], metric)
     length = max(1, int(share * rows.shape[1]))
-    directions = projection.principal_directions(projection.framed(others, frame), length, 2)
+    directions = projection.principal_directions(framed(others, frame), length, 2)
     directions += skew * directions[:, :1]
     basis = tamper(projection.new_projection(directions, frame, CPUS["native"].floats, 2))
     *own, norms = projection.project(basis, points)

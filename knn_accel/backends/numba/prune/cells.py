@@ -31,15 +31,13 @@ from ..screen import lowest, packing, scan
 from ..screen.bounds import derive_bounds
 from ..screen.tiles import Tile
 from . import order
-from .projection import LEAD, Projector, leads_only, project, project_rows
+from .projection import LEAD, Projector, leads_only, project, project_rows, task_rows
 
 LEAF_ROWS, CELL_LEAVES = 64, 8
 BOX_ALLOWANCE = 1 + 2.0**-18
 # In `costs`: a cell's box test for one query, and one multiply-add of a projection.
 BOX_COST, PROJECTION_COST = 10.0, 0.02
-# A task projects about this many values.
-TASK_VALUES = 2**19
-# Or puts so many rows in boxes.
+# A task puts so many rows in boxes.
 BOXED_ROWS = 2**12
 _EUCLIDEAN = resolve_metric("euclidean", 2)
 
@@ -181,7 +179,7 @@ class Cells:
         self.allowance = int(next_cost / costs.recheck(metric, rows.features))
         self.bounds = derive_bounds(tile, metric, frame)
         self.origin = np.zeros(padded_width(projector.length))
-        projections, leads = self._project(projector, rows, np.arange(rows.rows), threads)
+        projections, leads = project_rows(projector, rows, np.arange(rows.rows), threads)
         ids, self.splits = order.order_rows(leads, LEAF_ROWS, threads)
         self.boxes = _boxes(leads, ids, threads)
         self.middles = (self.boxes[:, :, 0].min(axis=2) + self.boxes[:, :, 1].max(axis=2)) / 2
@@ -192,26 +190,13 @@ class Cells:
         self.order = self.panels.ids.reshape(-1)
         self.near_boxes = routine(near_boxes, tile.height)
 
-    @staticmethod
-    def _project(
-        projector: Projector, table: Table, chosen: Array, threads: int
-    ) -> tuple[Array, Array]:
-        projections = np.empty((len(chosen), projector.length), np.float32)
-        leads = np.empty((len(chosen), LEAD), np.float32)
-
-        def fill(span: slice) -> None:
-            projections[span], leads[span] = project_rows(projector, table, chosen[span])
-
-        for_each_span(fill, len(chosen), TASK_VALUES // (table.width + 64) + 1, threads)
-        return projections, leads
-
     def admit(self, queries: Table, pending: Array, threads: int) -> Array:
         projector = leads_only(self.projector)
 
         def leads_of(chosen: Array) -> Array:
-            return project_rows(projector, queries, chosen)[1].astype(np.float64)
+            return project_rows(projector, queries, chosen, 1)[1].astype(np.float64)
 
-        size = TASK_VALUES // (queries.width + 64) + 1
+        size = task_rows(queries.width)
         return order.in_leaf_order(self.splits, pending, leads_of, size, threads)
 
     def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:

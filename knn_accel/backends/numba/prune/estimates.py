@@ -17,7 +17,6 @@ import numpy as np
 
 from knn_accel.arrays import Array
 from knn_accel.metrics import Metric, Primitive
-from knn_accel.threads import for_each_span
 
 from ...frame import Frame
 from ...host import blas_threads
@@ -27,7 +26,7 @@ from ..exact import topk
 from ..exact.reading import Table
 from ..method import Method, Statistics
 from ..screen.tiles import Cpu, Tile
-from . import cells, order, projection, tree, walk
+from . import cells, order, projection, row_copies, tree, walk
 
 SAMPLE_ROWS, SAMPLE_VALUES = 2048, 2**21
 # The float64 and float32 copies of a sampled value that are alive at once, in bytes.
@@ -164,13 +163,7 @@ class Estimates:
 
     def _framed_sample(self, seed: int, size: int, threads: int) -> Array:
         chosen = self._sample(seed, size)
-        sample = np.empty((size, self.rows.features), np.float32)
-
-        def fill(span: slice) -> None:
-            sample[span] = projection.framed(topk.points_of(self.rows, chosen[span]), self.frame)
-
-        for_each_span(fill, size, projection.chunk_points(self.rows.width), threads)
-        return sample
+        return row_copies.copy_rows(self.rows, chosen, np.float32, threads, self.frame)
 
     def _heads(
         self, trial: Trial, crowds: Array, size: int, longest: int, threads: int
@@ -183,7 +176,7 @@ class Estimates:
             leads = sample @ directions[:, : projection.LEAD].astype(np.float32)
             self._analysis = directions, *_leaf_boxes(leads)
         directions, lows, highs = self._analysis
-        queries = projection.framed(trial.points, self.frame)
+        queries = row_copies.framed(trial.points, self.frame)
         sample = self._framed_sample(1, min(size, self.crowd_size), threads)
         sample = projection.product(sample, directions.astype(np.float32), threads)
         norms, queries = np.linalg.norm(queries, axis=1), queries @ directions

@@ -26,23 +26,23 @@ from scipy.linalg import eigh, lapack
 
 from knn_accel.arrays import Array, ceil_div, spans
 from knn_accel.backends.frame import Frame
-from knn_accel.threads import for_each_span
+from knn_accel.threads import for_each_span, task_size
 
-from ..exact import topk
-from ..exact.reading import Table, padded_width
-from ..jit import caller, kernel, routine
-from ..jit.array_types import Float32_2D, Float32_3D, Float64_1D, Float64_2D
+from ..exact.reading import Table, padded_width, read
+from ..jit import caller, helper, kernel, routine
+from ..jit.array_types import Float32_2D, Float32_3D, Float64_1D, Float64_2D, Int64_1D
 from ..jit.signatures import Out
 from ..jit.simd import F32, F64, Code, Value, Variable
 from ..screen.bounds import ROUNDING, TINY
 from ..screen.tiles import Tile
+from .row_copies import CLIP
 
 LEAD = 16
-# Sums of squares of such values are far from overflowing float32.
-CLIP = 2.0**30
 # Points are projected this many values at a time, within the L2 cache.
 CHUNK_VALUES = 2**15
 LANES = 8
+# A task projects at least this many values, and a row costs as much as this many more.
+TASK_VALUES, ROW_OVERHEAD = 2**19, 64
 # Fewer multiplications than this are done sooner than another thread wakes up.
 TASK_PRODUCTS = 2**22
 # Every direction is given this share of the variance, so that a flat sample has independent ones.
@@ -65,13 +65,6 @@ class Projector(NamedTuple):
     def extra_reach(self, norms: Array) -> Array:
         """What queries of these framed norms must add to (1 + `error`) · level."""
         return 2 * self.error * norms + (1 + self.error) * (math.sqrt(self.underflow) + TINY)
-
-
-def framed(points: Array, frame: Frame) -> Array:
-    """Points in the frame, as float32 with no padding."""
-    with np.errstate(over="ignore"):
-        values = (np.nan_to_num(points[:, : len(frame.centre)]) - frame.centre) * frame.scale
-    return values.clip(-CLIP, CLIP).astype(np.float32)
 
 
 def product(left: Array, right: Array, threads: int) -> Array:
@@ -211,6 +204,30 @@ def _project(
     _call_multiply(projector.multiply, (*source, *basis, floats, out, norms))
 
 
+_project_points = helper(_project.function)
+
+
+@kernel
+def _project_rows(
+    projector: Projector,
+    table: Table,
+    chosen: Int64_1D,
+    room: tuple[Out[Float64_2D], Out[Float32_2D], Out[Float32_2D], Out[Float64_1D]],
+    projections: Out[Float32_2D],
+    leads: Out[Float32_2D],
+) -> None:
+    (points, floats, out, norms), done = room, 0
+    while done < len(chosen):
+        count = read(table, chosen[done:], points)
+        _project_points(projector, points[:count], floats, out, norms)
+        for line in out[:count]:
+            for j in range(projector.length):
+                projections[done, j] = line[j]
+            for j in range(LEAD):
+                leads[done, j] = line[projector.length + j]
+            done += 1
+
+
 def chunk_points(width: int) -> int:
     return (CHUNK_VALUES // (6 * width) + 1) * 6
 
@@ -231,10 +248,25 @@ def leads_only(projector: Projector) -> Projector:
     return projector._replace(basis=projector.basis[first:], length=length)
 
 
-def project_rows(projector: Projector, table: Table, chosen: Array) -> tuple[Array, Array]:
+def project_rows(
+    projector: Projector, table: Table, chosen: Array, threads: int
+) -> tuple[Array, Array]:
     """The projections and leads of some rows."""
+    panels, width, columns = projector.basis.shape
     projections = np.empty((len(chosen), projector.length), np.float32)
     leads = np.empty((len(chosen), LEAD), np.float32)
-    for span in spans(len(chosen), chunk_points(table.width)):
-        projections[span], leads[span], _ = project(projector, topk.points_of(table, chosen[span]))
+
+    def fill(span: slice) -> None:
+        count = min(span.stop - span.start, chunk_points(width))
+        points, floats = np.empty((count, width)), np.empty((count, width), np.float32)
+        room = points, floats, np.empty((count, panels * columns), np.float32), np.empty(count)
+        _project_rows(projector, table, chosen[span], room, projections[span], leads[span])
+
+    size = task_size(len(chosen), task_rows(width), threads)
+    for_each_span(fill, len(chosen), size, threads)
     return projections, leads
+
+
+def task_rows(width: int) -> int:
+    """The fewest rows whose projections repay a task."""
+    return TASK_VALUES // (width + ROW_OVERHEAD) + 1

@@ -31,6 +31,7 @@ from ..jit.signatures import Out
 from ..method import CALL_COST, Blocking, Outcome
 from . import walk
 from .order import LEVEL_COST, ROW_BYTES, Splits, in_leaf_order, order_rows
+from .row_copies import copy_rows
 from .walk import CHILDREN, LEAF_ROWS
 
 # Points are converted this many values at a time.
@@ -92,13 +93,7 @@ def _fill(rows: Table, tree: Tree, first: int, stop: int, points: Out[Float64_2D
 
 
 def _ordered(rows: Table, stored: np.dtype, threads: int) -> tuple[Array, Splits]:
-    values = np.empty((rows.rows, rows.features), stored)
-
-    def copy(span: slice) -> None:
-        values[span] = topk.points_of(rows, np.arange(span.start, span.stop))[:, : rows.features]
-        values[span][np.isnan(values[span, 0])] = 0
-
-    for_each_span(copy, rows.rows, CHUNK_VALUES // rows.width + 1, threads)
+    values = copy_rows(rows, np.arange(rows.rows), stored, threads)
     return order_rows(values, LEAF_ROWS, threads)
 
 

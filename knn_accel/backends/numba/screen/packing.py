@@ -9,7 +9,7 @@ from knn_accel.arrays import Array, ceil_div
 from knn_accel.backends.frame import Frame
 from knn_accel.core.lists import NO_ROW
 from knn_accel.metrics import Metric
-from knn_accel.threads import for_each_span
+from knn_accel.threads import for_each_span, task_size
 
 from ..exact.reading import Table, padded_width, read
 from ..exact.topk import Scratch, new_scratch
@@ -183,7 +183,7 @@ def pack_all(
         pack_rows(screen, rows, centre, panels.part(span), new_scratch(rows.width))
 
     task_panels = TASK_VALUES // ((rows.width + ROW_OVERHEAD) * screen.panel_rows) + 1
-    for_each_span(pack, len(panels.ids), task_panels, threads)
+    for_each_span(pack, len(panels.ids), task_size(len(panels.ids), task_panels, threads), threads)
 
 
 def pack_in_order(

@@ -34,7 +34,8 @@ DIRECT_TERMS = 2**16
 # A workspace for up to this many neighbours in all is kept for the next search.
 KEPT_NEIGHBOURS = 128
 # Whatever the next method costs, a query may have so many rechecks, and so many for each neighbour.
-LEAST_RECHECKS, NEIGHBOUR_RECHECKS = 32, 4
+# But past one for each, they may take only so many times as long as its shortlist.
+LEAST_RECHECKS, NEIGHBOUR_RECHECKS, SPARE_SHORTLISTS = 32, 4, 6
 # Packing a row takes this many rechecks longer than reading it, and so many times that if a panel
 # is larger than this.
 PACKING_RECHECKS, UNCACHED_PACKING, CACHED_PANEL_BYTES = 0.5, 10, 2**21
@@ -135,6 +136,10 @@ class Screened:
             self.allowance * (span.stop - span.start) * self.tile.panel_rows / self.rows.rows
         )
 
+    def _spare_rechecks(self, k: int) -> int:
+        affordable = k + int(SPARE_SHORTLISTS * costs.shortlisted(k) / self.recheck_cost)
+        return min(NEIGHBOUR_RECHECKS * k + LEAST_RECHECKS, affordable)
+
     def _pass_nearest(
         self, heaps: topk.Nearest, span: slice, guess: shortlist.Guess, cancelled: Event
     ) -> Array:
@@ -144,8 +149,7 @@ class Screened:
         packing.fill_groups(screen, heaps.points, self.centre, work.groups, work.scratch)
         allowance = self._allowance(span) + shortlist.capacity(k)
         # The next method would read each row once for all the queries.
-        spare = NEIGHBOUR_RECHECKS * k + LEAST_RECHECKS + self.rows.rows // count
-        most_rechecks = self._allowance(span) + spare
+        most_rechecks = self._allowance(span) + self._spare_rechecks(k) + self.rows.rows // count
         done, total = 0, span.stop - span.start
         for panels in self._slabs(span, self.call_panels(count), work.scratch):
             if not done:
@@ -179,12 +183,20 @@ class Screened:
     def order(self) -> Array | None:
         return self.panels.ids.reshape(-1) if self.panels else None
 
+    @property
+    def _packing_cost(self) -> float:
+        is_cached = self.row_bytes * self.tile.panel_rows <= CACHED_PANEL_BYTES
+        return PACKING_RECHECKS * self.recheck_cost * (1 if is_cached else UNCACHED_PACKING)
+
+    def cost_among(self, count: int) -> float:
+        """What each of so many queries costs, with its rounding and its share of any packing."""
+        packed_rows = 0 if self.panels else self.rows.rows / count
+        return self.cost + self.recheck_cost + packed_rows * self._packing_cost
+
     def _least_queries(self) -> float:
         """How many repay packing the rows, where the exact formula would only read them."""
-        is_cached = self.row_bytes * self.tile.panel_rows <= CACHED_PANEL_BYTES
-        packing = PACKING_RECHECKS * self.recheck_cost * (1 if is_cached else UNCACHED_PACKING)
         exact = costs.exact_pair(self.metric, self.rows.width) * GRID_SHARE
-        return packing / max(exact - self.cost / self.rows.rows, exact * GRID_SHARE)
+        return self._packing_cost / max(exact - self.cost / self.rows.rows, exact * GRID_SHARE)
 
     def admit(self, queries: Table, pending: Array, threads: int) -> Array:
         small = len(pending) * self.rows.rows * self.rows.width < DIRECT_TERMS
