@@ -48,13 +48,17 @@ def checked(data: Array, indices: Array, indptr: Array, shape: tuple[int, int]) 
 
 
 def is_canonical(rows: Compressed) -> bool:
-    data, columns, offsets = rows
+    return _do_columns_rise(rows) and not _has_zeros(rows.data)
+
+
+def _do_columns_rise(rows: Compressed) -> bool:
+    _, columns, offsets = rows
     for span in spans(len(columns) - 1, CHUNK_VALUES):
         does_not_rise = columns[span.start + 1 : span.stop + 1] <= columns[span]
         places = np.flatnonzero(does_not_rise) + (span.start + 1)
         if (offsets[np.searchsorted(offsets, places)] != places).any():  # not the start of a row
             return False
-    return not _has_zeros(data)
+    return True
 
 
 def _has_zeros(data: Array) -> bool:
@@ -132,7 +136,7 @@ def compress(X: Any) -> Compressed:
     """The canonical rows of a 2-D matrix, which is not changed. They may share its arrays."""
     if X.format == "csr":
         rows = checked(X.data, X.indices, X.indptr, X.shape)
-        if not is_canonical(rows):
+        if not _do_columns_rise(rows):
             rows = _sorted(rows.data, owners_of(rows.offsets), rows.columns, X.shape)
     else:
         rows = _sorted(*_coordinates(X), X.shape)

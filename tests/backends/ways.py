@@ -27,4 +27,5 @@ def take_way(monkeypatch, wanted):
         monkeypatch.setattr(f"knn_accel.backends.{module}.narrow", narrow)
     for module in ("narrowing", "numba.searcher"):
         monkeypatch.setattr(f"knn_accel.backends.{module}.WIDE_SHARE", np.inf)
+    monkeypatch.setattr("knn_accel.backends.numba.searcher.BRIEF_SHARE", np.inf)
     return taken

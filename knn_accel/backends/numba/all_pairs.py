@@ -65,6 +65,7 @@ def table_bytes(rows: int) -> int:
 def _measure_table(method: Exhaustive, workers: Workers, budget: Budget) -> Array:
     count = method.rows.rows
     table = np.empty((count, count))
+    method.expect(count)
 
     def measure(block: slice, cancelled: Event) -> None:
         points = topk.points_of(method.rows, np.arange(block.start, block.stop))

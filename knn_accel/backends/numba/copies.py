@@ -21,8 +21,9 @@ from .jit.simd import F64, I64, Code, Value, Variable
 
 # The peak while folding, and what is kept, for each row.
 PEAK_BYTES, KEPT_BYTES = 64, 24
-# Fewer rows or queries than this are searched sooner than they are folded.
-LEAST_FOLDED = 256
+# Fewer rows or queries than this are searched sooner than they are folded. A wide one counts once
+# for each so many values.
+LEAST_FOLDED, ROW_VALUES = 256, 128
 CALL_VALUES = 2**24
 LANES = 8
 

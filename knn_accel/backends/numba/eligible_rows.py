@@ -77,12 +77,15 @@ def search_narrowly(
     """
     metric, k, eligible, room = planner.metric, executor.k, request.eligible, memory // MEMORY_SHARE
     reading, pair = costs.recheck(metric, rows.features), costs.exact_pair(metric, rows.features)
-    ways = [Way(cohort=0, row=reading, query=costs.heaped(k), pair=pair)]
-    if math.isfinite(planner.screened_pair_cost):
-        ways.append(Way(SCAN_COST, 2 * reading, costs.shortlisted(k), planner.screened_pair_cost))
+    fewest_rows = math.ceil(eligible.least_share() * rows.rows)
+    listing = min(costs.heaped(k), costs.selected(k, fewest_rows))
+    ways = [
+        Way(cohort=0, row=reading, query=listing, pair=pair),
+        Way(SCAN_COST, 2 * reading, *planner.scan_costs(k, fewest_rows)),
+    ]
     first = planner.stages[0].method
     skips_them = eligible.bars_nearest and isinstance(first, TreeSearch)
-    usual = Costs(first.cost + costs.shortlisted(k), 0 if skips_them else REJECTION_COST)
+    usual = Costs(planner.usual_cost(k), 0 if skips_them else REJECTION_COST)
     narrowed = narrow(request, usual, ways, room // POSITION_BYTES)
     if narrowed is None:
         return np.arange(request.queries.count)

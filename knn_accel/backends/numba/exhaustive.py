@@ -20,11 +20,12 @@ from .exact.selector import Selector
 from .exact.sorting import sort_heap
 from .jit import caller, helper, kernel, routine
 from .jit.array_types import Float64_1D, Int64_1D, Int64_2D
+from .jit.routines import is_built
 from .jit.signatures import Out
 from .method import CALL_COST, Blocking, Outcome
 
-# The most queries in a block that searches listed rows.
-LISTED_QUERIES = 1024
+# A block has from so many queries up to so many, to cost this much (see `costs`).
+BLOCK_QUERIES, MOST_QUERIES, BLOCK_COST = 128, 1024, 1e6
 # Reading a row takes as long as measuring it for this many queries.
 READING_QUERIES = 8
 # Rows are read this many bytes at a time, which the L2 cache holds. But the queries are fetched
@@ -95,15 +96,22 @@ def grid_side(lanes: int, metric: Metric) -> int:
 
 class Exhaustive:
     name, order = "exhaustive", None
-    blocking = Blocking(32, 128)
 
     def __init__(self, rows: Table, metric: Metric, lanes: int) -> None:
         self.rows, self.lanes = rows, lanes
         self.grid = Grid(metric, grid_side(lanes, metric))
         self.pair_cost = costs.grid_pair(metric, rows.width, self.grid.side)
         self.cost = rows.rows * self.pair_cost
+        block = min(max(int(BLOCK_COST / self.cost), BLOCK_QUERIES), MOST_QUERIES)
+        self.blocking = Blocking(GRID_QUERIES, block)
+
+    def expect(self, count: int) -> None:
+        """Build the grid's routine, if so many queries repay that."""
+        if self.grid.side > 1 and count * self.rows.rows * self.rows.width >= LEAST_GRID_TERMS:
+            routine(measure_grid, self.grid)
 
     def admit(self, queries: Table, pending: Array, threads: int) -> Array:
+        self.expect(len(pending))
         return pending
 
     def _grid_room(self, queries: int) -> tuple[int, Array, Array, topk.Scratch]:
@@ -122,7 +130,7 @@ class Exhaustive:
         rows, count = self.rows, len(sink.points)
         pairs = count * (span.stop - span.start)
         room: tuple[Any, ...]
-        if 1 < self.grid.side <= count and pairs * rows.width >= LEAST_GRID_TERMS:
+        if self.grid.side <= count and is_built(measure_grid, self.grid):
             measure_rows, room = _measure_grids, self._grid_room(count)
         else:
             measure_rows, room = _measure_all, (topk.new_scratch(rows.width),)
@@ -203,7 +211,7 @@ class Listed:
         self.positions = positions
         self.pair_cost = costs.exact_pair(metric, rows.width)
         self.cost = 1 + longest * self.pair_cost
-        self.blocking = Blocking(0, max(1, min(LISTED_QUERIES, int(CALL_COST / self.cost))))
+        self.blocking = Blocking(0, max(1, min(MOST_QUERIES, int(CALL_COST / self.cost))))
 
     def admit(self, queries: Table, pending: Array, threads: int) -> Array:
         return pending

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from knn_accel.arrays import ceil_div, round_up
-from knn_accel.metrics import Metric
+from knn_accel.metrics import PARTIAL_SUMS, Metric
 
 from ..frame import choose_frame, sample_size
 from . import costs
@@ -100,11 +100,26 @@ class Planner:
         return self._packed_bytes + self._built_bytes + packet_bytes
 
     @property
-    def screened_pair_cost(self) -> float:
+    def _screened_pair_cost(self) -> float:
         """What the first scan spends on a pair."""
         if self.metric.allows_nan:
             return self._scans[0].method.cost / self.rows.rows
         return self._tiles[0].pair_cost(self.rows.features) if self._tiles else math.inf
+
+    def scan_costs(self, k: int, rows: int) -> tuple[float, float]:
+        """For a query and for a pair, by the quicker way to scan about so many of the rows."""
+        exact = costs.selected(k, rows), self.last.pair_cost
+        screened = self._list_cost(k), self._screened_pair_cost
+        return min(screened, exact, key=lambda way: way[0] + rows * way[1])
+
+    def usual_cost(self, k: int) -> float:
+        """What a list of k among all the rows should come to."""
+        first_cost = self.stages[0].method.cost + self._list_cost(k)
+        return min(first_cost, self.last.cost + costs.selected(k, self.rows.rows))
+
+    def _list_cost(self, k: int) -> float:
+        """What a screen spends on a query whatever the rows."""
+        return costs.shortlisted(k) + k * USUAL_RECHECKS * self._recheck_cost
 
     def scans_of(self, rows: Table, memory: int, threads: int) -> list[Stage]:
         """Stages for some of the rows. The first keeps them packed if they fit in `memory`."""
@@ -132,8 +147,7 @@ class Planner:
         if is_light or count < READING_QUERIES:
             return stages
         *others, last = stages
-        rechecks = costs.shortlisted(k) + k * USUAL_RECHECKS * self._recheck_cost
-        room = last.method.cost + costs.selected(k, last.method.rows.rows) - rechecks
+        room = last.method.cost + costs.selected(k, last.method.rows.rows) - self._list_cost(k)
 
         def cost_of(method: Method) -> float:
             return method.cost_among(count) if isinstance(method, Screened) else 0
@@ -180,11 +194,13 @@ class Planner:
             if statistics[0].method == packets.Packets.name:
                 self._packet_cost = self.query_cost
 
-    def expect(self, count: int, try_queries: Callable[[], Trial], threads: int) -> None:
+    def expect(self, count: int, k: int, try_queries: Callable[[], Trial], threads: int) -> None:
         """Get ready for `count` more queries, as if as many were to come as have been asked.
 
         Building when the past would have repaid it costs at most twice what foresight would.
         """
+        if not self._asked and self.rows.width == PARTIAL_SUMS:  # lists are most of a scan's cost
+            self.query_cost += costs.shortlisted(k)
         self._asked += count
         price = self._look_cost + 2 * TRIAL_QUERIES * self.query_cost
         spent = self._asked * self.query_cost

@@ -38,8 +38,9 @@ MIN_THREAD_QUERIES, MAX_THREAD_QUERIES = 2400, 2**16
 ENTRIES_FOR_A_PLACE = 8
 # In `costs`: a search that is done before a method could be set up, and the least for a query.
 DIRECT_COST, QUERY_COST = 2e4, 100
-# A search is *brief* if it has up to so many queries, and each costs up to this much.
-BRIEF_QUERIES, BRIEF_COST = 3, 4e4
+# A search is *brief* if it has up to so many queries, each of which costs up to this much and may
+# find at least this share of the rows.
+BRIEF_QUERIES, BRIEF_COST, BRIEF_SHARE = 3, 4e4, 0.2
 _FIRST_QUERIES = np.arange(BRIEF_QUERIES)
 
 
@@ -49,8 +50,9 @@ def _widest_packed(rows: Rows) -> int:
 
 
 def _worth_folding(table: Table, memory: int) -> bool:
-    fits = copies.LEAST_FOLDED <= table.rows <= memory // copies.PEAK_BYTES
-    return fits and copies.has_copies(table, memory)
+    weight = table.rows * max(1, table.width // copies.ROW_VALUES)
+    fits = table.rows <= memory // copies.PEAK_BYTES
+    return weight >= copies.LEAST_FOLDED and fits and copies.has_copies(table, memory)
 
 
 class NumbaSearcher(Pipeline):
@@ -111,7 +113,7 @@ class NumbaSearcher(Pipeline):
         method, selector = stage.method, self.selector.filtered_by(eligible)
         if stage.losing or method.cost > BRIEF_COST or k > topk.MOST_SORTED:
             return None
-        if selector.eligible_share < WIDE_SHARE or eligible.bars_nearest:
+        if selector.eligible_share < BRIEF_SHARE or eligible.bars_nearest:
             return None
         table, _held = self.open_queries(request.queries)
         if not len(block := method.admit(table, _FIRST_QUERIES[: table.rows], 1)):
@@ -133,7 +135,8 @@ class NumbaSearcher(Pipeline):
         if not request.row_filter.is_open:  # the work is about in proportion to the eligible rows
             eligible = request.eligible
             count = math.ceil(count * eligible.shares().mean()) if count > 1 else count
-        self.planner.expect(count, functools.partial(self.trial, request, threads), threads)
+        try_queries = functools.partial(self.trial, request, threads)
+        self.planner.expect(count, request.k or 1, try_queries, threads)
 
     def batch_size(self, request: Request, threads: int) -> int:
         method = self.planner.stages[0].method

@@ -19,6 +19,8 @@ PROBE_EVERY = 64
 # A method that fails has wasted a good part of what its rival costs. So a new one first tries a few
 # queries, if that cost is this high (see `costs`), and they all take as long as so many such tries.
 PROBED_COST, PROBED_PASSES = 1e7, 2
+# Among more rows than this, the first method's queries soon give up by themselves.
+FEW_ROWS = 2**13
 
 
 def spread(total: int, count: int) -> Array:
@@ -64,16 +66,24 @@ class Stage:
         self.lost_share += (lost - self.lost_share * count) / (count + memory)
         self._is_new = False
 
-    def _repays_a_probe(self, count: int) -> bool:
-        """A pass over the rows costs about as much as the method's `least_queries`."""
-        passes = count / max(self.method.blocking.least_queries, 2 * MEMORY_QUERIES)
+    def _repays_a_probe(self, count: int, is_fallback: bool) -> bool:
+        """A pass over the rows costs about as much as the method's `least_queries`.
+
+        The methods that divide no rows were built after a trial, and need no other.
+        """
+        method = self.method
+        if not method.blocking.divides_rows or not (is_fallback or method.rows.rows <= FEW_ROWS):
+            return False
+        passes = count / max(method.blocking.least_queries, 2 * MEMORY_QUERIES)
         return passes >= PROBED_PASSES and count * self.rival_cost > PROBED_COST
 
-    def run(self, executor: Executor, selector: Selector, pending: Array) -> Array:
+    def run(
+        self, executor: Executor, selector: Selector, pending: Array, is_fallback: bool = False
+    ) -> Array:
         """Answer the `pending` queries that suit the method, and return the others."""
         if self.losing:
             count, self.skipped = divmod(self.skipped + len(pending), PROBE_EVERY)
-        elif self._is_new and self._repays_a_probe(len(pending)):
+        elif self._is_new and self._repays_a_probe(len(pending), is_fallback):
             count = MEMORY_QUERIES
         else:
             return self._try(executor, selector, pending)
@@ -89,6 +99,6 @@ def run_stages(
     stages: Iterable[Stage], executor: Executor, selector: Selector, pending: Array
 ) -> None:
     """Answer the `pending` queries. The last stage gives up on none."""
-    for stage in stages if len(pending) else ():
-        if not len(pending := stage.run(executor, selector, pending)):
+    for number, stage in enumerate(stages if len(pending) else ()):
+        if not len(pending := stage.run(executor, selector, pending, is_fallback=number > 0)):
             return

@@ -39,7 +39,7 @@ def projection_proposal(estimates, tile):
 
 def _building(make_offer):
     def force(monkeypatch):
-        def expect(self, count, try_queries, threads):
+        def expect(self, count, k, try_queries, threads):
             if self.stages is self._scans and (proposal := make_offer(self.estimates)):
                 self.adopt(proposal, NEVER, threads)
 

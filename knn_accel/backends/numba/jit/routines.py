@@ -42,6 +42,10 @@ def emit(emitter: Emitter, variant: Hashable, symbol: str = "routine") -> str:
     return str(function.module)
 
 
+def is_built(emitter: Emitter, variant: Hashable) -> bool:
+    return (emitter, variant) in _addresses
+
+
 def routine(emitter: Emitter, variant: Hashable) -> int:
     """The address of a routine, which kernels pass to the emitter's `caller`."""
     key = emitter, variant

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_accel.arrays import spans
+from knn_accel.arrays import Array, spans
 from knn_accel.core.compressed import owners_of
 from knn_accel.metrics import PARTIAL_SUMS, Metric
 
@@ -82,10 +82,20 @@ def _split_by_lane(points: Points, split: Points) -> None:
             ends[lane] += 1
 
 
+def _lane_order(columns: Array) -> Array:
+    """The order of their keys. If each fits in a word beside its place, a quicker sort does."""
+    lanes, others = columns & PARTIAL_SUMS - 1, columns >> LANE_BITS
+    column_bits, place_bits = int(others.max(initial=0)).bit_length(), len(columns).bit_length()
+    keys = lanes << column_bits | others
+    if column_bits + place_bits > LANE_SHIFT:
+        return np.argsort(keys)
+    return np.sort(keys << place_bits | np.arange(len(keys))) & (1 << place_bits) - 1
+
+
 def _slab_of(points: Points, start: int) -> Slab:
     count, columns = len(points.offsets) - 1, points.columns[:-1]
     keys = (columns & PARTIAL_SUMS - 1) << LANE_SHIFT | columns >> LANE_BITS
-    order = np.argsort(keys)
+    order = _lane_order(columns)
     keys = np.append(keys[order], [NO_COLUMN] * RUN)
     starts = np.append(keys.searchsorted(np.arange(PARTIAL_SUMS) << LANE_SHIFT), len(order))
     owners = np.zeros(len(keys), np.int32)
