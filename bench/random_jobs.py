@@ -147,5 +147,6 @@ def draw(seed):
         notes.append(f"{share:.0%} eligible")
     asked = "among themselves" if is_self_search else f"{query_count:,} queries"
     description = f"{count:,} x {features:,}, {asked}, k={k}, {metric}, {', '.join(notes)}"
+    description += f" (seed {seed})"
     queries = None if is_self_search else table[count:]
     return RandomJob(description, table[:count], queries, k, metric, where)

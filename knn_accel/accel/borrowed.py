@@ -2,7 +2,7 @@
 
 import weakref
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -163,6 +163,8 @@ class Borrowed(NamedTuple):
             self._weigh(request, theirs, gain.ours(job), is_final=False)
             mine = gain.ours(job._replace(entries=probe(positions).entries))
         else:
+            # A probe takes milliseconds, which are lost if even the longest walks repay no loading.
+            gain.WARMTH.require_promise(self._kind(request), job, effective_n_jobs(self.n_jobs))
             entries, reach = probe(positions)
             job = job._replace(entries=entries)
             sample = request.queries.take(positions).values.astype(np.float64)
@@ -174,8 +176,11 @@ class Borrowed(NamedTuple):
 
     def _weigh(self, request: Request, theirs: float, mine: float, is_final: bool) -> None:
         gain.require_gain(theirs, mine)
-        kind = self.metric, self.rows.dtype, request.queries.dtype
-        gain.WARMTH.require_repaid(kind, theirs, mine, pay=is_final)
+        gain.WARMTH.require_repaid(self._kind(request), theirs, mine, pay=is_final)
+
+    def _kind(self, request: Request) -> Hashable:
+        """What needs routines of its own."""
+        return self.metric, self.rows.dtype, request.queries.dtype
 
     def indexed(self) -> Index:
         if self.tree is None:

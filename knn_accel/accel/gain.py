@@ -22,6 +22,8 @@ MAX_SHARE = 0.7
 LOADING, ROUTINES = 2.5e8, 2e8
 # Many searches that are each too small to repay that must have cost this many times as much.
 PATIENCE = 10
+# A search by tree that is declined unseen is taken to compute this share of `most_distances`.
+USUAL_SHARE = 0.25
 
 # Ours: a call; checking and packing a value; a query, a neighbour, and an entry found by radius.
 CALL, VALUE, QUERY, NEIGHBOUR, ENTRY = 1.5e6, 5.0, 500.0, 100.0, 200.0
@@ -140,18 +142,24 @@ class Warmth:
         self.kinds: set[Hashable] = set()
         self.declined_cost = 0.0
 
+    def _require(self, kind: Hashable, saving: float, cost: float) -> None:
+        price = ROUTINES if self.kinds else LOADING + ROUTINES
+        if kind not in self.kinds and saving < price and self.declined_cost < PATIENCE * price:
+            self.declined_cost += cost
+            raise Declined("too small to make up for loading")
+
+    def require_promise(self, kind: Hashable, job: Workload, threads: int) -> None:
+        """As `require_repaid`, for a search by tree whose walks have not been measured."""
+        usual = USUAL_SHARE * most_distances(job.rows, job.features)
+        self._require(kind, tree_walks(job, job.rows, threads), tree_walks(job, usual, threads))
+
     def require_repaid(self, kind: Hashable, theirs: float, mine: float, pay: bool = True) -> None:
         """Decline, unless this search or those declined before it make up for a first use.
 
         With `pay`, the search is about to run.
         """
-        if kind in self.kinds:
-            return
-        price = ROUTINES if self.kinds else LOADING + ROUTINES
-        if theirs - mine < price and self.declined_cost < PATIENCE * price:
-            self.declined_cost += theirs
-            raise Declined("too small to make up for loading")
-        if pay:
+        self._require(kind, theirs - mine, theirs)
+        if pay and kind not in self.kinds:
             self.kinds.add(kind)
             self.declined_cost = 0.0
 

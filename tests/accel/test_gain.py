@@ -24,6 +24,15 @@ def test_a_declined_search_is_not_offered_again_from_its_threads(accelerated):
     assert (route.call, route.reason) == ("NearestNeighbors.kneighbors", gain.TOO_SMALL)
 
 
+def test_a_tree_is_not_probed_for_a_search_that_could_never_repay_loading(accelerated, monkeypatch):
+    accelerated(lambda: None)
+    monkeypatch.setattr(gain, "WARMTH", gain.Warmth())
+    monkeypatch.setattr(borrowed, "distances_needed", None)
+    model = nearest(holey(1500, 6, share=0))
+    (route,) = accelerated(lambda: model.kneighbors(n_neighbors=3))[1]
+    assert route.reason == "too small to make up for loading"
+
+
 def test_long_lists_of_wide_rows_are_left_to_scikit_learn(accelerated, monkeypatch):
     monkeypatch.setattr(gain, "PATIENCE", 0)
     model = neighbors.NearestNeighbors(metric="cosine").fit(holey(1500, 200, share=0))
