@@ -40,8 +40,8 @@ def test_beside_sparse_dot_topn(benchmark, name):
     def measurement():
         ours = best_seconds(lambda: model.kneighbors(queries), 4)
         theirs = best_seconds(lambda: peer(queries), 2)
-        fit = best_seconds(lambda: model.fit(rows))
-        return {"ratio": theirs / ours, "ours": ours, "peer": theirs, "fit": fit}
+        with_fit = best_seconds(lambda: model.fit(rows).kneighbors(queries))
+        return {"ratio": theirs / ours, "ours": ours, "peer": theirs, "with fit": with_fit}
 
     assert record(benchmark, measurement)["ratio"] >= TARGETS[name]
 

@@ -164,13 +164,17 @@ def least_size(table: Array) -> float:
     """The least absolute value in a table that is not zero or NaN, or infinity if there is none."""
     if device_of(table) is not None and table.dtype == np.float64:  # CuPy flushes a tiny float32
         return _device_extreme(table, "min", lambda sizes: ~(sizes > 0))
-    least = np.float64(math.inf).view(np.uint64) - np.uint64(1)
-    for span in row_chunks(table):
-        sizes = np.abs(to_host(table[span]), dtype=np.float64, casting="unsafe")
-        bits = sizes.view(np.uint64)
-        bits -= np.uint64(1)  # sizes sort as their bits do, and 0 now comes last, after NaN
-        least = bits.min(initial=least)
-    return float((least + np.uint64(1)).view(np.float64))
+    return min(
+        (_least_of_chunk(to_host(table[span])) for span in row_chunks(table)), default=math.inf
+    )
+
+
+def _least_of_chunk(chunk: Array) -> float:
+    """Sizes sort as their bits do. Less 1, those of 0 come last, after infinity's and NaN's."""
+    bits, one = np.abs(chunk, dtype=np.float64, casting="unsafe").view(np.uint64), np.uint64(1)
+    bits -= one
+    least = bits.min(initial=np.float64(math.inf).view(np.uint64) - one)
+    return float((least + one).view(np.float64))
 
 
 def corners_of(table: Array) -> Array:

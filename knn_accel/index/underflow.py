@@ -77,13 +77,17 @@ class UnderflowGuard:
     def _least_of_rows(self) -> float:
         return min(part.store.least_size for part in self.segments.parts)
 
+    def _are_the_rows(self, queries: Rows) -> bool:
+        """Queries that are read as they are sliced would be read whole by a look at them."""
+        tables = (part.store.rows for part in self.segments.parts)
+        return not queries.read_bytes and any(queries.stored is rows.stored for rows in tables)
+
     @cached_property
     def _is_possible(self) -> bool:
         if _can_underflow(self.metric, _grain(self.segments.dtype, self._least_of_rows)):
             return True
         queries = self.request.queries
-        is_own = any(queries.stored is part.store.rows.stored for part in self.segments.parts)
-        if is_own or not _types_can_underflow(self.metric, queries.dtype):
+        if self._are_the_rows(queries) or not _types_can_underflow(self.metric, queries.dtype):
             return False
         size = queries.rows_within(CHUNK_VALUES) if queries.read_bytes else queries.count
         least = min(least_size(queries.part(span).stored) for span in spans(queries.count, size))

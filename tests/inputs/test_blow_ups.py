@@ -113,3 +113,11 @@ def test_a_model_can_start_with_no_rows(owner, y, tmp_path):
 def test_n_neighbors_in_a_query_is_told_of_k():
     with pytest.raises(TypeError, match=r"kneighbors\(\) got .*'n_neighbors'. KNN calls it k"):
         KNN().fit(ROWS[:20]).kneighbors(n_neighbors=3)
+
+
+def test_a_self_search_after_a_removal_does_not_copy_the_table():
+    """Each row is at 0 from itself, which in float64 sets off the look for underflow."""
+    rows = np.random.default_rng(0).random((2000, 1000))
+    model = KNN(3, memory_limit="8MB", n_jobs=1).fit(rows).remove([0])
+    model.kneighbors(rows[:500])
+    assert peak_of(model.kneighbors)[1] < rows.nbytes / 2

@@ -111,8 +111,8 @@ class Executor(abc.ABC):
         blocks = ceil_div(count, min(blocking.most_queries, max_queries))
         if threads == blocks == 1:
             return count, [slice(0, rows.rows)]
-        # Each share of the rows gives a list of k, and long ones are slow to merge.
-        # And each takes its own copy of every query, and its own rechecks.
+        # Each share of the rows takes its own copy of every query, and its own rechecks. It also
+        # gives a list of k, and long ones are slow to merge.
         repaid = min(blocking.least_queries, rows.rows // (2 * (self.k + 2)))
         least_queries = 1 if self.k > topk.MOST_SORTED else max(1, repaid)
         blocks = max(blocks, min(threads, count // least_queries))

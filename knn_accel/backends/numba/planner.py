@@ -156,21 +156,20 @@ class Planner:
 
     def stages_for(self, k: int, count: int, eligible_share: float) -> list[Stage]:
         """The stages for so many lists of k: packets first, if they should be quicker."""
-        if len(stages := self.worth_trying(self.stages, k, count)) < len(self.stages):
+        stages = self.worth_trying(self.stages, k, count)
+        if len(stages) == 1 < len(self.stages) or count < LEAST_PACKED or not self._may_use_packets:
             return stages
-        if count < LEAST_PACKED or not self._may_use_packets:
-            return self.stages
         if packets.list_length(k, eligible_share) > packets.MAX_LIST:
-            return self.stages
-        first, lanes = self.stages[0].method, self._tile.lanes
+            return stages
+        first, lanes = stages[0].method, self._tile.lanes
         cells = ceil_div(self.rows.rows, packets.CELL_ROWS) * round_up(count, lanes) / count
         cost = packets.query_cost(self.rows, self._tile, k, cells)
         if count >= self.rows.rows:  # a packet's queries are then near each other, and skip cells
             cost = min(cost, self._packet_cost or HOPED_SHARE * cost)
         saving = first.cost + (0 if self._kind else costs.shortlisted(k)) - cost
         if saving <= 0 or not (stage := self._packets or self._build_packets(count * saving)):
-            return self.stages
-        return [stage, *self.stages]
+            return stages
+        return [stage, *stages]
 
     def _build_packets(self, saving: float) -> Stage | None:
         """Build them once they would have saved what that costs."""

@@ -110,7 +110,7 @@ def _write_ordinals(rdists: Array, indices: Array, ordinals: Array) -> None:
 def _keep_leading_bits(keys: Array, bits: int) -> None:
     """Turn ordinals into keys of so many bits, in the same order. The least and greatest differ.
 
-    A query's own row is at 0, far in bits from all others. So 0 takes no part in the range.
+    A query's own row is at 0, far in bits from all others. So 0 does not start the range.
     """
     low, high = ALL_BUT_SIGN, -ALL_BUT_SIGN
     for key in keys:

@@ -36,7 +36,7 @@ class LongPoints(NamedTuple):
     numbers: Int32_1D
     """Each point's number among the long ones, or NOT_LONG. It is empty if none is long."""
     in_steps: Points
-    """The last step of each is all padding."""
+    """The last step of each is all padding, and nothing beyond it may be read."""
     merge: int
 
     @property

@@ -14,8 +14,7 @@ from ..exact.reading import Table, open_table
 from ..exact.selector import Selector
 from ..executor import Executor, Workers
 from ..pipeline import Pipeline
-from . import column_sweep, sparse_costs
-from .inverted_index import FORMS, MAX_BLOCK_ROWS
+from . import column_sweep, inverted_index, sparse_costs
 from .points import as_rows, open_sparse, points_of
 from .sparse_methods import BLOCK_VALUE_BYTES, MAX_BLOCK_VALUES, SparseMethods
 
@@ -43,7 +42,9 @@ class SparseSearcher(Pipeline):
         self.memory = memory
         self._is_first_batch = True
         least = max(LEAST_THREAD_MEMORY, column_sweep.SLAB_VALUE_BYTES * rows.max_stored)
-        useful = BLOCK_VALUE_BYTES * min(MAX_BLOCK_VALUES, MAX_BLOCK_ROWS * rows.mean_stored)
+        useful = BLOCK_VALUE_BYTES * min(
+            MAX_BLOCK_VALUES, inverted_index.MAX_BLOCK_ROWS * rows.mean_stored
+        )
         self.thread_memory = min(memory // 4, max(least, min(2 * useful, memory // 4 // threads)))
 
     @cached_property
@@ -93,7 +94,7 @@ class SparseSearcher(Pipeline):
         if request.eligible.is_open:
             return None
         rows, query = self.rows, sparse_costs.scored_query(self.rows)
-        if self.metric.primitive not in FORMS:
+        if self.metric.primitive not in inverted_index.FORMS:
             query = rows.count * sparse_costs.swept_pair(rows.mean_stored, rows.mean_stored)
         row = sparse_costs.INDEXED_VALUE * rows.mean_stored
         copying = Way(sparse_costs.NEW_TABLE, row, query=0, pair=query / rows.count)
