@@ -77,7 +77,7 @@ def search_narrowly(
     """
     metric, k, eligible, room = planner.metric, executor.k, request.eligible, memory // MEMORY_SHARE
     reading, pair = costs.recheck(metric, rows.features), costs.exact_pair(metric, rows.features)
-    fewest_rows = math.ceil(eligible.least_share() * rows.rows)
+    fewest_rows = max(1, math.ceil(eligible.least_share() * rows.rows))
     listing = min(costs.heaped(k), costs.selected(k, fewest_rows))
     ways = [
         Way(cohort=0, row=reading, query=listing, pair=pair),
