@@ -144,8 +144,9 @@ class Planner:
         A long list's rechecks can make them so, and so can rounding a few wide rows.
         """
         is_light = k <= MOST_UNWEIGHED and self.rows.features <= MOST_UNWEIGHED_FEATURES
-        if is_light or count < READING_QUERIES:
-            return stages
+        return stages if is_light or count < READING_QUERIES else self._weighed(stages, k, count)
+
+    def _weighed(self, stages: list[Stage], k: int, count: int) -> list[Stage]:
         *others, last = stages
         room = last.method.cost + costs.selected(k, last.method.rows.rows) - self._list_cost(k)
 
@@ -169,7 +170,7 @@ class Planner:
         saving = first.cost + (0 if self._kind else costs.shortlisted(k)) - cost
         if saving <= 0 or not (stage := self._packets or self._build_packets(count * saving)):
             return stages
-        return [stage, *stages]
+        return [stage, *self._weighed(stages, k, count)]  # ties that defeat packets defeat screens
 
     def _build_packets(self, saving: float) -> Stage | None:
         """Build them once they would have saved what that costs."""

@@ -130,6 +130,11 @@ def test_a_query_looks_past_a_mass_of_ties_for_the_few_rows_that_are_nearer():
     assert sum(each.rechecks for each in statistics) < 300 * 100
 
 
+def test_ties_among_few_rows_go_from_packets_straight_to_the_exact_formula():
+    rows, queries = np.split(np.random.default_rng(0).random((20_200, 7)) < 0.02, [200])
+    assert {each.method for each in traced(rows, queries, 1)} == {"packets", "exhaustive"}
+
+
 def test_a_few_queries_find_out_that_a_screen_fails(monkeypatch):
     """All rows are equally far apart."""
     monkeypatch.setattr("knn_accel.backends.numba.stages.PROBED_COST", 0)
