@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 
 from knn_accel import KNN
+from knn_accel.arrays import spans
 from knn_accel.backends.frame import WILD_SQUARED_NORM, choose_frame
 from knn_accel.backends.numba.exact import reading, topk
 from knn_accel.backends.numba.prune import packets
@@ -49,7 +50,7 @@ def screened(layout, points, length):
 
 def overstated(name, rows, queries, share=SCORE_SHARE, tamper=lambda layout: layout):
     """How many rows have a level below the score that a list gives for them."""
-    metric, queries = resolve_metric(name, 2), queries[: TILE.lanes]
+    metric = resolve_metric(name, 2)
     table = reading.open_table(rows, metric)
     frame = choose_frame(topk.points_of(table, np.arange(len(rows)))[:, : rows.shape[1]], metric)
     method = packets.build(table, metric, frame, np.dtype(float), TILE)
@@ -57,7 +58,8 @@ def overstated(name, rows, queries, share=SCORE_SHARE, tamper=lambda layout: lay
         return 0
     layout = tamper(method.layout)
     points = topk.points_of(reading.open_table(queries, metric), np.arange(len(queries)))
-    lists, norms = screened(layout, points, length=3)
+    found = [screened(layout, points[span], length=3) for span in spans(len(points), TILE.lanes)]
+    lists, norms = map(np.hstack, zip(*found, strict=True))
     with np.errstate(over="ignore"):
         levels = oracle.rdists(queries[:, None], rows[layout.ids[: len(rows)]], name)
         levels *= layout.level_factor
@@ -84,10 +86,11 @@ def test_a_bound_without_the_share_for_bundle_numbers_is_caught():
 
 
 def test_a_bound_without_its_slack_is_caught(monkeypatch):
-    table = np.tile([[1.0], [-1.0]], (208, 1)) + 1e-4 * normal(416, 30).astype(float)
-    assert overstated("euclidean", table[16:], table[:16]) == 0
+    table = np.tile([[1.0], [-1.0]], (300, 1)) + 1e-4 * normal(600, 30).astype(float)
+    queries, rows = np.split(table, [200])
+    assert overstated("euclidean", rows, queries) == 0
     monkeypatch.setattr(packets, "FLOAT32", Precision(np.float32, 0, 0))
-    assert overstated("euclidean", table[16:], table[:16]) > 0
+    assert overstated("euclidean", rows, queries) > 0
 
 
 @pytest.mark.usefixtures("through_underflow")
