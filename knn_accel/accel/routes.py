@@ -31,19 +31,17 @@ class Patch(NamedTuple):
     """Makes the replacement from the original, which is a plain function."""
 
 
+def _inside(function: Callee, *arguments: Any) -> Any:
+    token = _is_inside.set(True)
+    try:
+        return function(*arguments)
+    finally:
+        _is_inside.reset(token)
+
+
 def staying_inside(batch: Callable[[], Any]) -> Callable[[], Any]:
     """Tasks that a replaced method hands to another thread are still a part of its call."""
-    if not _is_inside.get():
-        return batch
-
-    def run() -> Any:
-        token = _is_inside.set(True)
-        try:
-            return batch()
-        finally:
-            _is_inside.reset(token)
-
-    return run
+    return functools.partial(_inside, batch) if _is_inside.get() else batch
 
 
 def _check_parameters(original: Callee, parameters: str) -> None:
@@ -91,11 +89,7 @@ def _routed(
         def replacement(*positional: Any, **keywords: Any) -> Any:
             if (is_quiet_tree and tree_calls.is_few(positional[1:])) or _is_inside.get():
                 return original(*positional, **keywords)
-            token = _is_inside.set(True)
-            try:
-                return offer(positional, keywords)
-            finally:
-                _is_inside.reset(token)
+            return _inside(offer, positional, keywords)
 
         return replacement
 

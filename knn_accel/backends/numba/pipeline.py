@@ -12,7 +12,6 @@ from knn_accel.core.rows import Rows
 
 from ..batches import in_batches
 from .exact.reading import Table
-from .exact.selector import EVERY_ROW, Selector
 from .executor import Executor, NearestExecutor, Workers
 from .method import Statistics
 from .radius_log import RadiusExecutor
@@ -22,7 +21,6 @@ class Pipeline(abc.ABC):
     """A `Searcher`. A subclass says how its kind of rows is read, and what methods it has."""
 
     def __init__(self) -> None:
-        self.selector = EVERY_ROW
         self.answered: collections.Counter[str] = collections.Counter()
         """How many queries each method has answered."""
 
@@ -37,7 +35,7 @@ class Pipeline(abc.ABC):
         """What an executor takes for some queries, and what must live for as long as that does."""
 
     @abc.abstractmethod
-    def answer(self, executor: Executor, request: Request, selector: Selector) -> None:
+    def answer(self, executor: Executor, request: Request) -> None:
         """Send the executor's queries through the stages that suit them."""
 
     def search(self, request: Request, budget: Budget) -> Iterator[Found]:
@@ -56,7 +54,7 @@ class Pipeline(abc.ABC):
         table, _held = self.open_queries(request.queries)
         max_rdists = request.each_max_rdist()
         executor = self.new_executor(table, request.k, max_rdists, max_entries, threads)
-        self.answer(executor, request, self.selector.filtered_by(request.eligible))
+        self.answer(executor, request)
         self.count(executor.statistics)
         return executor.result()
 

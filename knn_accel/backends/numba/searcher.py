@@ -67,7 +67,7 @@ class NumbaSearcher(Pipeline):
         self.all_rows = open_table(self.source.values, metric)
         self.rows = self.all_rows
         """The table that methods search, in which copies may be folded."""
-        self.copies = None
+        self.copies, self.selector = None, EVERY_ROW
         room = memory // 2
         if _worth_folding(self.all_rows, room):
             self.copies = copies.Copies.of(copies.first_copies(self.all_rows))
@@ -169,7 +169,8 @@ class NumbaSearcher(Pipeline):
                 return super().find(request.take(firsts), max_entries, threads).part(kinds)
         return super().find(request, max_entries, threads)
 
-    def answer(self, executor: Executor, request: Request, selector: Selector) -> None:
+    def answer(self, executor: Executor, request: Request) -> None:
+        selector = self.selector.filtered_by(request.eligible)
         if selector.eligible_share < WIDE_SHARE or request.eligible.bars_nearest:
             memory = self.free_memory
             pending = search_narrowly(self.planner, self.all_rows, request, executor, memory)

@@ -5,6 +5,7 @@ terms matters. `bincount` and `ufunc.at` take their operands one after another, 
 """
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -37,8 +38,8 @@ def partial_sums(combine: np.ufunc, terms: Array, columns: Array, offsets: Array
     return partial.reshape(PARTIAL_SUMS, count)
 
 
-def fold(combine: np.ufunc, partial: Any) -> Array:
-    """The total of eight partial sums."""
+def fold(combine: Callable[[Any, Any], Any], partial: Any) -> Any:
+    """The total of eight partial sums, which are arrays or a routine's values."""
     while len(partial) > 1:
         partial = [combine(partial[i], partial[i + 1]) for i in range(0, len(partial), 2)]
     return partial[0]

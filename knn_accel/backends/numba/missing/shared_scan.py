@@ -20,6 +20,7 @@ from ..exact.reading import Table, read
 from ..exact.selector import any_eligible
 from ..jit import caller, helper, kernel, routine, trailing_zeros
 from ..jit.array_types import Float32_1D, Float64_1D, Float64_2D, Int32_1D, Int64_1D, Int64_2D
+from ..jit.cache_lines import aligned
 from ..jit.signatures import Out
 from ..method import CALL_COST, Blocking, Outcome
 from .tile import LimitConstants, PanelShape, bound_for, framed, limit_for, screen_panel
@@ -29,7 +30,6 @@ MAX_VECTORS = 4
 # A panel of wide rows has fewer vectors, to keep within this. A value and its mark take 8 bytes.
 PANEL_BYTES, VALUE_BYTES = 2**18, 8
 # A vector that straddles two cache lines takes twice as long to load.
-CACHE_LINE_BYTES = 64
 # Packing a row costs about as much as the exact formula does for this many queries.
 MIN_QUERIES = 6
 # And as much as screening it does for this many.
@@ -159,12 +159,6 @@ def _scan_panels(
                 block.limits[i] = limit_for(layout.bound, block.peaks[i], sink.rdists[owner, 0])
 
 
-def _aligned_zeros(count: int) -> Array:
-    room = np.zeros(count + CACHE_LINE_BYTES, np.float32)
-    skipped = -room.ctypes.data % CACHE_LINE_BYTES // room.itemsize
-    return room[skipped : skipped + count]
-
-
 class SharedScan:
     """A query may spend on rechecks what the next method would cost it, which is `next_cost`."""
 
@@ -200,7 +194,7 @@ class SharedScan:
         rows, layout = self.rows, self.layout
         count, places = sink.rdists.shape
         block = new_block(layout, sink.points, sink.rdists[:, 0])
-        panel = _aligned_zeros(2 * layout.panel_rows * rows.features)
+        panel = aligned(np.zeros, (2 * layout.panel_rows * rows.features,), np.float32)
         scratch = topk.new_scratch(rows.width)
         length = span.stop - span.start
         allowance = int(self.allowance * length / rows.rows)

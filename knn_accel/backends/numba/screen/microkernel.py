@@ -5,6 +5,7 @@ import operator
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ..jit.cache_lines import CACHE_LINE
 from ..jit.simd import F32, I16, I32, I64, Code, Pointer, Value, Variable
 from .tiles import MAX_CODE, MAX_HEIGHT, MAX_LANES, MAX_PANEL_ROWS, Tile, widen_halves
 
@@ -25,7 +26,6 @@ assert MAX_LANES <= 16  # a flag is an int16
 # `sample_panels` keeps this many minima for each query. No panel is longer.
 BUCKETS = MAX_PANEL_ROWS
 
-CACHE_LINE = 64
 # How far ahead rows are asked for, when they are not in any cache.
 PREFETCH_WORDS = 512
 

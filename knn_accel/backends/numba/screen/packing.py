@@ -15,6 +15,7 @@ from ..exact.reading import Table, padded_width, read
 from ..exact.topk import Scratch, new_scratch
 from ..jit import caller, helper, kernel, routine
 from ..jit.array_types import Float32_3D, Float64_1D, Float64_2D, Int32_3D, Int64_2D
+from ..jit.cache_lines import aligned
 from ..jit.signatures import Out
 from . import microkernel as mk
 from .bounds import (
@@ -102,18 +103,10 @@ def with_prefetch(screen: CompiledScreen, tile: Tile) -> CompiledScreen:
     return screen._replace(screen_panels=routine(mk.screen_panels, variant))
 
 
-def _aligned(shape: tuple[int, ...], dtype: type) -> Array:
-    """An empty array of 32-bit values whose vectors do not straddle cache lines."""
-    size = 4 * math.prod(shape)
-    raw = np.empty(size + mk.CACHE_LINE, np.uint8)
-    start = -raw.__array_interface__["data"][0] % mk.CACHE_LINE
-    return raw[start : start + size].view(dtype).reshape(shape)
-
-
 def new_panels(screen: CompiledScreen, count: int) -> Panels:
     return Panels(
-        _aligned((count, screen.depth, screen.panel_rows), np.int32),
-        _aligned((count, mk.ROW_TERMS, screen.panel_rows), np.float32),
+        aligned(np.empty, (count, screen.depth, screen.panel_rows), np.int32),
+        aligned(np.empty, (count, mk.ROW_TERMS, screen.panel_rows), np.float32),
         np.empty((count, screen.panel_rows), np.int64),
     )
 

@@ -11,6 +11,7 @@ from ..exact import topk
 from ..exact.selector import Selector, any_eligible
 from ..jit import caller, helper, inlined, routine
 from ..jit.array_types import Float32_1D, Float64_1D, Int64_1D, Int64_2D
+from ..jit.cache_lines import aligned
 from ..jit.signatures import Out
 from . import inverted_index, sums
 from .column_numbers import NO_NUMBER, look_up_numbers
@@ -56,8 +57,8 @@ def new_scratch(rule: Rule, rows: int, query_length: int, row_length: int) -> Sc
         line_weights=np.empty(query_length, np.float32),
         # More common columns than this would make some row longer than the longest.
         common_values=np.empty(int(row_length / inverted_index.COMMON_SHARE) + 1, np.float32),
-        sums=inverted_index.aligned_zeros((rows,), np.float32),
-        scores=inverted_index.aligned_zeros((rows,), np.float32),
+        sums=aligned(np.zeros, (rows,), np.float32),
+        scores=aligned(np.zeros, (rows,), np.float32),
         hits=np.empty(groups, np.int64),
         least_scores=np.empty(groups),
         heap_scores=np.empty(groups),

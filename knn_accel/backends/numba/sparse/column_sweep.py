@@ -17,6 +17,7 @@ from knn_accel.arrays import Array, spans
 from knn_accel.core.compressed import owners_of
 from knn_accel.metrics import PARTIAL_SUMS, Metric
 
+from ...sparse.distance import fold
 from ..exact import topk
 from ..exact.distance import combine, share_column, term
 from ..exact.reservoir import through_reservoir
@@ -30,7 +31,6 @@ from .points import (
     NO_COLUMN,
     Points,
     SparseTable,
-    fold_all,
     measure,
     points_of,
     rdist_of,
@@ -211,7 +211,7 @@ def sweep_columns(
     lines = [touched + (lane_sums + lane).load() for lane in range(PARTIAL_SUMS)]
     with code.loop(count, VECTOR_ROWS) as row:
         partial = [(line + row).load(VECTOR_ROWS) for line in lines]
-        found = rdist_of(metric, fold_all(partial, add), (shared + row).load(VECTOR_ROWS))
+        found = rdist_of(metric, fold(add, partial), (shared + row).load(VECTOR_ROWS))
         (rdists.pointer(F64) + row).store(found)
         wanted.value |= ((found < limit) | (found.equals(limit) & takes_ties.differs(0))).bits()
     return wanted.value

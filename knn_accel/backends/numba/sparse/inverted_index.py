@@ -22,10 +22,11 @@ from knn_accel.metrics import Metric, Primitive
 from ...ties import stranger_rdist
 from ..jit import inlined, kernel
 from ..jit.array_types import Float32_1D, Float32_2D, Float64_1D, Int32_1D, Int64_1D
+from ..jit.cache_lines import aligned
 from ..jit.signatures import Layout, Out
 from .column_numbers import NO_NUMBER, ColumnNumbers, look_up_numbers
 from .long_points import LongPoints
-from .points import CACHE_LINE, Points
+from .points import Points
 
 UInt16_2D: TypeAlias = Annotated[Array, Layout(np.uint16, 2)]
 UInt32_1D: TypeAlias = Annotated[Array, Layout(np.uint32, 1)]
@@ -203,14 +204,6 @@ def _fill(
     return int(are_whole)
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
-    """Zeros that start a cache line, so that no vector of them straddles two."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    room = np.zeros(size + CACHE_LINE, np.uint8)
-    skipped = -room.__array_interface__["data"][0] % CACHE_LINE
-    return room[skipped : skipped + size].view(dtype).reshape(shape)
-
-
 def _scale(rule: Rule, values: Array, least: float) -> float:
     if rule.unit_rows or rule.counts:
         return 1.0
@@ -262,9 +255,9 @@ def build_block(
         lines=lines,
         starts=starts,
         postings=np.empty(starts[-1], np.uint32),
-        frequent=aligned_zeros((len(frequent), stride), np.uint16),
-        common=aligned_zeros((len(common), stride), np.float32),
-        sizes=aligned_zeros((padded_rows,), np.float32),
+        frequent=aligned(np.zeros, (len(frequent), stride), np.uint16),
+        common=aligned(np.zeros, (len(common), stride), np.float32),
+        sizes=aligned(np.zeros, (padded_rows,), np.float32),
         long_rows=long_rows,
     )
     block.sizes[rows:] = np.nan

@@ -10,15 +10,16 @@ from knn_accel.arrays import Array
 from knn_accel.core.sparse_rows import SparseRows
 from knn_accel.metrics import PARTIAL_SUMS, RESCALE, SAFE_SQUARED_NORM, Metric, Primitive
 
+from ...sparse.distance import fold
 from ..exact.distance import combine, finish, term
 from ..jit import caller, inlined, kernel, routine
 from ..jit.array_types import Float64_1D, Int64_1D
+from ..jit.cache_lines import CACHE_LINE
 from ..jit.signatures import Out
 from ..jit.simd import F32, F64, I64, Code, Pointer, Value, Variable
 
 NO_COLUMN = np.iinfo(np.int64).max
 """It comes after every column."""
-CACHE_LINE = 64
 # The hardware fetches the rest of a longer row by itself.
 PREFETCH_BYTES = 2**10
 
@@ -91,16 +92,7 @@ class _LaneSums:
 
     def total(self) -> Value:
         """One vector's load would wait for the stores to reach the cache."""
-        return fold_all(
-            [(self.partial + lane).load() for lane in range(PARTIAL_SUMS)], self.combine
-        )
-
-
-def fold_all(partial: list[Value], add: Callable[[Value, Value], Value]) -> Value:
-    """The total of eight partial sums, in the contract's order."""
-    while len(partial) > 1:
-        partial = [add(partial[i], partial[i + 1]) for i in range(0, len(partial), 2)]
-    return partial[0]
+        return fold(self.combine, [(self.partial + lane).load() for lane in range(PARTIAL_SUMS)])
 
 
 def _squared_norm(code: Code, values: Pointer, columns: Pointer, length: Value) -> Value:

@@ -11,7 +11,6 @@ from knn_accel.metrics import Metric, Primitive
 from ...narrowing import ALL_ROWS, Costs, Narrowed, Way, narrow
 from ..eligible_rows import selector_of_cohort
 from ..exact.reading import Table, open_table
-from ..exact.selector import Selector
 from ..executor import Executor, Workers
 from ..pipeline import Pipeline
 from . import column_sweep, inverted_index, sparse_costs
@@ -72,7 +71,7 @@ class SparseSearcher(Pipeline):
         numbers = np.arange(queries.count)
         return open_table(numbers[:, None], NUMBERS), numbers
 
-    def answer(self, executor: Executor, request: Request, selector: Selector) -> None:
+    def answer(self, executor: Executor, request: Request) -> None:
         queries = SparseRows.of(request.queries)
         points = points_of(open_sparse(queries, self.metric), slice(0, queries.count))
         as_sparse, eligible = as_rows(points, queries.features), request.eligible

@@ -1,8 +1,8 @@
 """The routines that give a block's rows their float32 *scores* for a query. See `score_bounds`."""
 
+from ..jit.cache_lines import CACHE_LINE
 from ..jit.simd import F32, F64, I8, I16, I32, I64, Code, Pointer, Value, Variable
 from .inverted_index import HALF_BITS, ROUNDING_ERROR, TILE_ROWS, Form
-from .points import CACHE_LINE
 
 # LLVM splits such a vector into as many registers as the CPU needs.
 LANES = 16
