@@ -5,6 +5,8 @@ from knn_accel.accel import gain
 from knn_accel.accel.report import Report
 from knn_accel.accel.session import Session
 
+from .jobs import assert_alike, outcome
+
 
 @pytest.fixture
 def eager(monkeypatch):
@@ -28,5 +30,23 @@ def accelerated(tmp_path):
             accel.uninstall()
         report.collect()
         return result, list(report.totals)
+
+    return run
+
+
+@pytest.fixture
+def compare(eager, accelerated):
+    """Checks that a job's outcome is unchanged, and gives the reasons for its declined calls."""
+
+    def run(job):
+        expected, expected_warnings = outcome(job)
+        (actual, actual_warnings), routes = accelerated(lambda: outcome(job))
+        assert actual_warnings == expected_warnings
+        if isinstance(expected, str):
+            assert actual == expected
+        else:
+            assert_alike(actual, expected)
+        assert routes
+        return [route.reason for route in routes if route.ran_on == "scikit-learn"]
 
     return run

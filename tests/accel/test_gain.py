@@ -6,7 +6,7 @@ from sklearn import neighbors
 from knn_accel.accel import borrowed, gain
 
 from ..holes import holey
-from .test_searches import QUERIES, nearest, outcome
+from .jobs import QUERIES, nearest, outcome
 
 pytestmark = pytest.mark.cpu_only
 

@@ -2,76 +2,25 @@
 
 import gc
 import pickle
-import warnings
 import weakref
 
 import numpy as np
 import pandas as pd
 import pytest
-import sklearn
 from scipy import sparse
 from sklearn import cluster, manifold, neighbors
 from sklearn.impute import KNNImputer
 from sklearn.semi_supervised import LabelSpreading
 
-from knn_accel import accel
-from knn_accel.accel import borrowed, reliance
+from knn_accel.accel import borrowed
 
 from ..holes import holey, with_holes
+from .jobs import QUERIES, ROWS, assert_alike, nearest, outcome
 
 pytestmark = pytest.mark.cpu_only
 
-ROWS, QUERIES = holey(160, 6, share=0), holey(30, 6, share=0, seed=4)
 LABELS = (ROWS[:, 0] > 0.6).astype(int) + (ROWS[:, 0] > 1.2)
 HOLEY = holey(120, 14)
-
-
-def assert_alike(actual, expected):
-    """The same types, dtypes and shapes, and the same values but for rounding."""
-    assert type(actual) is type(expected)
-    if sparse.issparse(expected):
-        assert_alike(*((each.data, each.indices, each.indptr) for each in (actual, expected)))
-    elif isinstance(expected, pd.DataFrame):
-        pd.testing.assert_frame_equal(actual, expected)
-    elif isinstance(expected, tuple) or expected.dtype == object:
-        for pair in zip(actual, expected, strict=True):
-            assert_alike(*pair)
-    else:
-        tolerance = 1e-4 if expected.dtype == np.float32 else 1e-6
-        np.testing.assert_allclose(actual, expected, tolerance, tolerance, strict=True)
-
-
-def outcome(job):
-    """The result or the error, and the warnings."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        try:
-            result = job()
-        except Exception as error:
-            result = repr(error)
-    return result, [(each.category, str(each.message)) for each in caught]
-
-
-@pytest.fixture
-def compare(eager, accelerated):
-    """Checks that a job's outcome is unchanged, and gives the reasons for its declined calls."""
-
-    def run(job):
-        expected, expected_warnings = outcome(job)
-        (actual, actual_warnings), routes = accelerated(lambda: outcome(job))
-        assert actual_warnings == expected_warnings
-        if isinstance(expected, str):
-            assert actual == expected
-        else:
-            assert_alike(actual, expected)
-        assert routes
-        return [route.reason for route in routes if route.ran_on == "scikit-learn"]
-
-    return run
-
-
-def nearest(rows=ROWS, **parameters):
-    return neighbors.NearestNeighbors(**parameters).fit(rows)
 
 
 def frame(table, prefix="x"):
@@ -248,50 +197,6 @@ def test_sparse_rows_are_served(compare, metric):
     assert compare(lambda: (*model.kneighbors(queries), model.predict_proba(queries))) == []
 
 
-def test_any_release_is_served_if_it_is_as_we_rely_on(compare, monkeypatch):
-    monkeypatch.setattr(sklearn, "__version__", "2.0.0")
-    reliance.broken_reliance.cache_clear()
-    assert compare(lambda: nearest().kneighbors()) == []
-
-
-def rows_held_elsewhere(monkeypatch):
-    fit = neighbors.NearestNeighbors.fit
-
-    def changed(self, X):
-        self._fit_X = fit(self, X)._fit_X.T
-        return self
-
-    monkeypatch.setattr(neighbors.NearestNeighbors, "fit", changed)
-
-
-def other_parameters(monkeypatch):
-    owner = neighbors._base.KNeighborsMixin
-    monkeypatch.setattr(owner, "kneighbors", lambda self, X=None, exact=True: ROWS)
-
-
-@pytest.mark.parametrize(
-    ("change", "said"),
-    [
-        (rows_held_elsewhere, "all of scikit-learn"),
-        (other_parameters, "no longer takes n_neighbors"),
-    ],
-)
-def test_what_has_changed_is_left_alone_and_named_once(monkeypatch, caplog, change, said):
-    change(monkeypatch)
-    before = neighbors.NearestNeighbors.kneighbors
-    reliance.broken_reliance.cache_clear()
-    try:
-        for _ in range(2):
-            accel.install()
-            assert neighbors.NearestNeighbors.kneighbors is before
-    finally:
-        accel.uninstall()
-        reliance.broken_reliance.cache_clear()
-    (message,) = caplog.messages
-    assert "accelerator is off for" in message
-    assert said in message
-
-
 def test_it_is_right_where_scikit_learn_rounds_wrongly(eager, accelerated):
     model = nearest([[1e9 + 3], [1e9 + 1]], algorithm="brute")
     (distances, indices), _ = accelerated(lambda: model.kneighbors([[1e9]], 2))
@@ -338,21 +243,6 @@ def test_the_chosen_backend_searches(eager, accelerated, backend):
     result, routes = accelerated(job, backend)
     assert [route.ran_on for route in routes] == [backend] * 3
     assert_alike(result, job())
-
-
-def test_installing_twice_is_undone_at_once():
-    def methods():
-        return neighbors.NearestNeighbors.kneighbors, KNNImputer.transform
-
-    before = methods()
-    accel.install()
-    accel.load_ipython_extension(None)
-    assert methods()[0].__wrapped__ is before[0]
-    accel.unload_ipython_extension(None)
-    assert methods() == before
-    with pytest.raises(ValueError, match="Unknown backend 'gpu'"):
-        accel.install("gpu")
-    assert methods() == before
 
 
 @pytest.mark.parametrize(("p", "radius"), [(2, 3**0.5), (2, 6**0.5), (3, 2 ** (1 / 3)), (1, 2)])
