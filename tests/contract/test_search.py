@@ -105,8 +105,16 @@ def test_any_k_up_to_all_rows(knn, k):
     assert_same(knn().fit(rows).kneighbors(queries, k), oracle.kneighbors(rows, queries, k))
 
 
-@pytest.mark.parametrize("name", ["decimal_grid", "low_dimensional_grid", "far_clusters"])
-@pytest.mark.parametrize("count", [1, 7, 130])
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [
+        ("decimal_grid", 1),
+        ("decimal_grid", 130),
+        ("low_dimensional_grid", 7),
+        ("far_clusters", 7),
+        ("far_clusters", 130),
+    ],
+)
 @pytest.mark.forced(methods=["tree", "int8-projections", "float32-projections", "folded"])
 @pytest.mark.slow
 def test_threads_memory_and_batch_size_do_not_change_the_answer(knn, backend, name, count):

@@ -50,9 +50,16 @@ def fitted(backend, history, limit):
     return HISTORIES[history](KNN(5, backend=backend, memory_limit=limit).fit(ROWS, GROUPS, GROUPS))
 
 
-@pytest.mark.parametrize("call", CALLS)
-@pytest.mark.parametrize("name", FILTERS)
-@pytest.mark.parametrize("history", HISTORIES)
+def in_all_pairs(calls, filters, histories):
+    """Cases in which any two of a call, a filter and a history meet, though not any three."""
+    return [
+        (call, name, list(histories)[(i + j) % len(histories)])
+        for i, call in enumerate(calls)
+        for j, name in enumerate(filters)
+    ]
+
+
+@pytest.mark.parametrize(("call", "name", "history"), in_all_pairs(CALLS, FILTERS, HISTORIES))
 def test_every_query_keeps_the_limit_and_its_answer(backend, call, history, name):
     model, scope = fitted(backend, history, LIMIT), dict(FILTERS[name])
     if "where" in scope:

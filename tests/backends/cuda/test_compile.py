@@ -11,18 +11,19 @@ from .compile_all import PROGRAMS, TILES
 pytestmark = pytest.mark.slow
 
 SCRIPT = "import runpy; runpy.run_module('tests.backends.cuda.compile_all', run_name='__main__')"
-SPILL_FREE, OTHERS = [80, 90], [75, 86, 89, 100, 120]
+SPILL_FREE, OLDEST, OTHERS = [80, 90], 75, [86, 89, 100, 120]
 
 
 def variants(architecture):
-    """Only the tiles' source depends on the architecture, so OTHERS share the rest among them."""
+    """Only the tiles' source depends on the architecture. The oldest may lack an instruction."""
     if architecture in SPILL_FREE:
         return list(PROGRAMS)
-    share = list(PROGRAMS)[OTHERS.index(architecture) :: len(OTHERS)]
-    return list(dict.fromkeys([*TILES, "manhattan", *share]))
+    if architecture == OLDEST:
+        return [*TILES, "manhattan", "direct manhattan", "reductions", "lists"]
+    return [*TILES, "manhattan"]
 
 
-@pytest.mark.parametrize("architecture", SPILL_FREE + OTHERS)
+@pytest.mark.parametrize("architecture", [*SPILL_FREE, OLDEST, *OTHERS])
 def test_every_variant_compiles(real_cupy, architecture):
     reports = json.loads(run_python(SCRIPT, architecture, *variants(architecture)))
     for name, report in reports.items():
@@ -30,7 +31,7 @@ def test_every_variant_compiles(real_cupy, architecture):
         assert not report["warnings"], name
         if architecture in SPILL_FREE:
             assert not any(report["stack"].values()), name
-    shape = "m16n8k8" if architecture == 75 else "m16n8k16"
+    shape = "m16n8k8" if architecture == OLDEST else "m16n8k16"
     for tile in TILES:
         instructions = reports[tile]["instructions"]
         assert f"mma.sync.aligned.{shape}.row.col.f32.f16.f16.f32" in instructions

@@ -41,6 +41,20 @@ for metric, rows in [("euclidean", table), ("jaccard", table > 1)]:
     assert all(map(np.array_equal, *answers))
 print(knn_accel.__file__)
 """
+# The build has compiled them all, which takes over a minute.
+FEW_KERNELS = """
+import numpy as np, knn_accel
+from knn_accel.backends.numba.exact import reading, topk
+from knn_accel.backends.numba.jit import KERNELS, library
+from knn_accel.metrics import resolve_metric
+KERNELS.manifest = [each for each in KERNELS.manifest if each[0].__module__ == topk.__name__]
+library.fingerprint = lambda manifest: KERNELS.fingerprint
+rows = np.arange(24).reshape(3, 8)
+table = reading.open_table(rows, resolve_metric("manhattan", 1))
+points = topk.points_of(table, np.array([2]))
+assert topk.rdists_between(table, points, np.arange(3)).tolist() == [[128, 64, 0]]
+print(knn_accel.__file__)
+"""
 FINGERPRINT = "from knn_accel.backends.numba import KERNELS; print(KERNELS.fingerprint)"
 
 
@@ -131,7 +145,7 @@ def damage(site):
 def test_a_damaged_zip_with_no_writable_folder_compiles_and_says_so_once(site, tmp_path, run):
     damage(site)
     archive = shutil.make_archive(tmp_path / "damaged", "zip", site)
-    printed, compilations = run(SEARCH, archive, XDG_CACHE_HOME=f"{archive}/below a file")
+    printed, compilations = run(FEW_KERNELS, archive, XDG_CACHE_HOME=f"{archive}/below a file")
     assert (printed.startswith(archive), compilations) == (True, 1)
 
 
