@@ -11,8 +11,9 @@ from knn_accel.metrics import Metric, Primitive
 SCAN_QUERY = 800.0
 # A term of a few arithmetic steps.
 LIGHT_TERM = 0.1
-# How many times as fast the exact formula is in a grid with each side.
-GRID_GAINS = {1: 1.0, 2: 1.5, 4: 2.5}
+# How many times as fast as `exact_pair` a grid with each side is. A side of 2 means short vectors,
+# on which it only makes up for their length.
+GRID_GAINS = {1: 1.0, 2: 1.0, 4: 2.5}
 
 
 def shortlisted(k: int) -> float:

@@ -9,6 +9,7 @@ from knn_accel.core.lists import NO_ROW
 
 from ..exact import topk
 from ..exact.selector import Selector, any_eligible
+from ..exact.sorting import SortingRoom, new_room, sort_rows
 from ..jit import caller, helper, inlined, routine
 from ..jit.array_types import Float32_1D, Float64_1D, Int64_1D, Int64_2D
 from ..jit.cache_lines import aligned
@@ -18,6 +19,9 @@ from .column_numbers import NO_NUMBER, look_up_numbers
 from .inverted_index import LOW_HALF, RARE, TILE_ROWS, Form, InvertedBlock, Rule
 from .points import Points, room_for
 from .score_bounds import ScoreBound, bound_for, weight_of
+
+# For a shorter list, the best groups hold hardly any survivors but its neighbours.
+LEAST_SORTED = 32
 
 _call_add, _call_score = caller(sums.add_postings), caller(sums.score_rows)
 
@@ -39,13 +43,18 @@ class ScoringScratch(NamedTuple):
     heap_scores: Out[Float64_1D]
     heap_hits: Out[Int64_1D]
     survivors: Out[Int64_1D]
+    survivor_scores: Out[Float64_1D]
+    room: SortingRoom
     numbers: Out[Int64_1D]
     links: Out[Int64_1D]
     row: Points
     rdist: Out[Float64_1D]
 
 
-def new_scratch(rule: Rule, rows: int, query_length: int, row_length: int) -> ScoringScratch:
+def new_scratch(
+    rule: Rule, rows: int, k: int, query_length: int, row_length: int
+) -> ScoringScratch:
+    most_sorted = min(rows, sums.VECTORS * k) if k >= LEAST_SORTED else 0
     rows += TILE_ROWS
     groups = rows // sums.VECTORS
     return ScoringScratch(
@@ -64,6 +73,8 @@ def new_scratch(rule: Rule, rows: int, query_length: int, row_length: int) -> Sc
         heap_scores=np.empty(groups),
         heap_hits=np.empty(groups, np.int64),
         survivors=np.empty(rows, np.int64),
+        survivor_scores=np.empty(most_sorted),
+        room=new_room(most_sorted),
         numbers=np.empty(query_length, np.int64),
         links=np.zeros(min(query_length, row_length), np.int64),
         row=room_for(1, row_length),
@@ -192,3 +203,14 @@ def list_survivors(
                 scratch.survivors[count] = row
                 count += 1
     return count
+
+
+@inlined
+def put_best_first(block: InvertedBlock, survivors: Array, scratch: ScoringScratch) -> None:
+    """Sort a long list's survivors by score. More than there is room for are mostly ties."""
+    if len(survivors) > len(scratch.survivor_scores):
+        return
+    scores = scratch.survivor_scores[: len(survivors)]
+    for place, row in enumerate(survivors):
+        scores[place] = scratch.scores[row - block.start]
+    sort_rows(scores, survivors, scratch.room)

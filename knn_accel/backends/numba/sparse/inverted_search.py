@@ -20,6 +20,7 @@ from .block_scores import (
     look_up,
     new_scratch,
     nth_least,
+    put_best_first,
     score,
     set_strangers_apart,
 )
@@ -152,12 +153,15 @@ def _search_block(
                 rechecks[i] = allowed + 1
                 break
             survivors = scratch.survivors[:count]
+            put_best_first(block, survivors, scratch)
+            fetched = 0
             for c, row in enumerate(survivors):
-                if c % PREFETCHED_ROWS == 0:
-                    prefetch(rows, survivors[c : c + PREFETCHED_ROWS])
                 limit = _limit(rule, block, bound, sink, found, i, row)
                 if scratch.scores[row - block.start] > limit:
                     continue
+                if c >= fetched:
+                    fetched = c + PREFETCHED_ROWS
+                    prefetch(rows, survivors[c:fetched])
                 rechecks[i] += 1
                 if rechecks[i] > allowed:
                     break
@@ -190,7 +194,7 @@ class InvertedSearch(SparseMethod):
         self.guesses = guesses
 
     def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
-        batch, count = self.batch, len(sink.points)
+        batch, (count, k) = self.batch, sink.rdists.shape
         rule = Rule.of(batch.metric)
         found, queries = topk.last_rows(sink), (batch.points, self.long_queries)
         is_guessed = np.zeros(count, bool)
@@ -199,10 +203,11 @@ class InvertedSearch(SparseMethod):
             is_guessed = guesses < sink.rdists[:, 0]
             sink.rdists[is_guessed] = guesses[is_guessed, None]
         block_rows = min(inverted_index.MAX_BLOCK_ROWS, batch.rows.count)
-        scratch = new_scratch(rule, block_rows, batch.queries.max_stored, batch.rows.max_stored)
+        longest = batch.queries.max_stored, batch.rows.max_stored
+        scratch = new_scratch(rule, block_rows, k, *longest)
         rechecks = np.zeros(count, np.int64)
         rows_seen = int(HEAD_START * (span.stop - span.start))
-        least_allowed = LEAST_RECHECKS + NEIGHBOUR_RECHECKS * sink.rdists.shape[1]
+        least_allowed = LEAST_RECHECKS + NEIGHBOUR_RECHECKS * k
         row_rechecks = rechecks_for_a_row(batch)
         for number, rows in enumerate(self.blocks.spans):
             if not span.start <= rows.start < span.stop:

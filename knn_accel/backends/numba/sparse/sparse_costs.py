@@ -8,6 +8,8 @@ from knn_accel.core.sparse_rows import SparseRows
 SCORED_ROW, SCORED_VALUE = 0.1, 0.02
 # Sorting a value into a slab, and copying one into a new table and its inverted index.
 SORTED_VALUE, INDEXED_VALUE = 25.0, 50.0
+# Passing over a value for an index of just a batch's columns.
+OWN_INDEX_VALUE = 15.0
 # Setting up a search of a new table, and turning a row away.
 NEW_TABLE, REJECTION = 5e5, 15.0
 # A neighbour takes about this many rechecks in one block of rows.
@@ -26,6 +28,17 @@ def recheck(row_length: float, query_length: float) -> float:
 def neighbour_rechecks(blocks: int) -> float:
     """The best rows of one block give way to the next's."""
     return USUAL_RECHECKS + math.log(blocks)
+
+
+def best_blocks(rows: SparseRows, queries: SparseRows, k: int, threads: int) -> int:
+    """How many blocks to index side by side for one batch, up to one for each thread.
+
+    With b blocks, indexing takes I/b, and the rechecks R·ln(b)/threads more. The least sum is at
+    b = threads·I/R.
+    """
+    indexing = OWN_INDEX_VALUE * len(rows.data)
+    rechecks = queries.count * k * recheck(rows.mean_stored, queries.mean_stored)
+    return max(1, min(threads, round(threads * indexing / rechecks)))
 
 
 def swept_pair(row_length: float, query_length: float) -> float:

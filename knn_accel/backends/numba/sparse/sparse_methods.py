@@ -36,7 +36,7 @@ MAX_BLOCK_VALUES = 2**21
 BLOCK_VALUE_BYTES, BLOCK_ROW_BYTES = 128, 64
 # A first batch has an index of its own columns alone, if the rows have this many times its values.
 OWN_INDEX_RATIO = 4
-# That index is cut into a block for each thread, of no fewer values than this.
+# That index is cut into blocks for the threads, of no fewer values than this.
 LEAST_BLOCK_VALUES = 2**16
 SAMPLE_ROWS = 64
 # Lists up to this length are always worth the inverted index.
@@ -93,19 +93,20 @@ class SparseMethods:
             long_queries = NONE_LONG
             if batch.queries.max_stored >= self._least_long:
                 long_queries = long_points_of(batch.points, self.metric, self._least_long)
-            searched = batch, self._blocks_for(batch, threads), long_queries
+            searched = batch, self._blocks_for(batch, k or 1, threads), long_queries
             if k and not self.metric.primitive.counts:
                 yield InvertedSearch(*searched, self._guesses(batch.points))
             yield InvertedSearch(*searched)
             del searched, long_queries  # before the sweep takes their memory
         yield ColumnSweep(batch, self.thread_memory)
 
-    def _blocks_for(self, batch: SparseBatch, threads: int) -> Blocks[InvertedBlock]:
+    def _blocks_for(self, batch: SparseBatch, k: int, threads: int) -> Blocks[InvertedBlock]:
         """Many tables are searched just once, and most of their columns are then in no query."""
         is_first, self._is_first_batch = self._is_first_batch, False
         wanted, values = batch.queries.columns, len(self.rows.data)
         if is_first and OWN_INDEX_RATIO * len(wanted) <= values:
-            block_values = max(LEAST_BLOCK_VALUES, ceil_div(values, threads))
+            blocks = sparse_costs.best_blocks(self.rows, batch.queries, k, threads)
+            block_values = max(LEAST_BLOCK_VALUES, ceil_div(values, blocks))
             look_ups = min(block_values, self.thread_memory // BLOCK_VALUE_BYTES)
             columns = number_columns(wanted, self.rows.features, look_ups)
             return self._index(columns, block_values + self.rows.mean_stored, threads)
