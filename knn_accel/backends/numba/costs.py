@@ -11,9 +11,10 @@ from knn_accel.metrics import Metric, Primitive
 SCAN_QUERY = 800.0
 # A term of a few arithmetic steps.
 LIGHT_TERM = 0.1
-# How many times as fast as `exact_pair` a grid with each side is. A side of 2 means short vectors,
-# on which it only makes up for their length.
-GRID_GAINS = {1: 1.0, 2: 1.0, 4: 2.5}
+# How many times as fast the exact formula is in a grid with each side.
+GRID_GAINS = {1: 1.0, 2: 1.5, 4: 2.5}
+# A CPU whose grids have this side has short vectors, and takes so many times as long for a pair.
+SHORT_VECTORS_SIDE, SHORT_VECTORS = 2, 1.5
 
 
 def shortlisted(k: int) -> float:
@@ -45,9 +46,14 @@ def exact_pair(metric: Metric, features: float) -> float:
     return 3 + features * term(metric)
 
 
+def lone_pair(metric: Metric, features: float, side: int) -> float:
+    """The same, on a CPU whose grids have this side."""
+    return exact_pair(metric, features) * (SHORT_VECTORS if side == SHORT_VECTORS_SIDE else 1)
+
+
 def grid_pair(metric: Metric, features: float, side: int) -> float:
-    """The same, for pairs in a grid with this side."""
-    return exact_pair(metric, features) / GRID_GAINS[side]
+    """The same, for pairs in such a grid."""
+    return lone_pair(metric, features, side) / GRID_GAINS[side]
 
 
 def recheck(metric: Metric, features: int) -> float:

@@ -76,7 +76,8 @@ def search_narrowly(
     `rows` are all the segment's, with no copies folded.
     """
     metric, k, eligible, room = planner.metric, executor.k, request.eligible, memory // MEMORY_SHARE
-    reading, pair = costs.recheck(metric, rows.features), costs.exact_pair(metric, rows.features)
+    reading = costs.recheck(metric, rows.features)
+    pair = costs.lone_pair(metric, rows.features, planner.last.grid.side)
     fewest_rows = max(1, math.ceil(eligible.least_share() * rows.rows))
     listing = min(costs.heaped(k), costs.selected(k, fewest_rows))
     ways = [

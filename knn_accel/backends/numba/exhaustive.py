@@ -20,6 +20,7 @@ from .exact.selector import Selector
 from .exact.sorting import sort_heap
 from .jit import caller, helper, kernel, routine
 from .jit.array_types import Float64_1D, Int64_1D, Int64_2D
+from .jit.cache_lines import aligned
 from .jit.routines import is_built
 from .jit.signatures import Out
 from .method import CALL_COST, Blocking, Outcome
@@ -118,7 +119,8 @@ class Exhaustive:
         width = self.rows.width
         fitting = max(GRID_BYTES // (8 * width), LANE_ROWS * self.lanes)
         count = round_up(min(fitting, topk.MOST_POINTS, self.rows.rows), PARTIAL_SUMS)
-        scratch = topk.Scratch(np.zeros((count, width)), np.empty(0), np.empty(count, np.int64))
+        points = aligned(np.zeros, (count, width), np.float64)
+        scratch = topk.Scratch(points, np.empty(0), np.empty(count, np.int64))
         pairs = min(round_up(queries, self.grid.side), GRID_QUERIES) * count
         waiting = np.empty(pairs * PARTIAL_SUMS if width > STRIP_COLUMNS else 0)
         return routine(measure_grid, self.grid), waiting, np.empty(pairs), scratch

@@ -91,6 +91,14 @@ def test_int8_tiles_compile_to_a_loop_without_spills(name, features, product, re
     assert not any("mm" in line and "(%rsp)" in line for line in loop.splitlines())
 
 
+@x86
+def test_minima_are_lowered_without_a_masked_store():
+    target = machine.Target("znver3", AVX2)
+    variant = microkernel.choose_variant(tiles.choose_tiles(target.enabled).codes, 3)
+    assembly = machine.assembly(routines.emit(microkernel.sample_panels, variant), target)
+    assert ("vminps" in assembly, "vmaskmov" in assembly) == (True, False)
+
+
 @pytest.mark.parametrize(
     ("triple", "name", "listed", "has_sdot"),
     [

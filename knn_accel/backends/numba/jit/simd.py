@@ -161,6 +161,10 @@ class Pointer:
         return Value(self.builder, self.builder.load(address, align=1))
 
     def store(self, value: Value) -> None:
+        # LLVM would turn a choice between new and old values into a masked store, which takes AMD's
+        # AVX2 cores dozens of cycles. The fence hides the choice, and is no instruction.
+        if value.lanes and value.is_real and isinstance(value.raw, ir.SelectInstr):
+            value = value.math("arithmetic.fence")
         self.builder.store(value.raw, self.to(value.raw.type).raw, align=1)
 
     def load_all(self, vectors: int, lanes: int) -> list[Value]:
