@@ -149,6 +149,7 @@ class Borrowed(NamedTuple):
             threads=Settings(n_jobs=self.n_jobs).threads,
             k=request.k or 0,
             is_sparse=issparse(self.rows.values),
+            is_single=self.rows.dtype == request.queries.dtype == np.float32,
         )
 
     def require_gain(self, request: Request, probe: Callable[[Array], Probed]) -> None:
@@ -160,6 +161,7 @@ class Borrowed(NamedTuple):
         positions = _spread(job.queries)
         if tree is None:
             theirs = gain.brute_force(job)
+            gain.require_no_loss(job, theirs)
             self._weigh(request, theirs, gain.ours(job), is_final=False)
             mine = gain.ours(job._replace(entries=probe(positions).entries))
         else:

@@ -15,8 +15,8 @@ from ..trees.choice import TOO_SMALL, Declined
 # this, as looking would be a good share of it.
 MIN_QUERIES = 128
 MIN_JOB = 1e7
-# Our estimate must be under this share of scikit-learn's.
-MAX_SHARE = 0.7
+# Our estimate must be under this share of scikit-learn's, and under this one at its worst.
+MAX_SHARE, WORST_SHARE = 0.7, 1.25
 
 # Loading the backend, and building its routines for one more metric and dtype.
 LOADING, ROUTINES = 2.5e8, 2e8
@@ -31,8 +31,9 @@ CALL, VALUE, QUERY, NEIGHBOUR, ENTRY = 1.5e6, 5.0, 500.0, 100.0, 200.0
 CHECKSUM_VALUE = 2.0
 # A scan of a pair and of each of its features, with dot products and without.
 SCAN_PAIR, PRODUCT_FEATURE, GAP_FEATURE = 0.15, 0.006, 0.03
-# A feature of a neighbour under the exact formula, and a stored value of a sparse one.
-RECHECK_FEATURE, RECHECK_VALUE = 0.7, 16.0
+# A feature of a neighbour under the exact formula, and a stored value of a sparse one. Sparse rows
+# often tie, so that allows for three rechecks.
+RECHECK_FEATURE, RECHECK_VALUE = 0.7, 32.0
 # Putting a row in our tree, and a walk through that as a share of one through scikit-learn's.
 TREE_ROW, WALK_SHARE = 300.0, 0.12
 
@@ -64,6 +65,8 @@ class Workload(NamedTuple):
     entries: float = 0.0
     """What a query finds within its radius, on average."""
     is_sparse: bool = False
+    is_single: bool = False
+    """Whether the rows are float32, which scikit-learn keeps where it stores all the distances."""
 
 
 def _their_feature(metric: Metric) -> float:
@@ -75,7 +78,8 @@ def _their_feature(metric: Metric) -> float:
 def brute_force(job: Workload) -> float:
     """scikit-learn's time for all the pairs."""
     if job.metric.allows_nan or job.metric.unit_rows:
-        pair = THEIR_STORED_PAIR + THEIR_PRODUCT_FEATURE * job.features / job.threads
+        feature = THEIR_PRODUCT_FEATURE / 2 if job.is_single else THEIR_PRODUCT_FEATURE
+        pair = THEIR_STORED_PAIR + feature * job.features / job.threads
     else:
         pair = (THEIR_PAIR + _their_feature(job.metric) * job.features) / job.threads
     return job.queries * (job.rows * pair + job.k * THEIR_NEIGHBOUR)
@@ -113,6 +117,13 @@ def ours(job: Workload, walks: float | None = None, is_indexed: bool = False) ->
     indexing = job.rows * job.features * (CHECKSUM_VALUE if is_indexed else VALUE)
     reading = job.queries * job.features * VALUE / job.threads
     return CALL + indexing + reading + results + search / job.threads
+
+
+def require_no_loss(job: Workload, theirs: float) -> None:
+    """Where int8 cannot tell the rows apart, they are scanned again, as gaps are."""
+    terms = job.queries * job.rows * job.features if _has_products(job.metric) else 0
+    if ours(job) + terms * GAP_FEATURE / job.threads > WORST_SHARE * theirs:
+        raise Declined(TOO_SMALL)
 
 
 def imputations(job: Workload) -> tuple[float, float]:

@@ -14,6 +14,7 @@ def eager(monkeypatch):
     monkeypatch.setattr(gain, "MIN_QUERIES", 1)
     monkeypatch.setattr(gain, "MIN_JOB", 0)
     monkeypatch.setattr(gain, "MAX_SHARE", float("inf"))
+    monkeypatch.setattr(gain, "WORST_SHARE", float("inf"))
     monkeypatch.setattr(gain, "PATIENCE", 0)
 
 

@@ -4,6 +4,7 @@ import pytest
 from sklearn import neighbors
 
 from knn_accel.accel import borrowed, gain
+from knn_accel.index.settings import Settings
 
 from ..holes import holey
 from .jobs import QUERIES, nearest, outcome
@@ -39,6 +40,19 @@ def test_long_lists_of_wide_rows_are_left_to_scikit_learn(accelerated, monkeypat
     (short,) = accelerated(lambda: model.kneighbors(n_neighbors=5))[1]
     (long,) = accelerated(lambda: model.kneighbors(n_neighbors=300))[1]
     assert (short.reason, long.reason) == ("", gain.TOO_SMALL)
+
+
+def test_few_wide_rows_are_left_where_a_failure_of_int8_would_lose(accelerated, monkeypatch):
+    monkeypatch.setattr(gain, "PATIENCE", 0)
+    monkeypatch.setattr(Settings, "threads", 2)
+    rows = holey(1000, 2000, share=0)
+
+    def reason(dtype):
+        model = neighbors.NearestNeighbors(metric="cosine").fit(rows.astype(dtype))
+        (route,) = accelerated(lambda: model.kneighbors(n_neighbors=1))[1]
+        return route.reason
+
+    assert (reason("float64"), reason("float32")) == ("", gain.TOO_SMALL)
 
 
 def test_long_lists_by_radius_are_left_to_the_tree_that_copies_them(accelerated, monkeypatch):
