@@ -9,6 +9,7 @@ from knn_accel import KNN
 from knn_accel.backends.numba.pipeline import Pipeline
 from knn_accel.backends.numba.sparse import (
     column_numbers,
+    column_sweep,
     long_points,
     sparse_costs,
 )
@@ -274,6 +275,27 @@ def test_the_sweep_takes_long_queries_and_long_rows(count):
     rows, queries = texts(12, 5000), texts(count, 5000, seed=1)
     rows[5], queries[1, :200] = 0.01, 0.3
     assert numba_methods(rows, queries, "minkowski", 3) == {SWEEP}
+
+
+def test_a_long_query_that_is_left_over_is_swept_and_not_merged_with_each_row(monkeypatch):
+    monkeypatch.setattr(column_sweep, "_merge_all", None)
+    rows, queries = texts(300, 5000), texts(400, 5000, seed=1)
+    queries[7] = 1e40  # which no screen takes
+    model = KNN(3, backend="numba").fit(csr(rows))
+    found = [each[:9] for each in model.kneighbors(csr(queries))]
+    assert_same(found, oracle.kneighbors(rows, queries[:9], 3))
+    assert searcher_of(model).answered[SWEEP] == 1
+
+
+def test_a_long_list_takes_about_one_recheck_for_each_neighbour(monkeypatch):
+    statistics, k = [], 150
+    monkeypatch.setattr(Pipeline, "count", lambda searcher, found: statistics.extend(found))
+    table = sparse.random_array((3010, 2000), density=0.02, format="csr", random_state=0)
+    model = KNN(k, metric="cosine", backend="numba", n_jobs=1).fit(table[10:])
+    found = model.kneighbors(table[:10])
+    assert_same(found, oracle.kneighbors(table[10:].toarray(), table[:10].toarray(), k, "cosine"))
+    assert {each.method for each in statistics} == {GUESSING}
+    assert sum(each.rechecks for each in statistics) < 1.05 * 10 * k
 
 
 def test_dense_rows_that_are_nearly_all_zero_get_an_inverted_index():

@@ -13,7 +13,7 @@ SCAN_QUERY = 800.0
 LIGHT_TERM = 0.1
 # How many times as fast the exact formula is in a grid with each side.
 GRID_GAINS = {1: 1.0, 2: 1.5, 4: 2.5}
-# A CPU whose grids have this side has short vectors, and takes so many times as long for a pair.
+# A CPU whose grids have this side has short vectors, and takes so many times as long for a term.
 SHORT_VECTORS_SIDE, SHORT_VECTORS = 2, 1.5
 
 
@@ -48,7 +48,7 @@ def exact_pair(metric: Metric, features: float) -> float:
 
 def lone_pair(metric: Metric, features: float, side: int) -> float:
     """The same, on a CPU whose grids have this side."""
-    return exact_pair(metric, features) * (SHORT_VECTORS if side == SHORT_VECTORS_SIDE else 1)
+    return exact_pair(metric, features * (SHORT_VECTORS if side == SHORT_VECTORS_SIDE else 1))
 
 
 def grid_pair(metric: Metric, features: float, side: int) -> float:

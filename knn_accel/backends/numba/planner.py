@@ -158,7 +158,7 @@ class Planner:
     def stages_for(self, k: int, count: int, eligible_share: float) -> list[Stage]:
         """The stages for so many lists of k: packets first, if they should be quicker."""
         stages = self.worth_trying(self.stages, k, count)
-        if len(stages) == 1 < len(self.stages) or count < LEAST_PACKED or not self._may_use_packets:
+        if count < LEAST_PACKED or not self._may_use_packets:
             return stages
         if packets.list_length(k, eligible_share) > packets.MAX_LIST:
             return stages
@@ -167,7 +167,9 @@ class Planner:
         cost = packets.query_cost(self.rows, self._tile, k, cells)
         if count >= self.rows.rows:  # a packet's queries are then near each other, and skip cells
             cost = min(cost, self._packet_cost or HOPED_SHARE * cost)
-        saving = first.cost + (0 if self._kind else costs.shortlisted(k)) - cost
+        listing = costs.selected(k, self.rows.rows) if first is self.last else costs.shortlisted(k)
+        is_pruned = self._kind and first is not self.last  # its cost then includes its lists
+        saving = first.cost + (0 if is_pruned else listing) - cost
         if saving <= 0 or not (stage := self._packets or self._build_packets(count * saving)):
             return stages
         return [stage, *self._weighed(stages, k, count)]  # ties that defeat packets defeat screens

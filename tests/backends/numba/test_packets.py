@@ -104,7 +104,9 @@ def test_packets_of_every_width_are_exact(request, monkeypatch, cpu, metric):
         assert_same(KNN(metric=metric, backend="numba").fit(rows).kneighbors(queries), expected)
 
 
-@pytest.mark.parametrize(("rows", "features", "k"), [(256, 16, 1), (4000, 3, 1), (1000, 8, 5)])
+@pytest.mark.parametrize(
+    ("rows", "features", "k"), [(256, 16, 1), (4000, 3, 1), (1000, 8, 5), (700, 2, 45)]
+)
 def test_a_large_batch_on_few_rows_goes_in_packets(rows, features, k):
     table = normal(rows + 30_000, features)
     model = KNN(k, backend="numba").fit(table[:rows])

@@ -39,7 +39,7 @@ from .packet_screen import (
 MAX_ROWS = MAX_BUNDLES * BUNDLE_ROWS
 # A list has this many more bundles than k, for those that its bounds cannot tell from the k-th.
 SPARE_BUNDLES = 2
-MAX_LIST = 40
+MAX_LIST = 56
 # The base of a place after the last row. No row that is screened scores near half of it.
 NO_SCORE = 2.0**120
 # A guess at a query's k-th level is its k-th score, raised by this share and this many times εA.

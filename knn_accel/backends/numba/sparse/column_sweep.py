@@ -261,8 +261,8 @@ class ColumnSweep(SparseMethod):
 
     def __init__(self, batch: SparseBatch, thread_memory: int) -> None:
         super().__init__(batch, "column sweep")
-        self.lengths = batch.rows.mean_stored, batch.queries.mean_stored
-        self.cost = batch.rows.count * sparse_costs.swept_pair(*self.lengths)
+        lengths = batch.rows.mean_stored, batch.queries.mean_stored
+        self.cost = batch.rows.count * sparse_costs.swept_pair(*lengths)
         self.slab_values = min(SLAB_VALUES, thread_memory // SLAB_VALUE_BYTES)
         values, columns, offsets = batch.points
         with_zeros = Points(values, columns, np.append(offsets, offsets[-1]))
@@ -275,11 +275,14 @@ class ColumnSweep(SparseMethod):
 
     def _sweep(self, span: slice, cancelled: Event, sink: topk.LineSink) -> Outcome:
         batch, count = self.batch, len(sink.points)
-        is_swept = sparse_costs.repays_sorting(count, *self.lengths)
+        # The few queries that other methods leave are often far longer than the rest.
+        numbers, offsets = self.numbers(sink), batch.points.offsets
+        length = float(np.mean(offsets[numbers + 1] - offsets[numbers]))
+        is_swept = sparse_costs.repays_sorting(count, batch.rows.mean_stored, length)
         for rows in batch.rows.blocks(SLAB_ROWS, self.slab_values, span):
             points = points_of(batch.table, rows)
             slab = _slab_of(points, rows.start) if is_swept else None
-            query_cost = sparse_costs.swept_pair(len(points.values), SLAB_ROWS * self.lengths[1])
+            query_cost = sparse_costs.swept_pair(len(points.values), SLAB_ROWS * length)
             for some in map(sink.part, spans(count, int(CALL_COST / query_cost) + 1)):
                 if cancelled.is_set():
                     return Outcome(np.zeros(count, bool), 0, 0.0)
