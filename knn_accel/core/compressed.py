@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ..arrays import Array, spans
+from ..arrays import Array, shifted, spans
 from .magnitudes import CHUNK_VALUES
 
 MALFORMED = "X is a malformed sparse matrix"
@@ -52,13 +52,16 @@ def is_canonical(rows: Compressed) -> bool:
 
 
 def _do_columns_rise(rows: Compressed) -> bool:
+    """They do if every fall, or repeat, is at the start of a row."""
     _, columns, offsets = rows
+    falls = 0
     for span in spans(len(columns) - 1, CHUNK_VALUES):
-        does_not_rise = columns[span.start + 1 : span.stop + 1] <= columns[span]
-        places = np.flatnonzero(does_not_rise) + (span.start + 1)
-        if (offsets[np.searchsorted(offsets, places)] != places).any():  # not the start of a row
-            return False
-    return True
+        falls += np.count_nonzero(columns[shifted(span, 1)] <= columns[span])
+    for span in spans(len(offsets) - 1, CHUNK_VALUES):
+        starts, stops = offsets[span], offsets[shifted(span, 1)]
+        starts = starts[(starts > 0) & (starts < stops)]
+        falls -= np.count_nonzero(columns[starts] <= columns[starts - 1])
+    return not falls
 
 
 def _has_zeros(data: Array) -> bool:

@@ -90,7 +90,9 @@ def _chunks(table: Array, share: slice) -> Iterator[tuple[slice, slice]]:
             yield rows, columns
 
 
-def _host_magnitude(table: Array, allow_nan: bool, threads: int, copy_to: Array | None) -> float:
+def host_magnitude(
+    table: Array, allow_nan: bool, threads: int, copy_to: Array | None = None
+) -> float:
     """NaN if any value is, unless that is allowed. A chunk is measured while it is in the cache."""
 
     def measure(share: slice, cancelled: Event) -> float:
@@ -132,7 +134,7 @@ def finite_magnitude(
     if copy_to is None and _is_narrow_integer(table.dtype):
         return _chunk_magnitude(table, allow_nan)
     if device_of(table) is None:
-        magnitude = _host_magnitude(table, allow_nan, threads, copy_to)
+        magnitude = host_magnitude(table, allow_nan, threads, copy_to)
     else:
         magnitude = _device_magnitude(table, allow_nan)
     if math.isfinite(magnitude):

@@ -14,7 +14,7 @@ from ..metrics import MOST_BITS, Metric, Primitive, resolve_metric
 from ..threads import for_each_span
 from . import compressed
 from .compressed import Compressed, offsets_of, owners_of
-from .magnitudes import CHUNK_VALUES, TASK_VALUES
+from .magnitudes import CHUNK_VALUES, TASK_VALUES, host_magnitude
 from .memory_maps import read_only
 from .rows import Rows, StoredRows, StoredTable
 
@@ -183,7 +183,7 @@ class SparseRows(Rows):
 
         for_each_span(copy, len(data), TASK_VALUES, threads)
         rows = SparseRows(read_only(data), read_only(columns), self.offsets, self.features)
-        return rows, rows.check(metric)
+        return rows, rows.check(metric, threads)
 
     def check(self, metric: Metric, threads: int = 1) -> float:
         if not takes_sparse_rows(metric):
@@ -195,7 +195,7 @@ class SparseRows(Rows):
             raise ValueError(
                 f"Jaccard distance takes sparse rows of fewer than {MOST_BITS // 2:,} values."
             )
-        magnitude = max(-float(self.data.min(initial=0)), float(self.data.max(initial=0)))
+        magnitude = host_magnitude(self.stored, False, threads) if len(self.data) else 0.0
         if not math.isfinite(magnitude):
             place = int(np.argmin(np.isfinite(self.data)))
             row = np.searchsorted(self.offsets, place, "right") - 1
