@@ -56,11 +56,11 @@ def _do_columns_rise(rows: Compressed) -> bool:
     _, columns, offsets = rows
     falls = 0
     for span in spans(len(columns) - 1, CHUNK_VALUES):
-        falls += np.count_nonzero(columns[shifted(span, 1)] <= columns[span])
+        falls += int(np.count_nonzero(columns[shifted(span, 1)] <= columns[span]))
     for span in spans(len(offsets) - 1, CHUNK_VALUES):
         starts, stops = offsets[span], offsets[shifted(span, 1)]
         starts = starts[(starts > 0) & (starts < stops)]
-        falls -= np.count_nonzero(columns[starts] <= columns[starts - 1])
+        falls -= int(np.count_nonzero(columns[starts] <= columns[starts - 1]))
     return not falls
 
 

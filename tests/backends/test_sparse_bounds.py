@@ -13,6 +13,7 @@ from knn_accel.backends.numba.sparse import (
     long_points,
     sparse_costs,
 )
+from knn_accel.backends.numba.sparse.sparse_methods import SparseMethods
 from knn_accel.backends.sparse import screen
 from knn_accel.backends.sparse.distance import as_points
 from knn_accel.backends.sparse.inverted import Inverted
@@ -268,6 +269,18 @@ def test_a_narrow_filter_on_sparse_rows_searches_a_copy_of_its_own(monkeypatch):
 
 def test_a_guess_serves_queries_that_share_columns_with_enough_rows():
     assert numba_methods(texts(900) + np.eye(120)[0], np.eye(120)[:3], "cosine") == {GUESSING}
+
+
+@pytest.mark.parametrize(("metric", "p"), ALL_METRICS)
+@pytest.mark.parametrize("call_cost", [1, 1e9], ids=["a call each", "one call"])
+def test_no_query_of_a_couple_changes_the_other_s_bits(monkeypatch, metric, p, call_cost):
+    """Some share all their columns, some none, one has no values, and the last has no partner."""
+    monkeypatch.setattr(SparseMethods, "_is_too_long", lambda *arguments: True)
+    monkeypatch.setattr(column_sweep, "CALL_COST", call_cost)
+    monkeypatch.setattr(column_sweep, "_merge_all", None)
+    rows, queries = texts(700) - texts(700, seed=2), texts(21, seed=1) - texts(21, seed=3)
+    queries[1], queries[2], queries[5] = -2 * queries[0], 0, queries[4] == 0
+    assert numba_methods(rows, queries, metric, p) == {SWEEP}
 
 
 @pytest.mark.parametrize("count", [2, 40], ids=["merged", "swept"])

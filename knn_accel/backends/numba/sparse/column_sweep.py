@@ -5,6 +5,8 @@ sums with all the rows then grow together, in one pass over those values. Each a
 own row's sum, and each of the query's adds its term to all the sums at once. So no step waits for
 a comparison of columns, as in merging two rows. A lane in which the query has no column is the same
 for all queries.
+
+Queries go in `couples`, whose two sums for a row are one vector.
 """
 
 import functools
@@ -13,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_accel.arrays import Array, spans
+from knn_accel.arrays import Array, round_up, spans
 from knn_accel.core.compressed import owners_of
 from knn_accel.metrics import PARTIAL_SUMS, Metric
 
@@ -22,11 +24,13 @@ from ..exact import topk
 from ..exact.distance import combine, share_column, term
 from ..exact.reservoir import through_reservoir
 from ..jit import caller, kernel, routine
-from ..jit.array_types import Float64_1D, Int32_1D, Int64_1D, Int64_2D
+from ..jit.array_types import Float64_1D, Float64_2D, Int32_1D, Int64_1D, Int64_2D
+from ..jit.cache_lines import aligned
 from ..jit.signatures import Out
 from ..jit.simd import F64, I32, I64, Code, Pointer, Value, Variable
 from ..method import CALL_COST, Blocking, Outcome
 from . import sparse_costs
+from .couples import COUPLE, Couples, couples_of
 from .points import (
     NO_COLUMN,
     Points,
@@ -34,14 +38,14 @@ from .points import (
     measure,
     points_of,
     rdist_of,
-    room_for,
 )
 from .sparse_batch import SparseBatch, SparseMethod
 
 # A lane's sums stay in the L1 cache, and the slab's values in the L2.
 SLAB_ROWS, SLAB_VALUES = 512, 2**15
 SLAB_VALUE_BYTES = 96
-VECTOR_ROWS = 8
+# A *line* has a couple's sums for each row in turn, and is taken this many at a time.
+LINE, VECTOR = COUPLE * SLAB_ROWS, 8
 # Values that come before a query's next column are added this many at a time.
 RUN = 8
 # A *key* has a column's lane in its highest bits. No column has the key NO_COLUMN.
@@ -55,31 +59,16 @@ class Slab(NamedTuple):
     """In rising order, and then a run of NO_COLUMN."""
     values: Float64_1D
     owners: Int32_1D
+    """Where each value's row is in a line."""
     starts: Int64_1D
     """Where each lane starts among those, and where the last one ends."""
     terms: Out[Float64_1D]
     """Each value's term for a query of zeros."""
     room: Out[Float64_1D]
-    """Lines of SLAB_ROWS: see `sweep_columns`."""
-    rdists: Out[Float64_1D]
-
-
-@kernel
-def _split_by_lane(points: Points, split: Points) -> None:
-    """Write a point for each lane of each of some points."""
-    for point in range(len(points.offsets) - 1):
-        start, stop = points.offsets[point], points.offsets[point + 1]
-        filled, ends = start, split.offsets[point * PARTIAL_SUMS + 1 :]
-        ends[:PARTIAL_SUMS] = 0
-        for column in points.columns[start:stop]:
-            ends[column & (PARTIAL_SUMS - 1)] += 1
-        for lane in range(PARTIAL_SUMS):
-            ends[lane], filled = filled, filled + ends[lane]
-        for place in range(start, stop):
-            lane = points.columns[place] & (PARTIAL_SUMS - 1)
-            split.values[ends[lane]] = points.values[place]
-            split.columns[ends[lane]] = points.columns[place]
-            ends[lane] += 1
+    """Lines: see `sweep_columns`."""
+    rdists: Out[Float64_2D]
+    """[member][row]"""
+    least_rdists: Out[Float64_1D]
 
 
 def _lane_order(columns: Array) -> Array:
@@ -99,9 +88,9 @@ def _slab_of(points: Points, start: int) -> Slab:
     keys = np.append(keys[order], [NO_COLUMN] * RUN)
     starts = np.append(keys.searchsorted(np.arange(PARTIAL_SUMS) << LANE_SHIFT), len(order))
     owners = np.zeros(len(keys), np.int32)
-    owners[:-RUN] = owners_of(points.offsets)[order]
-    room = np.zeros((2 * PARTIAL_SUMS + 2) * SLAB_ROWS)
-    terms, rdists = np.zeros(len(keys)), np.empty(SLAB_ROWS)
+    owners[:-RUN] = owners_of(points.offsets)[order] * COUPLE
+    room = aligned(np.zeros, ((2 * PARTIAL_SUMS + 2) * LINE,), np.float64)
+    terms, rdists = np.zeros(len(keys)), np.empty((COUPLE, SLAB_ROWS))
     return Slab(
         count,
         np.arange(start, start + count),
@@ -112,6 +101,7 @@ def _slab_of(points: Points, start: int) -> Slab:
         terms,
         room,
         rdists,
+        np.empty(COUPLE),
     )
 
 
@@ -129,20 +119,20 @@ def sweep_columns(
     starts: Value,
     terms: Value,
     room: Value,
-    limit: Value,
-    takes_ties: Value,
     rdists: Value,
-) -> Value:
-    """Routine: the rdists from a query to a slab's rows. It returns 0 if none is within the limit.
+    least_rdists: Value,
+) -> None:
+    """Routine: the rdists from a couple to a slab's rows, and for each member, a floor under them.
 
-    The query is split by lane. The first call, on zeros, writes `terms` and the untouched sums.
+    The first call, on no columns, writes `terms` and the untouched sums.
     """
     add, zero = combine(metric), code.constant(0.0, F64)
-    zeros = zero.splat(VECTOR_ROWS)
+    zeros, length = zero.splat(VECTOR), count * COUPLE
+    members = [lane % COUPLE for lane in range(VECTOR)]
     touched = room.pointer(F64)
-    untouched = touched + PARTIAL_SUMS * SLAB_ROWS
-    shared = untouched + PARTIAL_SUMS * SLAB_ROWS
-    matched = shared + SLAB_ROWS
+    untouched = touched + PARTIAL_SUMS * LINE
+    shared = untouched + PARTIAL_SUMS * LINE
+    matched = shared + LINE
     lane_sums = code.array(I64, PARTIAL_SUMS)  # where each lane's are, from `touched`
     last_run = code.array(F64, RUN)
 
@@ -153,13 +143,13 @@ def sweep_columns(
         return (owners.pointer(I32) + place).load().convert("zext", I64)
 
     def clear(line: Pointer) -> None:
-        with code.loop(count, VECTOR_ROWS) as row:
+        with code.loop(length, VECTOR) as row:
             (line + row).store(zeros)
 
     def add_run(sums: Pointer, place: Value, added: Pointer) -> None:
         for step in range(RUN):
             cell = sums + owner_at(place + step)
-            cell.store(add(cell.load(), (added + step).load()))
+            cell.store(add(cell.load(COUPLE), (added + step).load()))
 
     def add_alone(sums: Pointer, place: Variable, key: Value) -> None:
         """The rows' terms before a key. Zeros make up the last run, as a loop would mispredict."""
@@ -175,17 +165,19 @@ def sweep_columns(
         """The terms of one of the query's columns, which starts at `place` if any row has it."""
         first = place.value
         with code.repeat(lambda: key_at(place.value).equals(key)):
-            owner, value = owner_at(place.value), (values.pointer(F64) + place.value).load()
-            (matched + owner).store(add((sums + owner).load(), term(metric, query, value)))
+            owner = owner_at(place.value)
+            value = (values.pointer(F64) + place.value).load().splat(COUPLE)
+            (matched + owner).store(add((sums + owner).load(COUPLE), term(metric, query, value)))
             if metric.unit_rows:
                 is_shared = share_column(query, value)
-                (shared + owner).store(zero.like(1.0).where(is_shared, (shared + owner).load()))
+                flags = shared + owner
+                flags.store(query.like(1.0).where(is_shared, flags.load(COUPLE)))
             place.value += 1
-        alone = term(metric, query, zero).splat(VECTOR_ROWS)
-        with code.loop(count, VECTOR_ROWS) as row:
-            (sums + row).store(add((sums + row).load(VECTOR_ROWS), alone))
+        alone = term(metric, query, query.like(0.0)).pick(members)
+        with code.loop(length, VECTOR) as row:
+            (sums + row).store(add((sums + row).load(VECTOR), alone))
         with code.loop(place.value, 1, first) as entry:
-            (sums + owner_at(entry)).store((matched + owner_at(entry)).load())
+            (sums + owner_at(entry)).store((matched + owner_at(entry)).load(COUPLE))
 
     entries = (starts.pointer(I64) + PARTIAL_SUMS).load()
     with code.when(is_first.differs(0)), code.loop(entries) as entry:
@@ -196,7 +188,7 @@ def sweep_columns(
     with code.loop(code.constant(PARTIAL_SUMS)) as lane:
         ends, query_ends = starts.pointer(I64) + lane, query_starts.pointer(I64) + lane
         is_touched = query_ends.load() < (query_ends + 1).load()
-        offset = lane.where(is_touched, lane + PARTIAL_SUMS) * SLAB_ROWS
+        offset = lane.where(is_touched, lane + PARTIAL_SUMS) * LINE
         (lane_sums + lane).store(offset)
         with code.when(is_touched | is_first.differs(0)):
             sums, place = touched + offset, Variable(ends.load())
@@ -204,37 +196,50 @@ def sweep_columns(
             with code.loop((query_ends + 1).load(), 1, query_ends.load()) as j:
                 key = lane << LANE_SHIFT | (query_columns.pointer(I64) + j).load() >> LANE_BITS
                 add_alone(sums, place, key)
-                add_column(sums, place, key, (query_values.pointer(F64) + j).load())
+                add_column(sums, place, key, (query_values.pointer(F64) + j * COUPLE).load(COUPLE))
             add_alone(sums, place, key_at((ends + 1).load()))
 
-    wanted, limit = Variable(code.constant(0)), limit.view(F64)
+    least = Variable(zeros.like(np.inf))
     lines = [touched + (lane_sums + lane).load() for lane in range(PARTIAL_SUMS)]
-    with code.loop(count, VECTOR_ROWS) as row:
-        partial = [(line + row).load(VECTOR_ROWS) for line in lines]
-        found = rdist_of(metric, fold(add, partial), (shared + row).load(VECTOR_ROWS))
-        (rdists.pointer(F64) + row).store(found)
-        wanted.value |= ((found < limit) | (found.equals(limit) & takes_ties.differs(0))).bits()
-    return wanted.value
+    with code.loop(count, VECTOR // COUPLE) as row:
+        partial = [(line + row * COUPLE).load(VECTOR) for line in lines]
+        found = rdist_of(metric, fold(add, partial), (shared + row * COUPLE).load(VECTOR))
+        least.value = found.min(least.value)
+        for member in range(COUPLE):
+            own = found.pick(range(member, VECTOR, COUPLE))
+            (rdists.pointer(F64) + row + member * SLAB_ROWS).store(own)
+    for member in range(COUPLE):
+        own = least.value.pick(range(member, VECTOR, COUPLE))
+        (least_rdists.pointer(F64) + member).store(own.fold(Value.min))
 
 
 _call_sweep = caller(sweep_columns)
+_NO_COLUMNS = np.zeros(PARTIAL_SUMS + 1, np.int64)
 
 
 @kernel
 def _sweep_slab(
-    sweep: int, slab: Slab, start: int, by_lane: Points, sink: topk.LineSink, found: Int64_2D
+    sweep: int,
+    slab: Slab,
+    couples: Couples,
+    no_columns: Int64_1D,
+    sink: topk.LineSink,
+    found: Int64_2D,
 ) -> None:
-    """Offer a slab's rows, from row `start`, to every query. `by_lane` ends with one of zeros."""
-    query = (by_lane.values, by_lane.columns)
+    """Offer a slab's rows to every query. `found[i, 0]` is the row that a tie must come before."""
+    query, outputs = (couples.values, couples.columns), (slab.rdists, slab.least_rdists)
     rows = (slab.rows, slab.keys, slab.values, slab.owners, slab.starts, slab.terms, slab.room)
-    no_terms = by_lane.offsets[len(by_lane.offsets) - PARTIAL_SUMS - 1 :]
-    _call_sweep(sweep, (*query, no_terms, 1, *rows, 0.0, False, slab.rdists))
+    _call_sweep(sweep, (*query, no_columns, 1, *rows, *outputs))
     for i in range(len(sink.points)):
-        ends = by_lane.offsets[int(sink.points[i, 0]) * PARTIAL_SUMS :]
-        outputs = (sink.rdists[i, 0], found[i, 0] >= start, slab.rdists)
-        is_wanted = _call_sweep(sweep, (*query, ends, 0, *rows, *outputs))
+        couple, member = i // COUPLE, i % COUPLE
+        if not member:
+            _call_sweep(
+                sweep, (*query, couples.offsets[couple * PARTIAL_SUMS :], 0, *rows, *outputs)
+            )
+        least, limit = slab.least_rdists[member], sink.rdists[i, 0]
+        is_wanted = least < limit or (least == limit and found[i, 0] >= slab.numbers[0])
         for first in range(0, slab.rows if is_wanted else 0, topk.MOST_POINTS):
-            rdists = slab.rdists[first : min(first + topk.MOST_POINTS, slab.rows)]
+            rdists = slab.rdists[member, first : min(first + topk.MOST_POINTS, slab.rows)]
             topk.offer_line(sink, i, rdists, slab.numbers[first:])
 
 
@@ -264,11 +269,6 @@ class ColumnSweep(SparseMethod):
         lengths = batch.rows.mean_stored, batch.queries.mean_stored
         self.cost = batch.rows.count * sparse_costs.swept_pair(*lengths)
         self.slab_values = min(SLAB_VALUES, thread_memory // SLAB_VALUE_BYTES)
-        values, columns, offsets = batch.points
-        with_zeros = Points(values, columns, np.append(offsets, offsets[-1]))
-        self.by_lane = room_for(len(offsets) * PARTIAL_SUMS, int(offsets[-1]))
-        self.by_lane.offsets[0] = 0
-        _split_by_lane(with_zeros, self.by_lane)
 
     def search(self, sink: topk.Sink, span: slice, cancelled: Event) -> Outcome:
         return through_reservoir(sink, functools.partial(self._sweep, span, cancelled))
@@ -279,16 +279,19 @@ class ColumnSweep(SparseMethod):
         numbers, offsets = self.numbers(sink), batch.points.offsets
         length = float(np.mean(offsets[numbers + 1] - offsets[numbers]))
         is_swept = sparse_costs.repays_sorting(count, batch.rows.mean_stored, length)
+        couples = couples_of(batch.points, numbers) if is_swept else None
         for rows in batch.rows.blocks(SLAB_ROWS, self.slab_values, span):
             points = points_of(batch.table, rows)
             slab = _slab_of(points, rows.start) if is_swept else None
             query_cost = sparse_costs.swept_pair(len(points.values), SLAB_ROWS * length)
-            for some in map(sink.part, spans(count, int(CALL_COST / query_cost) + 1)):
+            for part in spans(count, round_up(int(CALL_COST / query_cost) + 1, COUPLE)):
                 if cancelled.is_set():
                     return Outcome(np.zeros(count, bool), 0, 0.0)
-                if slab:
+                some = sink.part(part)
+                if slab and couples:
                     sweep = routine(sweep_columns, batch.metric)
-                    _sweep_slab(sweep, slab, rows.start, self.by_lane, some, topk.last_rows(some))
+                    own, found = couples.starting_at(part.start), topk.last_rows(some)
+                    _sweep_slab(sweep, slab, own, _NO_COLUMNS, some, found)
                 else:
                     _merge_all(batch.table, points, rows.start, batch.points, some, np.empty(1))
         pairs = count * (span.stop - span.start)

@@ -42,7 +42,7 @@ def best_blocks(rows: SparseRows, queries: SparseRows, k: int, threads: int) -> 
 
 
 def swept_pair(row_length: float, query_length: float) -> float:
-    return 2.5 + 0.55 * row_length + 0.1 * query_length
+    return 2.5 + 0.3 * row_length + 0.18 * query_length
 
 
 def repays_sorting(queries: int, row_length: float, query_length: float) -> bool:

@@ -14,11 +14,12 @@ from ..exact.reading import Table, open_table
 from ..executor import Executor, Workers
 from ..pipeline import Pipeline
 from . import column_sweep, inverted_index, sparse_costs
+from .couples import COUPLED_VALUE_BYTES
 from .points import as_rows, open_sparse, points_of
 from .sparse_methods import BLOCK_VALUE_BYTES, MAX_BLOCK_VALUES, SparseMethods
 
 # Peak bytes for each value of a batch's queries, for a query's records, and a place in its heap.
-QUERY_VALUE_BYTES, QUERY_BYTES, NEIGHBOUR_BYTES = 80, 256, 64
+QUERY_VALUE_BYTES, QUERY_BYTES, NEIGHBOUR_BYTES = 64, 256, 64
 # A thread needs about this much to be of use.
 LEAST_THREAD_MEMORY = 2**20
 # A batch costs a thread about this much (see `costs`), which keeps a progress bar moving.
@@ -56,9 +57,11 @@ class SparseSearcher(Pipeline):
 
     def batch_size(self, request: Request, threads: int) -> int:
         each = min(int(BATCH_COST / sparse_costs.scored_query(self.rows)), MAX_THREAD_QUERIES)
+        # Threads that share the rows each couple the same queries.
+        value_bytes = QUERY_VALUE_BYTES + self._threads(threads) * COUPLED_VALUE_BYTES
         return min(
             self._threads(threads) * max(each, MIN_THREAD_QUERIES),
-            request.queries.rows_within(self.memory // 8 // QUERY_VALUE_BYTES),
+            request.queries.rows_within(self.memory // 8 // value_bytes),
             max(1, self.memory // 16 // QUERY_BYTES),
         )
 
