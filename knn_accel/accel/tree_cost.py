@@ -7,6 +7,9 @@ from sklearn.neighbors import KDTree
 
 from ..arrays import Array
 
+# A level whose nodes have up to so many values is taken whole, sooner than it is walked down to.
+LEVEL_VALUES = 2**10
+
 
 def metric_of(tree: Any) -> Any:
     """Its `DistanceMetric`."""
@@ -14,11 +17,19 @@ def metric_of(tree: Any) -> Any:
     return metric
 
 
+def _first_level(nodes: int, features: int) -> Array:
+    """The nodes at which a walk starts. Those of level d are numbered from 2ᵈ − 1."""
+    depth = min(nodes, max(1, LEVEL_VALUES // features)).bit_length() - 1
+    return np.arange(2**depth - 1, 2 ** (depth + 1) - 1)
+
+
 def distances_needed(tree: Any, queries: Array, reach: Array | float) -> float:
     """The mean number of rows in the leaves that are within each query's `reach`."""
     _, _, nodes, bounds = tree.get_arrays()
     metric, reach = metric_of(tree), np.broadcast_to(reach, len(queries))
-    owners, visited, rows = np.arange(len(queries)), np.zeros(len(queries), np.int64), 0
+    first = _first_level(len(nodes), queries.shape[1])
+    owners, visited = np.repeat(np.arange(len(queries)), len(first)), np.tile(first, len(queries))
+    rows = 0
     while len(visited):
         if isinstance(tree, KDTree):
             points = queries[owners]

@@ -4,6 +4,7 @@ import pytest
 from sklearn import neighbors
 
 from knn_accel.accel import borrowed, gain
+from knn_accel.accel.tree_cost import distances_needed
 from knn_accel.index.settings import Settings
 
 from ..holes import holey
@@ -61,6 +62,18 @@ def test_long_lists_by_radius_are_left_to_the_tree_that_copies_them(accelerated,
     (short,) = accelerated(lambda: model.radius_neighbors(radius=1))[1]
     (long,) = accelerated(lambda: model.radius_neighbors(radius=3))[1]
     assert (short.reason, long.reason) == ("", gain.TOO_SMALL)
+
+
+@pytest.mark.parametrize("rows", [30, 3000, 40_000])
+@pytest.mark.parametrize("kind", [neighbors.KDTree, neighbors.BallTree])
+def test_a_walk_counts_the_rows_that_the_tree_itself_measures(kind, rows):
+    table = holey(rows + 8, 3, share=0)
+    tree, queries = kind(table[8:]), table[:8]
+    tree.reset_n_calls()
+    tree.query_radius(queries, 0.05)
+    needed = len(queries) * distances_needed(tree, queries, 0.05)
+    # A ball tree also measures centres, and may pass over a ball that reaches beyond its parent.
+    assert needed == pytest.approx(tree.get_n_calls(), rel=0 if kind is neighbors.KDTree else 0.3)
 
 
 def test_many_searches_make_up_for_loading_together():
