@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_accel import accel
+from tests import oracle
 
 from .measure import best_seconds, record
 from .random_jobs import draw
@@ -18,9 +19,8 @@ WORST, MEDIAN, WORST_ACCELERATED = 0.7, 4, 0.9
 ROUNDS, SETTLE_SECONDS = 2, 0.1
 # A ratio that misses its target is measured again, up to this often, in case that was noise.
 RETRIES = 3
-# scikit-learn's distances err by up to about this share of the largest. A few err by more, as its
-# cosine takes a very short vector for zero.
-TOLERANCE, LEAST_AGREEMENT = 1e-2, 0.99
+# scikit-learn's distances err by up to about this share of the largest.
+TOLERANCE = 1e-2
 
 
 class Outcome(NamedTuple):
@@ -43,6 +43,19 @@ def accelerated():
         accel.uninstall()
 
 
+def check(job):
+    """scikit-learn's cosine takes a very short vector for zero, so the oracle settles disputes."""
+    expected, actual = job.by_scikit_learn(), job.by_us()
+    tolerance = TOLERANCE * max(expected.max(), 1)
+    disputed = ~np.isclose(actual, expected, 0, tolerance).all(axis=1)
+    if disputed.any() and job.metric == "cosine" and isinstance(job.rows, np.ndarray):
+        rows = job.rows if job.where is None else job.rows[job.where]
+        queries, own = (rows, 1) if job.queries is None else (job.queries, 0)
+        found = oracle.kneighbors(rows, queries[disputed], job.k + own, "cosine")[0]
+        expected[disputed] = found[:, own:]
+    np.testing.assert_allclose(actual, expected, 0, tolerance, err_msg=job.description)
+
+
 def compare(job):
     """None, if the job is too quick to count."""
     theirs = ours = patched = np.inf
@@ -55,10 +68,7 @@ def compare(job):
             patched = min(patched, best_seconds(job.by_scikit_learn, ROUNDS, SETTLE_SECONDS))
         if theirs / ours >= WORST and theirs / patched >= WORST_ACCELERATED:
             break
-    expected = job.by_scikit_learn()
-    tolerance = TOLERANCE * max(expected.max(), 1)
-    agreement = np.isclose(job.by_us(), expected, 0, tolerance).mean()
-    assert agreement >= LEAST_AGREEMENT, job.description
+    check(job)
     return Outcome(theirs / ours, theirs / patched, theirs, job.description)
 
 
