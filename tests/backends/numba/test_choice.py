@@ -131,7 +131,7 @@ def test_a_query_looks_past_a_mass_of_ties_for_the_few_rows_that_are_nearer():
 
 
 def test_ties_among_few_rows_go_from_packets_straight_to_the_exact_formula():
-    rows, queries = np.split(np.random.default_rng(0).random((20_160, 7)) < 0.02, [160])
+    rows, queries = np.split(np.random.default_rng(0).random((20_200, 7)) < 0.02, [200])
     assert {each.method for each in traced(rows, queries, 1)} == {"packets", "exhaustive"}
 
 
