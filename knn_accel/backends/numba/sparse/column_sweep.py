@@ -10,6 +10,7 @@ Queries go in `couples`, whose two sums for a row are one vector.
 """
 
 import functools
+from itertools import takewhile
 from threading import Event
 from typing import NamedTuple
 
@@ -281,18 +282,19 @@ class ColumnSweep(SparseMethod):
         is_swept = sparse_costs.repays_sorting(count, batch.rows.mean_stored, length)
         couples = couples_of(batch.points, numbers) if is_swept else None
         for rows in batch.rows.blocks(SLAB_ROWS, self.slab_values, span):
+            if cancelled.is_set():
+                break
             points = points_of(batch.table, rows)
-            slab = _slab_of(points, rows.start) if is_swept else None
             query_cost = sparse_costs.swept_pair(len(points.values), SLAB_ROWS * length)
-            for part in spans(count, round_up(int(CALL_COST / query_cost) + 1, COUPLE)):
-                if cancelled.is_set():
-                    return Outcome(np.zeros(count, bool), 0, 0.0)
-                some = sink.part(part)
-                if slab and couples:
-                    sweep = routine(sweep_columns, batch.metric)
-                    own, found = couples.starting_at(part.start), topk.last_rows(some)
-                    _sweep_slab(sweep, slab, own, _NO_COLUMNS, some, found)
-                else:
+            call_queries = round_up(int(CALL_COST / query_cost) + 1, COUPLE)
+            parts = takewhile(lambda _: not cancelled.is_set(), spans(count, call_queries))
+            if couples is None:
+                for some in map(sink.part, parts):
                     _merge_all(batch.table, points, rows.start, batch.points, some, np.empty(1))
+                continue
+            sweep, slab = routine(sweep_columns, batch.metric), _slab_of(points, rows.start)
+            for part in parts:
+                some, own = sink.part(part), couples.starting_at(part.start)
+                _sweep_slab(sweep, slab, own, _NO_COLUMNS, some, topk.last_rows(some))
         pairs = count * (span.stop - span.start)
         return Outcome(np.zeros(count, bool), pairs, pairs * self.cost / batch.rows.count)
