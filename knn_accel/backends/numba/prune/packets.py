@@ -49,6 +49,9 @@ BLOCK_BYTES, HEAP_BYTES = 2**19, 32
 MIN_BLOCK_QUERIES = 1024
 # In `costs`: one vector instruction, a query's own work, and building for each value and in all.
 VECTOR_COST, QUERY_COST, BUILD_VALUE_COST, BUILD_COST = 0.25, 60.0, 4.0, 2e5
+# A query reads a whole bundle for each neighbour. That takes so many times as long if the rows have
+# more values than this, as they then outgrow the L2 cache.
+UNCACHED_BUNDLE, CACHED_VALUES = 3, 2**19
 # The copies of a value that are alive while it is built, in bytes.
 BUILD_VALUE_BYTES = 40
 
@@ -182,7 +185,10 @@ def query_cost(rows: Table, tile: Tile, k: int, cells: float) -> float:
     """What a query comes to if its packet is full, and screens so many cells."""
     bundle = BUNDLE_ROWS * (rows.features + 2) + 3 * (k + SPARE_BUNDLES)
     screening = cells * CELL_BUNDLES * bundle * VECTOR_COST / tile.lanes
-    return QUERY_COST + 1.5 * rows.width + k * (30 + 0.6 * rows.width) + screening
+    measuring = 0.6 * rows.width
+    if rows.rows * rows.width > CACHED_VALUES:
+        measuring *= UNCACHED_BUNDLE
+    return QUERY_COST + 1.5 * rows.width + k * (30 + measuring) + screening
 
 
 def _boxes(lows: Array, highs: Array, size: int) -> Array:
