@@ -15,7 +15,7 @@ from .devices import device_of, namespace_of, on_device_of, to_host
 # Small enough that the second of min and max reads from cache, and that Ctrl-C is prompt.
 CHUNK_VALUES = 2**17
 DEVICE_CHUNK_VALUES, FEW_VALUES = 2**20, 2**8
-# A chunk of a table that lies by columns has at least this many rows, to use whole cache lines.
+# To copy columns into rows, a chunk has at least this many rows, which use whole cache lines.
 LEAST_COLUMN_RUN = 64
 # Fewer values than this are read sooner than another thread wakes up.
 TASK_VALUES = 2**19
@@ -78,13 +78,15 @@ def _device_magnitude(table: Array, allow_nan: bool) -> float:
         return float(xp.maximum(-lows.min().astype(np.float64), highs.max()))
 
 
-def _chunks(table: Array, share: slice) -> Iterator[tuple[slice, slice]]:
-    """The rows and the columns of each chunk of a share of the rows."""
+def _chunks(table: Array, share: slice, is_copied: bool = False) -> Iterator[tuple[slice, slice]]:
+    """The rows and the columns of each chunk of a share of the rows, which follow its layout."""
     features = table.shape[1]
     height, width = max(1, CHUNK_VALUES // features), features
     is_by_columns = isinstance(table, np.ndarray) and abs(table.strides[0]) < abs(table.strides[1])
-    if is_by_columns and height < LEAST_COLUMN_RUN:
-        height, width = LEAST_COLUMN_RUN, max(1, CHUNK_VALUES // LEAST_COLUMN_RUN)
+    if is_by_columns:
+        run = LEAST_COLUMN_RUN if is_copied else min(share.stop - share.start, CHUNK_VALUES)
+        height = max(height, run)
+        width = max(1, CHUNK_VALUES // height)
     for rows in spans(share.stop, height, share.start):
         for columns in spans(features, width):
             yield rows, columns
@@ -97,7 +99,7 @@ def host_magnitude(
 
     def measure(share: slice, cancelled: Event) -> float:
         magnitudes = [0.0]
-        for rows, columns in _chunks(table, share):
+        for rows, columns in _chunks(table, share, is_copied=copy_to is not None):
             if cancelled.is_set():
                 break
             chunk = table[rows][:, columns]
@@ -166,9 +168,8 @@ def least_size(table: Array) -> float:
     """The least absolute value in a table that is not zero or NaN, or infinity if there is none."""
     if device_of(table) is not None and table.dtype == np.float64:  # CuPy flushes a tiny float32
         return _device_extreme(table, "min", lambda sizes: ~(sizes > 0))
-    return min(
-        (_least_of_chunk(to_host(table[span])) for span in row_chunks(table)), default=math.inf
-    )
+    chunks = (table[rows][:, columns] for rows, columns in _chunks(table, slice(0, len(table))))
+    return min((_least_of_chunk(to_host(chunk)) for chunk in chunks), default=math.inf)
 
 
 def _least_of_chunk(chunk: Array) -> float:

@@ -4,6 +4,7 @@ import datetime
 import decimal
 import functools
 import inspect
+import itertools
 import pathlib
 import warnings
 
@@ -301,3 +302,13 @@ def test_a_table_that_threads_check_is_refused_at_its_first_bad_value(bad):
         KNN(n_jobs=3).fit(table)
     with pytest.raises(ValueError, match="first in row 100000, column 5"):
         KNN(n_jobs=3).fit(table[:20]).kneighbors(table)
+
+
+@pytest.mark.parametrize("shape", [(magnitudes.CHUNK_VALUES + 5, 5), (150, 5000)])
+def test_no_corner_of_a_table_that_lies_by_columns_goes_unread(shape):
+    for corner in itertools.product([0, -1], repeat=2):
+        table = np.ones(shape, np.float32, order="F")
+        table[corner] = -7
+        assert magnitudes.finite_magnitude(table, threads=2) == 7
+        table[corner] = -0.25
+        assert magnitudes.least_size(table) == 0.25
