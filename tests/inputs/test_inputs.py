@@ -7,6 +7,7 @@ import pytest
 import scipy.sparse
 
 from knn_accel import KNN
+from knn_accel.backends.numba.exact.reading import STRIDED_COLUMNS
 
 from .. import oracle
 from ..helpers import assert_same, normal, segments_of
@@ -59,6 +60,15 @@ def assert_reads_as_an_array(knn, held, metric):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_gives_the_same_result(knn, layout, metric):
     assert_reads_as_an_array(knn, LAYOUTS[layout], metric)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("extra", [-3, 0, 3, 8])
+def test_wide_rows_that_lie_by_columns_are_read_whole(knn, metric, extra):
+    rows, queries = np.split(np.asfortranarray(normal(60, 2 * STRIDED_COLUMNS + extra)), [40])
+    actual = knn(metric=metric, copy=False).fit(rows).kneighbors(queries)
+    assert_same(actual, oracle.kneighbors(rows, queries, 10, metric))
 
 
 def test_float64_queries_on_a_float32_model_keep_their_precision(knn):

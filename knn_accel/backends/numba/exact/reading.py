@@ -15,6 +15,9 @@ from .distance import measure, normalise
 
 # Rechecked rows are scattered in memory. Four rows' work is about one trip to DRAM.
 PREFETCH_ROWS = 4
+# Rows that lie by columns are read this many columns at a time. The next rows then find their
+# values, and the addresses of their pages, still in the cache.
+STRIDED_COLUMNS = 256
 
 
 class Table(NamedTuple):
@@ -136,17 +139,25 @@ def read_rows(
             number.value = (subset.pointer(I64) + number.value).load()
         return address.pointer(I8) + number.value * row_stride
 
-    with code.loop(count) as i:
+    def read_strip(i: Value, start: Value, stop: Value) -> None:
         row, later = find(i), find((i + PREFETCH_ROWS).min(known - 1))
         point = out.pointer(F64) + i * width
-        with code.loop(whole, PARTIAL_SUMS) as j:
+        with code.loop(stop.min(whole), PARTIAL_SUMS, start) as j:
             (later + j * stride).prefetch()
             (point + j).store(_load(layout, row + j * stride, stride, PARTIAL_SUMS))
-        if layout.tail:
-            (later + whole * stride).prefetch()
-            (point + whole).store(_load(layout, row + whole * stride, stride, layout.tail))
-        if layout.unit_rows:
-            normalise(code, point, width)
+        with code.when(stop >= width):
+            if layout.tail:
+                (later + whole * stride).prefetch()
+                (point + whole).store(_load(layout, row + whole * stride, stride, layout.tail))
+            if layout.unit_rows:
+                normalise(code, point, width)
+
+    if layout.contiguous:
+        with code.loop(count) as i:
+            read_strip(i, code.constant(0), width)
+    else:
+        with code.loop(width, STRIDED_COLUMNS) as start, code.loop(count) as i:
+            read_strip(i, start, start + STRIDED_COLUMNS)
 
 
 _call_read = caller(read_rows)
