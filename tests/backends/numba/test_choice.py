@@ -135,6 +135,11 @@ def test_ties_among_few_rows_go_from_packets_straight_to_the_exact_formula():
     assert {each.method for each in traced(rows, queries, 1)} == {"packets", "exhaustive"}
 
 
+def test_rows_too_wide_for_the_cache_do_not_go_in_packets():
+    rows, queries = np.split(normal(1400, 1400), [400])
+    assert answered_by(traced(rows, queries, 45, "cosine"), "exhaustive") == 1000
+
+
 def test_a_few_queries_find_out_that_a_screen_fails(monkeypatch):
     """All rows are equally far apart."""
     monkeypatch.setattr("knn_accel.backends.numba.stages.PROBED_COST", 0)
