@@ -66,8 +66,13 @@ def without_late_copies(points: Array, admitted: Array, k: int) -> Array:
     return admitted
 
 
-def without_late_strangers(queries: Array, points: Array, admitted: Array, k: int) -> Array:
-    """A mask of (query, point), less the strangers that come after k admitted ones."""
+def find_strangers(queries: Array, points: Array) -> Array:
+    """A mask of the (query, point) that share no column."""
     left, right = (((side > 0) | (side < 0)).astype(np.float32) for side in (queries, points))
-    strangers = admitted & (left @ right.T == 0)
+    return left @ right.T == 0
+
+
+def without_late_strangers(strangers: Array, admitted: Array, k: int) -> Array:
+    """A mask of (query, point), less the strangers that come after k admitted ones."""
+    strangers = admitted & strangers
     return admitted & ~(strangers & (np.cumsum(strangers, axis=1, dtype=np.int32) > k))

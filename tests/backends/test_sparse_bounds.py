@@ -193,10 +193,11 @@ def test_exact_ties_are_screened_and_near_ties_go_to_the_sweep(metric, method):
 @pytest.mark.parametrize("metric", ["cosine", "inner_product"])
 @pytest.mark.parametrize("value", [1e-3, -1e-3, 1e-60], ids=["near", "far", "underflowing"])
 @pytest.mark.parametrize("sharers", [2, 200], ids=["postings", "frequent"])
-def test_a_row_that_barely_shares_a_column_is_no_stranger(metric, value, sharers):
+@pytest.mark.parametrize("name", ["numpy", "numba"])
+def test_a_row_that_barely_shares_a_column_is_no_stranger(metric, value, sharers, name):
     rows = np.eye(1001)[:1000]
     rows[-sharers:, -1] = value * np.linspace(1, 2, sharers)
-    model, query = KNN(5, metric=metric, backend="numba").fit(csr(rows)), np.eye(1001)[-1:]
+    model, query = KNN(5, metric=metric, backend=name).fit(csr(rows)), np.eye(1001)[-1:]
     assert_same(model.kneighbors(csr(query)), oracle.kneighbors(rows, query, 5, metric))
     radius = oracle.rdists(query, rows[:1], metric)[0]
     inside = np.count_nonzero(oracle.rdists(query, rows, metric) <= radius)

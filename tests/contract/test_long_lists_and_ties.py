@@ -11,6 +11,7 @@ from knn_accel.backends.numba.exact import grid, reservoir
 from knn_accel.backends.numba.planner import Planner
 from knn_accel.backends.numba.sparse.sparse_methods import SparseMethods
 from knn_accel.backends.portable import dense_scan
+from knn_accel.backends.sparse import inverted, sparse_scan
 
 from .. import oracle
 from ..helpers import assert_same, normal, searcher_of
@@ -163,4 +164,30 @@ def test_numpy_measures_few_of_a_mass_of_ties(monkeypatch, make, metric):
     assert 0 < sum(measured) < 20 * len(rows) / 10
     distances, indices = oracle.kneighbors(rows[500:], queries[20:], 8, metric)
     found = model.kneighbors(queries[20:], where=np.arange(len(rows)) >= 500)
+    assert_same(found, (distances, indices + 500))
+
+
+@pytest.mark.parametrize("metric", ["cosine", "inner_product"])
+@pytest.mark.parametrize("block_rows", [700, 3000])
+def test_numpy_measures_few_strangers_among_sparse_rows(monkeypatch, metric, block_rows):
+    """Each query shares a column with about three rows, of either sign. The first is empty."""
+    measured, measure_pairs = [], sparse_scan.paired_rdists
+    measure_all = inverted.Inverted.rdists_from
+
+    def counted(rdists):
+        measured.append(len(rdists))
+        return rdists
+
+    monkeypatch.setattr(sparse_scan, "MAX_BLOCK_ROWS", block_rows)
+    monkeypatch.setattr(sparse_scan, "paired_rdists", lambda *a: counted(measure_pairs(*a)))
+    monkeypatch.setattr(inverted.Inverted, "rdists_from", lambda *a: counted(measure_all(*a)))
+    table = one_word_each(np.random.default_rng(0)) * normal(3040, 1)
+    table[0] = 0
+    queries, rows = table[:20], table[40:]
+    model = KNN(8, metric=metric, backend="numpy").fit(sparse.csr_array(rows))
+    found = model.kneighbors(sparse.csr_array(queries))
+    assert_same(found, oracle.kneighbors(rows, queries, 8, metric))
+    assert 0 < sum(measured) < 20 * len(rows) / 10
+    distances, indices = oracle.kneighbors(rows[500:], queries, 8, metric)
+    found = model.kneighbors(sparse.csr_array(queries), where=np.arange(len(rows)) >= 500)
     assert_same(found, (distances, indices + 500))

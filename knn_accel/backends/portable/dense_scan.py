@@ -185,7 +185,7 @@ class DenseScan:
             admitted = ties.without_late_copies(rows, admitted, k)
         if zeros is None:
             return admitted
-        return admitted & (~zeros[:, None] | (np.cumsum(admitted, axis=1, dtype=np.int32) <= k))
+        return ties.without_late_strangers(zeros[:, None], admitted, k)
 
     def _screen_slab(
         self,
@@ -213,7 +213,8 @@ class DenseScan:
         pairs = xp.flatnonzero(mask)
         has_strangers = xp is np and not math.isnan(ties.stranger_rdist(self.metric))
         if has_strangers and isinstance(best, TopK) and len(pairs) > expected:
-            pairs = np.flatnonzero(ties.without_late_strangers(query_points, points, mask, k))
+            strangers = ties.find_strangers(query_points, points)
+            pairs = np.flatnonzero(ties.without_late_strangers(strangers, mask, k))
         # The last screen is worth keeping until rechecks cost as much as measuring every pair.
         share = RECHECK_COST if screen is self.screens[-1] else 16 * RECHECK_COST
         return None if len(pairs) > expected + mask.size // share else pairs

@@ -50,6 +50,19 @@ class Inverted:
         places = np.searchsorted(self.keys, keys)
         return places, self.keys.take(places, mode="clip") == keys
 
+    def find_strangers(self, queries: SparseRows) -> Array:
+        """A mask of the (query, row) that store no column in common."""
+        places, is_found = self.find(queries.columns)
+        found = np.flatnonzero(is_found)
+        if not len(found):
+            return np.ones((queries.count, len(self.lengths)), bool)
+        asked, columns = np.unique(places[found], return_inverse=True)
+        offsets = np.searchsorted(found, queries.offsets)
+        asks = SparseRows(np.ones(len(found), bool), columns, offsets, len(asked))
+        postings = self.postings.take(asked)
+        has = postings.with_data(np.ones(len(postings.data), bool))
+        return ~(asks.values @ has.values).toarray()
+
     def _lane_ends(self) -> Array:
         firsts = np.searchsorted(self.keys, keys_of(np.arange(PARTIAL_SUMS)))
         return self.postings.offsets[np.append(firsts, len(self.keys))]

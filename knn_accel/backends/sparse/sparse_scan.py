@@ -12,6 +12,7 @@ from knn_accel.core.rows import Rows
 from knn_accel.core.sparse_rows import SparseRows
 from knn_accel.metrics import Metric
 
+from .. import ties
 from ..portable.dense_scan import PAIR_BYTES, least_memory
 from ..portable.topk import Limits, TopK, smallest
 from .blocks import Blocks
@@ -107,7 +108,7 @@ class SparseScan:
             bounds, is_exact = np.full((queries.count, count), -np.inf), False
         if admitted.ndim:
             np.copyto(bounds, np.inf, where=~admitted)
-        survives = bounds <= limits[:, None]
+        survives = _survivors(block, queries, bounds, limits, k)
         if block.screen and k < count and np.count_nonzero(survives) > 4 * k * queries.count:
             least, positions = _promising(bounds, k)
             if not is_exact:
@@ -115,7 +116,7 @@ class SparseScan:
                 exact = self._recheck(block, queries, owners, positions.ravel()).reshape(-1, k)
                 least = np.where(least < np.inf, exact, np.inf)
             limits = np.minimum(limits, least.max(axis=1))
-            survives = bounds <= limits[:, None]
+            survives = _survivors(block, queries, bounds, limits, k)
         is_measured = np.full(queries.count, is_exact)
         for i in _crowded(block, queries, survives, k, is_exact):
             if not is_exact:
@@ -143,6 +144,20 @@ class SparseScan:
             rdists[start:stop] = paired_rdists(self.metric, *pairs)
             start = stop
         return rdists
+
+
+def _survivors(block: _Block, queries: SparseRows, bounds: Array, limits: Array, k: int) -> Array:
+    """A mask of the pairs that may be among the k nearest.
+
+    No bound rules strangers out where one of them has set the limit, in this block or an earlier.
+    """
+    survives = bounds <= limits[:, None]
+    rdist = ties.stranger_rdist(block.inverted.metric)
+    tied = np.flatnonzero((limits == rdist) | (limits == np.nextafter(rdist, -np.inf)))
+    if len(tied) and k < block.points.count:
+        strangers = block.inverted.find_strangers(queries.take(tied))
+        survives[tied] = ties.without_late_strangers(strangers, survives[tied], k)
+    return survives
 
 
 def _promising(bounds: Array, k: int) -> tuple[Array, Array]:
