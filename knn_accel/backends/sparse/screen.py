@@ -38,7 +38,7 @@ UNDERFLOW = 2.0**-1000
 # Sizes up to this are added exactly, if they are whole. Those beyond the next might overflow.
 LARGEST_WHOLE_SIZE, LARGEST_SIZE = 2.0**50, 2.0**1000
 # A column that at least one row in this many has is also held as a dense line.
-FREQUENT_ROWS = 20
+FREQUENT_ROWS = 10
 
 
 def has_screen(metric: Metric) -> bool:
