@@ -15,8 +15,8 @@ from .tools import THREADS
 from .workloads import load, unit_vectors
 
 
-def lead(benchmark, ours, *peers, rounds=1):
-    """The fastest peer's time over ours, which is warm."""
+def lead(benchmark, ours, *peers, rounds=2):
+    """The fastest peer's time over ours, both warm."""
 
     def measurement():
         theirs, seconds = min(best_seconds(peer, rounds) for peer in peers), best_seconds(ours, 4)
