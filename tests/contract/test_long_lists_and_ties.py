@@ -133,6 +133,33 @@ def test_numpy_passes_over_late_copies_but_not_those_that_a_filter_needs(monkeyp
     assert min(dropped) > 0
 
 
+def count_rdists(monkeypatch, *formulas):
+    """A list that gains the size of each result of these (owner, name)."""
+    measured = []
+
+    def counting(measure):
+        def counted(*arguments):
+            rdists = measure(*arguments)
+            measured.append(rdists.size)
+            return rdists
+
+        return counted
+
+    for owner, name in formulas:
+        monkeypatch.setattr(owner, name, counting(getattr(owner, name)))
+    return measured
+
+
+def assert_measures_few(measured, rows, queries, filtered_queries, metric, layout):
+    """The lists are right, also where a filter leaves out the first of the tied rows."""
+    model = KNN(8, metric=metric, backend="numpy").fit(layout(rows))
+    assert_same(model.kneighbors(layout(queries)), oracle.kneighbors(rows, queries, 8, metric))
+    assert 0 < sum(measured) < len(queries) * len(rows) / 10
+    distances, indices = oracle.kneighbors(rows[500:], filtered_queries, 8, metric)
+    found = model.kneighbors(layout(filtered_queries), where=np.arange(len(rows)) >= 500)
+    assert_same(found, (distances, indices + 500))
+
+
 def zeros_of_both_signs(rng):
     return rng.standard_normal((3040, 40)) * (rng.random((3040, 1)) < 0.5)
 
@@ -150,44 +177,19 @@ def one_word_each(rng):
     ],
 )
 def test_numpy_measures_few_of_a_mass_of_ties(monkeypatch, make, metric):
-    measured, measure = [], dense_scan.exact_rdists
-
-    def counted(*arguments):
-        rdists = measure(*arguments)
-        measured.append(rdists.size)
-        return rdists
-
-    monkeypatch.setattr(dense_scan, "exact_rdists", counted)
+    measured = count_rdists(monkeypatch, (dense_scan, "exact_rdists"))
     queries, rows = np.split(make(np.random.default_rng(0)), [40])
-    model = KNN(8, metric=metric, backend="numpy").fit(rows)
-    assert_same(model.kneighbors(queries[:20]), oracle.kneighbors(rows, queries[:20], 8, metric))
-    assert 0 < sum(measured) < 20 * len(rows) / 10
-    distances, indices = oracle.kneighbors(rows[500:], queries[20:], 8, metric)
-    found = model.kneighbors(queries[20:], where=np.arange(len(rows)) >= 500)
-    assert_same(found, (distances, indices + 500))
+    assert_measures_few(measured, rows, queries[:20], queries[20:], metric, np.asarray)
 
 
 @pytest.mark.parametrize("metric", ["cosine", "inner_product"])
 @pytest.mark.parametrize("block_rows", [700, 3000])
 def test_numpy_measures_few_strangers_among_sparse_rows(monkeypatch, metric, block_rows):
     """Each query shares a column with about three rows, of either sign. The first is empty."""
-    measured, measure_pairs = [], sparse_scan.paired_rdists
-    measure_all = inverted.Inverted.rdists_from
-
-    def counted(rdists):
-        measured.append(len(rdists))
-        return rdists
-
     monkeypatch.setattr(sparse_scan, "MAX_BLOCK_ROWS", block_rows)
-    monkeypatch.setattr(sparse_scan, "paired_rdists", lambda *a: counted(measure_pairs(*a)))
-    monkeypatch.setattr(inverted.Inverted, "rdists_from", lambda *a: counted(measure_all(*a)))
+    formulas = (sparse_scan, "paired_rdists"), (inverted.Inverted, "rdists_from")
+    measured = count_rdists(monkeypatch, *formulas)
     table = one_word_each(np.random.default_rng(0)) * normal(3040, 1)
     table[0] = 0
     queries, rows = table[:20], table[40:]
-    model = KNN(8, metric=metric, backend="numpy").fit(sparse.csr_array(rows))
-    found = model.kneighbors(sparse.csr_array(queries))
-    assert_same(found, oracle.kneighbors(rows, queries, 8, metric))
-    assert 0 < sum(measured) < 20 * len(rows) / 10
-    distances, indices = oracle.kneighbors(rows[500:], queries, 8, metric)
-    found = model.kneighbors(sparse.csr_array(queries), where=np.arange(len(rows)) >= 500)
-    assert_same(found, (distances, indices + 500))
+    assert_measures_few(measured, rows, queries, queries, metric, sparse.csr_array)
