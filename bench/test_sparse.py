@@ -94,13 +94,13 @@ def test_beside_scikit_learn(benchmark, case):
     peer = NearestNeighbors(n_neighbors=K, metric=metric, n_jobs=THREADS).fit(rows)
 
     def measurement():
-        theirs = best_seconds(lambda: peer.kneighbors(queries), 3)
+        theirs = best_seconds(lambda: peer.kneighbors(queries))
         figures = {"peer": theirs}
         for backend in ("numba", "numpy"):
             model = KNN(K, metric=metric, backend=backend).fit(rows)
             for _ in range(2):  # numba has built its whole index by the second search
                 model.kneighbors(queries)
-            figures[backend] = theirs / best_seconds(lambda m=model: m.kneighbors(queries), 3)
+            figures[backend] = theirs / best_seconds(lambda m=model: m.kneighbors(queries))
         return figures
 
     figures = record(benchmark, measurement)
